@@ -1,0 +1,9 @@
+from .audio.files import read as read
+from .audio.files import write as write
+from .audio.signal import Audio as Audio
+from .degrade.chain import Chain as Chain
+from .degrade.chain_file import load_chain as load_chain
+from .degrade.step import Draw as Draw
+from .degrade.step import Step as Step
+from .degrade.strength import Strength as Strength
+from .runtime.errors import HandsetlabError as HandsetlabError

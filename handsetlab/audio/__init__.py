@@ -1,0 +1,1 @@
+"""Audio, reading and writing, levels, resampling, filtering and spectra."""

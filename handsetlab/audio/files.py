@@ -1,0 +1,157 @@
+"""Reading and writing audio files. The format is told from a file's content, never its name."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+from handsetlab.audio import sphere, wav
+from handsetlab.audio.encodings import HELD_BY, WIDTHS, Container, Encoding, Storage, decode, encode
+from handsetlab.audio.header import Header, require_whole
+from handsetlab.audio.signal import Audio, require_finite, require_size
+from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, unknown
+from handsetlab.runtime.writing import StrPath, replacing
+
+CONTAINER_OF_SUFFIX: dict[str, Container] = {".wav": "wav", ".flac": "flac", ".sph": "sph"}
+AUDIO_SUFFIXES = frozenset(
+    {*CONTAINER_OF_SUFFIX, ".nist", ".wv1", ".wv2", ".wave", ".bwf", ".rf64", ".w64", ".aif"}
+    | {".aiff", ".aifc", ".au", ".caf", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".wma"}
+    | {".amr", ".shn", ".raw", ".pcm"}
+)
+_BLOCK = 1 << 18
+
+
+def is_audio(path: Path) -> bool:
+    """Whether a file claims to be audio, by its suffix or by its first bytes."""
+    if path.suffix.lower() in AUDIO_SUFFIXES:
+        return True
+    try:
+        with path.open("rb", buffering=0) as file:
+            start = file.read(12)
+    except OSError:
+        return False
+    return start.startswith((sphere.MAGIC, b"fLaC")) or _is_wav(start)
+
+
+def _is_wav(start: bytes) -> bool:
+    return start.startswith(wav.MAGICS) and start[8:12] == b"WAVE"
+
+
+def read(path: StrPath, start_s: float = 0.0, end_s: float | None = None) -> Audio:
+    """Read WAV, FLAC or NIST SPHERE, or anything else that libsndfile knows, at its own rate."""
+    return read_stored(Path(path), start_s, end_s)[0]
+
+
+def read_stored(
+    path: Path, start_s: float = 0.0, end_s: float | None = None
+) -> tuple[Audio, Storage]:
+    """A file's audio, and how the file holds it."""
+    with _opened(path) as (file, header):
+        if header and not header.compressed:
+            audio, storage = _read_plain(file, header, start_s, end_s), header.storage
+        elif header and header.storage.container == "sph":
+            audio, storage = _read_shortened(file, header, start_s, end_s), header.storage
+        else:
+            from handsetlab.audio import libsndfile
+
+            audio, storage = libsndfile.read(path, start_s, end_s)
+        if storage.encoding in ("float", "double"):
+            require_finite(audio)
+        return audio, storage
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[BinaryIO, Header | None]]:
+    with concerning(path):
+        try:
+            with path.open("rb") as file:
+                start = file.read(12)
+                size = os.fstat(file.fileno()).st_size
+                if not start:
+                    raise HandsetlabError("the file is empty (0 bytes).")
+                if start.startswith(sphere.MAGIC):
+                    yield file, sphere.read_header(file, size)
+                else:
+                    yield file, wav.read_header(file, size) if _is_wav(start) else None
+        except OSError as error:
+            raise HandsetlabError(f"cannot be read: {error.strerror or error}.") from None
+
+
+def _read_plain(file: BinaryIO, header: Header, start_s: float, end_s: float | None) -> Audio:
+    require_size(header.frames, header.channels, header.rate_hz)
+    stop = header.frames if end_s is None else min(header.frames, round(end_s * header.rate_hz))
+    start = min(stop, round(start_s * header.rate_hz))
+    file.seek(header.offset + start * header.frame_bytes)
+    samples = decode(memoryview(file.read((stop - start) * header.frame_bytes)), header.storage)
+    return Audio(
+        samples if header.channels == 1 else samples.reshape(-1, header.channels), header.rate_hz
+    )
+
+
+def _read_shortened(file: BinaryIO, header: Header, start_s: float, end_s: float | None) -> Audio:
+    require_size(header.frames, header.channels, header.rate_hz)
+    file.seek(0)
+    content = sphere.unshorten(file.read())
+    plain = io.BytesIO(content)
+    unpacked = wav.read_header(plain, len(content))
+    require_whole(header.frames, unpacked.frames, "samples")
+    return _read_plain(plain, unpacked, start_s, end_s)
+
+
+def choose_storage(came: Storage, container: str | None, encoding: str | None) -> Storage:
+    """Storage like `came`, but for what is asked, and for what the container cannot hold."""
+    if container is not None and container not in HELD_BY:
+        raise unknown("format", container, HELD_BY)
+    if encoding is not None and encoding not in WIDTHS:
+        raise unknown("encoding", encoding, WIDTHS)
+    chosen = next(name for name in HELD_BY if name == (container or came.container or "wav"))
+    held = HELD_BY[chosen]
+    nearest: Encoding = "pcm24" if WIDTHS[came.encoding] > 2 else "pcm16"
+    wanted = encoding or (came.encoding if came.encoding in held else nearest)
+    for name in held:
+        if name == wanted:
+            return replace(
+                came,
+                container=chosen,
+                encoding=name,
+                big_endian=came.big_endian and chosen == "sph",
+            )
+    raise UsageError(
+        f"{chosen} files cannot hold {encoding} samples. Choose --format wav, or one of: "
+        f"{', '.join(held)}."
+    )
+
+
+def encoded(audio: Audio, storage: Storage) -> Iterator[bytes]:
+    """The bytes of a file, in pieces. The same audio always gives the same bytes."""
+    if storage.container == "flac":
+        from handsetlab.audio import libsndfile
+
+        yield libsndfile.encode_flac(audio, storage.encoding)
+        return
+    if storage.container == "sph":
+        yield sphere.make_header(storage, audio)
+    else:
+        yield wav.make_header(storage, audio.rate_hz, audio.channel_count, len(audio))
+    for start in range(0, len(audio), _BLOCK):
+        yield encode(audio.samples[start : start + _BLOCK], storage)
+    if storage.container == "wav" and audio.samples.size * WIDTHS[storage.encoding] % 2:
+        yield b"\0"
+
+
+def write(
+    path: StrPath, audio: Audio, *, format: str | None = None, encoding: str = "pcm16"
+) -> None:
+    """Write WAV, FLAC or SPHERE, by `format` or else by the suffix. Overs saturate, except in float."""
+    target = Path(path)
+    with concerning(target):
+        container = format or CONTAINER_OF_SUFFIX.get(target.suffix.lower())
+        if container is None:
+            raise UsageError("the name does not say which format. End it in .wav, .flac or .sph.")
+        require_finite(audio)
+        storage = choose_storage(Storage(None), container, encoding)
+    with replacing(target) as file:
+        file.writelines(encoded(audio, storage))

@@ -1,0 +1,172 @@
+"""Filters and changes of rate, any number of them applied in one pass over the audio."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.audio.signal import Audio, Samples, require_size
+from handsetlab.audio.spectra import frames, irfft, rfft
+
+FLAT_SHARE = 0.85
+STOP_DB = 92.0
+_BATCH_SAMPLES = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """FIR taps at `rate_hz`, with time zero at tap `delay`, so that filtering keeps the timing.
+
+    With `out_rate_hz`, the output comes at that rate and has nothing above its Nyquist frequency.
+    Filters compare by identity: cache a design, and its spectrum is cached with it.
+    """
+
+    taps: NDArray[np.floating]
+    delay: int
+    rate_hz: int
+    out_rate_hz: int | None = None
+
+    @property
+    def reach_s(self) -> float:
+        """How far the taps extend from time zero, on the longer side."""
+        return max(self.delay, len(self.taps) - 1 - self.delay) / self.rate_hz
+
+    def response(
+        self, frequencies_hz: Sequence[float] | NDArray[np.floating]
+    ) -> NDArray[np.complex128]:
+        """The complex gain at a few frequencies."""
+        times_s = (np.arange(len(self.taps)) - self.delay) / self.rate_hz
+        return np.exp(-2j * np.pi * np.outer(frequencies_hz, times_s)) @ self.taps
+
+    def __call__(self, audio: Audio) -> Audio:
+        return apply_filters(audio, (self,))
+
+
+def windowed_band(
+    low_hz: float, high_hz: float, edge_hz: float, stop_db: float, rate_hz: int
+) -> Filter:
+    """A Kaiser band-pass, 6 dB down at `low_hz` and `high_hz`, with slopes `edge_hz` wide."""
+    half = math.ceil((stop_db - 7.95) / 14.36 * rate_hz / edge_hz / 2)
+    lags = np.arange(-half, half + 1)
+    low, high = 2 * max(0, low_hz) / rate_hz, min(1, 2 * high_hz / rate_hz)
+    ideal = high * np.sinc(high * lags) - low * np.sinc(low * lags)
+    return Filter(ideal * np.kaiser(len(lags), 0.1102 * (stop_db - 8.7)), half, rate_hz)
+
+
+def from_gains(gains: NDArray[np.floating], rate_hz: int) -> Filter:
+    """The zero-phase filter with these gains on an even grid from 0 Hz to the Nyquist frequency."""
+    half = len(gains) - 1
+    centred = np.fft.fftshift(np.fft.irfft(gains))
+    return Filter(centred * _taper(len(centred)), half, rate_hz)
+
+
+def gain_grid_hz(rate_hz: int, spacing_hz: float = 15.625) -> NDArray[np.float64]:
+    """Frequencies for `from_gains`. The default spacing makes a filter 64 ms long."""
+    return np.linspace(0, rate_hz / 2, math.ceil(rate_hz / 2 / spacing_hz) + 1)
+
+
+@lru_cache(maxsize=16)
+def _taper(length: int) -> NDArray[np.float64]:
+    """Flat over the middle half, so that only the filter's far tails are touched."""
+    distance = np.abs(np.arange(length) - length // 2) / (length // 2)
+    return np.sin(np.pi / 2 * np.minimum(1, 2 * (1 - distance))) ** 2
+
+
+@lru_cache(maxsize=64)
+def resampler(from_hz: int, to_hz: int, flat_share: float = FLAT_SHARE) -> Filter:
+    """Flat to `flat_share` of the lower Nyquist frequency, and 90 dB down from that frequency."""
+    if from_hz == to_hz:
+        return Filter(np.ones(1), 0, from_hz)
+    nyquist_hz = min(from_hz, to_hz) / 2
+    edge_hz = (1 - flat_share) * nyquist_hz
+    low_pass = windowed_band(0, nyquist_hz - edge_hz / 2, edge_hz, STOP_DB, max(from_hz, to_hz))
+    return Filter(low_pass.taps, low_pass.delay, low_pass.rate_hz, to_hz)
+
+
+def resampled_length(length: int, from_hz: int, to_hz: int) -> int:
+    """A length, or a sample offset, at another rate: the nearest, with halves rounded up."""
+    return (2 * length * to_hz + from_hz) // (2 * from_hz)
+
+
+def resample(audio: Audio, rate_hz: int, flat_share: float = FLAT_SHARE) -> Audio:
+    """Mono audio at another rate, with its timing kept."""
+    if rate_hz == audio.rate_hz:
+        return audio
+    return resampler(audio.rate_hz, rate_hz, flat_share)(audio)
+
+
+def apply_filters(audio: Audio, filters: tuple[Filter, ...], length: int | None = None) -> Audio:
+    """Mono audio through all the filters at once, by overlap-save, in bounded working memory.
+
+    `length` overrides the output's length, which by default keeps the duration.
+    """
+    plan = _plan(audio.rate_hz, filters)
+    if length is None:
+        length = resampled_length(len(audio), audio.rate_hz, plan.out_rate_hz)
+    if len(filters) == 1 and len(filters[0].taps) == 1 and length == len(audio):
+        return audio.with_samples(audio.samples * np.float32(filters[0].taps[0]))
+    require_size(length, 1, plan.out_rate_hz)
+    hop_in, hop_out = plan.size_in - 2 * plan.margin_in, plan.size_out - 2 * plan.margin_out
+    out = np.empty((-(-length // hop_out), hop_out), np.float32)
+    batch = max(4, _BATCH_SAMPLES // max(hop_in, hop_out))
+    for first in range(0, len(out), batch):
+        rows = out[first : first + batch]
+        start = first * hop_in - plan.margin_in
+        span = excerpt(audio.samples, start, start + len(rows) * hop_in + 2 * plan.margin_in)
+        spectra = rfft(frames(span, plan.size_in, hop_in))
+        bins = plan.size_out // 2 + 1
+        # Handing irfft exactly its own number of bins keeps it on its vectorised path.
+        shaped = np.empty((len(rows), bins), np.complex64)
+        kept = len(plan.gains)
+        np.multiply(spectra[:, :kept], plan.gains, out=shaped[:, :kept])
+        shaped[:, kept:] = 0
+        rows[:] = irfft(shaped, plan.size_out)[:, plan.margin_out : plan.margin_out + hop_out]
+    return Audio(out.reshape(-1)[:length], plan.out_rate_hz)
+
+
+def excerpt(samples: Samples, start: int, stop: int) -> Samples:
+    """`samples[start:stop]`, with zeros wherever that lies outside them."""
+    if start >= 0 and stop <= len(samples):
+        return samples[start:stop]
+    padded = np.zeros(stop - start, samples.dtype)
+    inside = samples[max(0, start) : max(0, stop)]
+    padded[max(0, -start) : max(0, -start) + len(inside)] = inside
+    return padded
+
+
+@dataclass(frozen=True)
+class _Plan:
+    size_in: int
+    size_out: int
+    margin_in: int
+    margin_out: int
+    out_rate_hz: int
+    gains: NDArray[np.complex64]
+
+
+@lru_cache(maxsize=64)
+def _plan(rate_hz: int, filters: tuple[Filter, ...]) -> _Plan:
+    path_hz = [rate_hz, *(each.out_rate_hz for each in filters if each.out_rate_hz)]
+    # Blocks are whole numbers of ticks, the shortest time that is whole samples at every rate.
+    ticks_per_s = math.gcd(*path_hz, *(each.rate_hz for each in filters))
+    margin = math.ceil(sum(each.reach_s for each in filters) * ticks_per_s)
+    block = 1 << math.ceil(math.log2(max(7 * margin, 1024 * ticks_per_s / max(path_hz), 1)))
+    tick_in, tick_out = rate_hz // ticks_per_s, path_hz[-1] // ticks_per_s
+    bins = block * min(path_hz) // ticks_per_s // 2 + 1
+    gains = np.full(bins, math.sqrt(tick_out / tick_in), np.complex64)
+    for each in filters:
+        spectrum = _spectrum(each, block * each.rate_hz // ticks_per_s)[:bins]
+        gains = gains[: len(spectrum)] * spectrum[: len(gains)]
+    sizes = block * tick_in, block * tick_out, margin * tick_in, margin * tick_out
+    return _Plan(*sizes, path_hz[-1], gains)
+
+
+@lru_cache(maxsize=64)
+def _spectrum(design: Filter, size: int) -> NDArray[np.complex64]:
+    wrapped = np.zeros(size)
+    wrapped[: len(design.taps) - design.delay] = design.taps[design.delay :]
+    wrapped[size - design.delay :] = design.taps[: design.delay]
+    return np.fft.rfft(wrapped).astype(np.complex64)

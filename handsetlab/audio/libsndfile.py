@@ -1,0 +1,88 @@
+"""FLAC, and the compressed formats that we only read, through soundfile."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+
+from handsetlab.audio.encodings import WIDTHS, Encoding, Storage, quantise
+from handsetlab.audio.header import damaged, require_whole
+from handsetlab.audio.signal import Audio, require_size
+from handsetlab.runtime.errors import HandsetlabError
+
+_SUBTYPES: dict[Encoding, str] = {"pcm8": "PCM_S8", "pcm16": "PCM_16", "pcm24": "PCM_24"}
+_ENCODINGS = {subtype: encoding for encoding, subtype in _SUBTYPES.items()} | {"FLOAT": "float"}
+_UNKNOWN_LENGTH = 2**62
+_BLOCK = 1 << 18
+
+
+class _Stream(soundfile.SoundFile):  # type: ignore[misc]
+    """Reads straight on. soundfile would seek after each read, which fails at the end of a FLAC
+    stream that was written to a pipe and so has no length."""
+
+    def seekable(self) -> bool:
+        return False
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as raw, _Stream(raw.fileno(), closefd=False) as file:
+            require_size(
+                file.frames if file.frames < _UNKNOWN_LENGTH else 0, file.channels, file.samplerate
+            )
+            yield file
+    except soundfile.LibsndfileError as error:
+        if error.code == 1:
+            raise HandsetlabError(
+                "not audio in a format that can be read. Convert it to WAV, FLAC or SPHERE."
+            ) from None
+        raise damaged(f"it cannot be decoded ({error.error_string.rstrip('.')})") from None
+
+
+def _storage(file: Any) -> Storage:
+    containers: dict[str, Any] = {"FLAC": "flac", "WAV": "wav", "WAVEX": "wav"}
+    encoding: Any = _ENCODINGS.get(file.subtype, "pcm16")
+    return Storage(containers.get(file.format), encoding)
+
+
+def read(path: Path, start_s: float, end_s: float | None) -> tuple[Audio, Storage]:
+    with _opened(path) as file:
+        start = min(round(start_s * file.samplerate), file.frames)
+        stop = file.frames if end_s is None else min(round(end_s * file.samplerate), file.frames)
+        done = file.seek(start) if start and file.format == "FLAC" else 0
+        first = done
+        blocks = [np.empty((0, file.channels), np.float32)]
+        while done < stop:
+            block = file.read(min(_BLOCK, stop - done), dtype="float32", always_2d=True)
+            if len(block) == 0:
+                break
+            done += len(block)
+            require_size(done, file.channels, file.samplerate)
+            blocks.append(block)
+        # An MP3's length is only an estimate.
+        if stop < _UNKNOWN_LENGTH and file.format != "MP3":
+            require_whole(stop, done, "samples")
+        samples = np.concatenate(blocks)[start - first :]
+        return Audio(samples[:, 0] if file.channels == 1 else samples, file.samplerate), _storage(
+            file
+        )
+
+
+def encode_flac(audio: Audio, encoding: Encoding) -> bytes:
+    if audio.channel_count > 8 or audio.rate_hz > 655_350 or len(audio) == 0:
+        raise HandsetlabError("FLAC cannot hold audio of this shape. Use --format wav.")
+    bits = 8 * WIDTHS[encoding]
+    # In memory, because soundfile syncs each real file to disk on closing.
+    buffer = io.BytesIO()
+    with soundfile.SoundFile(
+        buffer, "w", audio.rate_hz, audio.channel_count, _SUBTYPES[encoding], format="FLAC"
+    ) as file:
+        for start in range(0, len(audio), _BLOCK):
+            whole = quantise(audio.samples[start : start + _BLOCK], bits)
+            file.write(whole << (8 * whole.itemsize - bits))
+    return buffer.getvalue()

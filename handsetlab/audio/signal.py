@@ -1,0 +1,111 @@
+"""Samples together with their rate."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from handsetlab.runtime import limits
+from handsetlab.runtime.errors import HandsetlabError
+
+Samples = NDArray[np.float32]
+Band = tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Audio:
+    """Float32 samples on a full scale of 1, shaped (frames,) or (frames, channels).
+
+    Other floats are converted, and int16 is divided by 32768.
+    """
+
+    samples: Samples
+    rate_hz: int
+
+    def __init__(self, samples: ArrayLike, rate_hz: int) -> None:
+        array = np.asarray(samples)
+        if array.dtype == np.int16:
+            array = array * np.float32(1 / 32768)
+        if array.dtype.kind != "f":
+            raise HandsetlabError(
+                f"samples of type {array.dtype} have no known full scale. Give floats from -1 to 1."
+            )
+        if array.ndim not in (1, 2) or not 1 <= (*array.shape, 1)[1] <= limits.MAX_CHANNELS:
+            raise HandsetlabError(
+                f"samples shaped {array.shape} are not (frames,) or (frames, channels) with up to "
+                f"{limits.MAX_CHANNELS} channels. If channels come first, transpose them."
+            )
+        require_size(len(array), (*array.shape, 1)[1], rate_hz)
+        object.__setattr__(self, "samples", np.ascontiguousarray(array, dtype=np.float32))
+        object.__setattr__(self, "rate_hz", int(rate_hz))
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @property
+    def duration_s(self) -> float:
+        return len(self) / self.rate_hz
+
+    @property
+    def channel_count(self) -> int:
+        return 1 if self.samples.ndim == 1 else self.samples.shape[1]
+
+    def with_samples(self, samples: ArrayLike) -> "Audio":
+        return Audio(samples, self.rate_hz)
+
+    def scaled(self, gain_db: float) -> "Audio":
+        return self.with_samples(self.samples * np.float32(10 ** (gain_db / 20)))
+
+    def channels(self) -> list["Audio"]:
+        """Each channel by itself, shaped (frames,)."""
+        if self.samples.ndim == 1:
+            return [self]
+        return [self.with_samples(column) for column in self.samples.T]
+
+    def mono(self, channel: int | None = None) -> "Audio":
+        """The given channel, counted from 1, or the only one that has anything of its own to say.
+
+        Different channels are never mixed, since they may be different people.
+        """
+        sides = self.channels()
+        if len(sides) == 1:
+            return sides[0]
+        if channel is not None:
+            if not 1 <= channel <= len(sides):
+                raise HandsetlabError(
+                    f"has {len(sides)} channels, so there is no channel {channel}."
+                )
+            return sides[channel - 1]
+        live = [side for side in sides if side.samples.any()] or sides
+        # One signal on several channels may still differ by its dither.
+        if all(np.allclose(side.samples, live[0].samples, 0, 3 / 32768) for side in live[1:]):
+            return live[0]
+        raise HandsetlabError(
+            f"has {len(sides)} different channels. Say which to use with --channel 1 or --channel 2."
+        )
+
+
+Channel = Callable[[Audio], Audio]
+"""Anything that audio can be sent through: a chain, or a sound card with a handset on it."""
+
+
+def join_channels(sides: Sequence[Audio]) -> Audio:
+    return sides[0].with_samples(np.stack([side.samples for side in sides], axis=1))
+
+
+def require_size(frames: int, channels: int, rate_hz: float) -> None:
+    """Refuse a rate or a length past the limits; call it before allocating."""
+    if not limits.MIN_RATE_HZ <= rate_hz <= limits.MAX_RATE_HZ or rate_hz != int(rate_hz):
+        raise HandsetlabError(
+            f"a sample rate of {rate_hz} Hz is outside the limits: a whole number from "
+            f"{limits.MIN_RATE_HZ:,} to {limits.MAX_RATE_HZ:,}."
+        )
+    limits.require_at_most(channels, limits.MAX_CHANNELS, "channels")
+    limits.require_at_most(frames / rate_hz, limits.MAX_DURATION_S, "seconds of audio")
+    limits.require_at_most(frames * channels, limits.MAX_SAMPLES, "samples")
+
+
+def require_finite(audio: Audio) -> None:
+    if not np.isfinite(audio.samples).all():
+        raise HandsetlabError("some samples are NaN or infinite.")

@@ -1,0 +1,50 @@
+"""Frames, their energies and their spectra."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.audio.signal import Audio, Samples
+
+FRAME_S = 0.02
+HOP_S = 0.01
+
+
+def frames(samples: Samples, length: int, hop: int) -> Samples:
+    """A read-only view of every whole frame, shaped (frames, length)."""
+    samples = np.ascontiguousarray(samples)
+    count = max(0, (len(samples) - length) // hop + 1)
+    size = samples.itemsize
+    view: Samples = np.ndarray((count, length), samples.dtype, samples, 0, (hop * size, size))
+    view.flags.writeable = False
+    return view
+
+
+def speech_frames(audio: Audio) -> Samples:
+    """Rectangular 20 ms frames, 10 ms apart. Audio shorter than that is one frame."""
+    length = min(round(FRAME_S * audio.rate_hz), max(1, len(audio)))
+    return frames(audio.samples, length, round(HOP_S * audio.rate_hz))
+
+
+def frame_powers(audio: Audio) -> Samples:
+    """The mean square of each speech frame."""
+    framed = speech_frames(audio)
+    return np.vecdot(framed, framed) / np.float32(framed.shape[1])
+
+
+def rfft(samples: Samples, size: int | None = None) -> NDArray[np.complex64]:
+    """The unitary transform along the last axis.
+
+    numpy keeps float32 in single precision, several times faster, only under this scaling.
+    """
+    return np.fft.rfft(samples, size, norm="ortho").astype(np.complex64, copy=False)
+
+
+def irfft(spectrum: NDArray[np.complex64], size: int) -> Samples:
+    return np.fft.irfft(spectrum, size, norm="ortho").astype(np.float32, copy=False)
+
+
+def power_spectra(framed: Samples, size: int | None = None) -> Samples:
+    """Hann-windowed power in each bin of each frame. White noise reads its own mean square."""
+    window = np.hanning(framed.shape[-1] + 2)[1:-1]
+    window *= np.sqrt((size or len(window)) / np.sum(window**2))
+    return np.square(np.abs(rfft(framed * window.astype(np.float32), size)))

@@ -1,0 +1,1 @@
+"""Folder layouts, speakers, pairs, splits, label files and synthetic voices."""

@@ -1,0 +1,1 @@
+"""Steps, chains and presets."""

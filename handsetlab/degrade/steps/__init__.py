@@ -1,0 +1,1 @@
+"""The built-in steps. Every module here is found and imported when a chain is read."""

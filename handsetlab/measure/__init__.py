@@ -1,0 +1,1 @@
+"""Calibration signals, the sound card, analysis, fitting and collection."""

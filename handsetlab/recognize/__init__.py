@@ -1,0 +1,1 @@
+"""Front end, Gaussian mixtures, scoring and metrics."""

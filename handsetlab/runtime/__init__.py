@@ -1,0 +1,1 @@
+"""Errors, workers, progress and safe writing: nothing about sound."""

@@ -1,0 +1,62 @@
+"""Workers on other machines, through Dask distributed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from handsetlab.runtime.errors import HandsetlabError, import_extra
+
+Pool = tuple[Callable[[Sequence[Any]], Any], int]
+"""A function that turns a batch into a future of its results, and the number of workers."""
+
+CONNECT_S = 10
+WAIT_FOR_WORKER_S = 60
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A running Dask scheduler whose workers have handsetlab and see the same files as we do."""
+
+    address: str
+
+    @contextmanager
+    def pool(self, run_batch: Callable[[Sequence[Any]], Any]) -> Iterator[Pool]:
+        distributed = import_extra("distributed", "cluster", "--scheduler")
+        try:
+            client = distributed.Client(self.address, timeout=CONNECT_S, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise HandsetlabError(
+                f"--scheduler {self.address}: no Dask scheduler answers there ({error}). Check the "
+                "address that `dask scheduler` printed."
+            ) from None
+        with client:
+            try:
+                client.wait_for_workers(1, timeout=WAIT_FOR_WORKER_S)
+                # As a task's result, unlike scattered data, it is made again if its worker dies.
+                shared = client.submit(_Shared(run_batch).get, pure=False)
+
+                def submit(batch: Sequence[Any]) -> Any:
+                    return client.submit(_call, shared, _Shared(batch), pure=False)
+
+                yield submit, sum(client.nthreads().values())
+            except (distributed.KilledWorker, CancelledError, TimeoutError) as error:
+                raise HandsetlabError(
+                    f"--scheduler {self.address}: the cluster could not finish the work ({error}). "
+                    "Check its workers and run again."
+                ) from None
+
+
+class _Shared:
+    """Keeps Dask from searching our arguments for tasks and keys of its own."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def get(self) -> Any:
+        return self.value
+
+
+def _call(run_batch: Callable[[Sequence[Any]], Any], batch: _Shared) -> Any:
+    return run_batch(batch.value)

@@ -1,0 +1,43 @@
+"""The errors that users see. Each message names the file or option, the cause and the way out."""
+
+import difflib
+import importlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+
+class HandsetlabError(Exception):
+    """Work that could not be done. The command line exits with status 1."""
+
+
+class UsageError(HandsetlabError):
+    """A request that is wrong as it stands. The command line exits with status 2."""
+
+
+@contextmanager
+def concerning(subject: object) -> Iterator[None]:
+    """Put `subject`, such as a file or a step, in front of any of our errors raised inside."""
+    try:
+        yield
+    except HandsetlabError as error:
+        raise type(error)(f"{subject}: {error}") from None
+
+
+def unknown(what: str, given: object, valid: Iterable[str]) -> UsageError:
+    """The error for a mistyped name, with the nearest valid one."""
+    names = list(valid)
+    nearest = difflib.get_close_matches(str(given).lower(), names, n=1, cutoff=0.5)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return UsageError(f"unknown {what} '{given}'.{hint} Choose from: {', '.join(names)}.")
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise HandsetlabError(
+            f"{purpose} needs the '{extra}' extra. Install it from handsetlab's source folder "
+            f'with: pip install ".[{extra}]"'
+        ) from None

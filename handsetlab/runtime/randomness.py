@@ -1,0 +1,13 @@
+"""Random streams keyed by what they are for, so that no draw depends on any other."""
+
+import numpy as np
+import xxhash
+
+
+def derive_seed(seed: int, *labels: object) -> int:
+    """A seed that is independent of `seed` itself and of the seed for any other labels."""
+    return xxhash.xxh3_128_intdigest("\0".join(map(str, (seed, *labels))).encode(errors="replace"))
+
+
+def generator(seed: int, *labels: object) -> np.random.Generator:
+    return np.random.Generator(np.random.SFC64(derive_seed(seed, *labels)))

@@ -1,0 +1,74 @@
+"""Results as data: frozen, saved as `results.json`, and read back without running anything."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.version import __version__
+from handsetlab.runtime.writing import StrPath
+
+RESULTS_FILE = "results.json"
+FORMAT_VERSION = 1
+
+ATTACHED = {"attached": True}
+"""Metadata for a result's field, with a default, that is saved beside the JSON and not in it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """What every result holds: enough to run it again. Subclasses add their figures."""
+
+    command: str
+    format_version: int = FORMAT_VERSION
+    program_version: str = __version__
+    seed: int | None = None
+    chain: dict[str, Any] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> bytes:
+        """The text of `results.json`. NaN and infinities become null."""
+        saved = {
+            entry.name: getattr(self, entry.name)
+            for entry in dataclasses.fields(self)
+            if not entry.metadata.get("attached")
+        }
+        return msgspec.json.format(to_json(saved), indent=1) + b"\n"
+
+
+R = TypeVar("R", bound=Result)
+
+
+def to_json(value: Any) -> bytes:
+    """One line of JSON for plain data, dataclasses, paths and numpy values."""
+    return msgspec.json.encode(value, enc_hook=_plain)
+
+
+def _plain(value: Any) -> Any:
+    return value.as_posix() if isinstance(value, Path) else value.tolist()
+
+
+def load_result(path: StrPath, kind: type[R]) -> R:
+    """Read a `results.json`, or the one in a folder, as a result of the given kind."""
+    file = Path(path) / RESULTS_FILE if Path(path).is_dir() else Path(path)
+    try:
+        saved = msgspec.json.decode(file.read_bytes(), type=dict[str, Any])
+        require_known_format(file, saved.get("format_version", 1), FORMAT_VERSION)
+        return msgspec.convert(saved, kind)
+    except OSError as error:
+        raise HandsetlabError(f"{file}: cannot be read: {error.strerror}.") from None
+    except msgspec.DecodeError as error:
+        raise HandsetlabError(
+            f"{file}: not the results that are needed here ({error}). Check which command wrote it."
+        ) from None
+
+
+def require_known_format(path: object, version: object, newest: int) -> None:
+    if version not in range(1, newest + 1):
+        raise HandsetlabError(
+            f"{path}: saved in format {version!r}, and this release reads up to format {newest}. "
+            "Upgrade handsetlab."
+        )

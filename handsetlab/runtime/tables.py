@@ -1,0 +1,128 @@
+"""Users' text files and tables, read as people and spreadsheets save them."""
+
+import csv
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from handsetlab.runtime.errors import HandsetlabError
+
+_SEPARATORS = ("\t", ";", ",", "|")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise HandsetlabError(f"{path}: cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise HandsetlabError(f"{path}: not UTF-8 text. Save it again as UTF-8.") from None
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row of a table: its cells by column name, and its place for messages."""
+
+    place: str
+    cells: Mapping[str, str]
+
+    def __getitem__(self, column: str) -> str:
+        return self.cells[column]
+
+    def number(self, column: str) -> float:
+        text = re.sub(r"(?i)\s|hz$|db$", "", self[column]).replace("\N{MINUS SIGN}", "-")
+        if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+            raise HandsetlabError(
+                f"{self.place}: the comma in '{self[column]}' could mark thousands or decimals. "
+                "Write the number with no thousands separator and a decimal point."
+            )
+        text = text.replace(",", ".")
+        if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
+            raise HandsetlabError(f"{self.place}: {column} '{self[column]}' is not a number.")
+        return float(text)
+
+
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()
+) -> list[Row]:
+    """Read a table whose `columns` map each name to other words that may head that column.
+
+    Tabs, semicolons, commas, bars or spaces separate cells. Letter case, empty rows, `#` comments,
+    further columns and a title above the header make no difference. With no header, the columns
+    are taken in the order given. An `optional` column may be absent, and then reads as empty.
+    """
+    lines = [
+        (number, line)
+        for number, line in enumerate(read_text(path).splitlines(), start=1)
+        if line.strip(' \t;,|"') and not line.lstrip().startswith(("#", "sep="))
+    ]
+    required = [name for name in columns if name not in optional]
+    separator = _separator([line for _, line in lines], len(required))
+    rows = [(number, _cells(line, separator, f"{path}, line {number}")) for number, line in lines]
+    header, places = _header(rows, columns, required)
+    table = []
+    for number, cells in rows:
+        if number < header[0] or cells == header[1]:
+            continue
+        found = {name: cells[at] if at < len(cells) else "" for name, at in places.items()}
+        row = Row(f"{path}, line {number}", dict.fromkeys(columns, "") | found)
+        missing = [name for name in required if not row[name]]
+        if missing or any(cells[len(header[1]) or len(columns) :]):
+            cause = f"no {missing[0]} in this row" if missing else "more cells than columns"
+            raise HandsetlabError(
+                f"{row.place}: {cause}. Give the table a header with: {', '.join(required)}; "
+                "and fill in one of each on every row."
+            )
+        table.append(row)
+    if not table:
+        raise HandsetlabError(f"{path}: no rows. It should have: {', '.join(required)}.")
+    return table
+
+
+def _separator(lines: Sequence[str], width: int) -> str | None:
+    for separator in _SEPARATORS:
+        if 2 * sum(line.count(separator) >= max(1, width - 1) for line in lines) > len(lines):
+            return separator
+    return None
+
+
+def _cells(line: str, separator: str | None, place: str) -> list[str]:
+    try:
+        if separator is None:
+            words = shlex.split(line, posix=False) if '"' in line else line.split()
+            return [word.strip('"') for word in words]
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except (csv.Error, ValueError) as error:
+        raise HandsetlabError(f"{place}: cannot be split into cells: {error}.") from None
+    return [cell.strip() for cell in cells]
+
+
+def _header(
+    rows: Sequence[tuple[int, list[str]]],
+    columns: Mapping[str, Sequence[str]],
+    required: Sequence[str],
+) -> tuple[tuple[int, list[str]], dict[str, int]]:
+    """The header row, or an empty one at line 0, and the place of each column."""
+    for number, cells in rows[:50]:
+        headings = [set(re.findall(r"[a-z]+", _spaced(cell))) for cell in cells]
+        places: dict[str, int] = {}
+        for name, other_words in columns.items():
+            for word in (name, *other_words):
+                free = [
+                    at
+                    for at, words in enumerate(headings)
+                    if word in words and at not in places.values()
+                ]
+                if free:
+                    places[name] = min(free, key=lambda at: len(headings[at]))
+                    break
+        if all(name in places for name in required):
+            return (number, cells), places
+    return (0, []), {name: at for at, name in enumerate(columns)}
+
+
+def _spaced(cell: str) -> str:
+    # A cell with a digit or a file suffix is data ("line_07", "file.wav"), never a heading.
+    return "" if re.search(r"\d|\.\w{3,4}$", cell) else cell.lower().replace("_", " ")

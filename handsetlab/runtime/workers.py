@@ -1,0 +1,126 @@
+"""One ordered parallel map: in this process, in local workers or on a cluster."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from handsetlab.runtime.cluster import Cluster, Pool
+from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.progress import show_progress, tracked
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Jobs = int | Cluster | None
+"""How to spread work: a number of local workers, a cluster, or None for every core."""
+
+MAX_BATCH = 64
+_task: Callable[[Any], Any]
+
+
+def parallel_map(
+    task: Callable[[T], R], items: Sequence[T], *, jobs: Jobs, label: str
+) -> Generator[R, None, None]:
+    """Yield `task(item)` for each item, in order, with progress under `label`.
+
+    `task` is a module-level function or a `partial` of one. It reaches each worker once, so what
+    all items share belongs in the partial. Only a few results wait in memory at any time.
+    """
+    with closing(_results(task, items, jobs)) as results:
+        yield from tracked(results, label, len(items))
+
+
+def worker_count(jobs: Jobs) -> int:
+    """How many local processes `jobs` stands for."""
+    if isinstance(jobs, int):
+        if jobs < 1:
+            raise UsageError(f"--jobs must be 1 or more, not {jobs}.")
+        return jobs
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _results(task: Callable[[T], R], items: Sequence[T], jobs: Jobs) -> Generator[R, None, None]:
+    pool: AbstractContextManager[Pool]
+    if isinstance(jobs, Cluster):
+        pool = jobs.pool(partial(_run_batch, task))
+    elif (workers := min(worker_count(jobs), len(items))) > 1 and _may_have_children():
+        pool = _local_pool(task, workers)
+    else:
+        for item in items:
+            yield from _run_batch(task, [item])
+        return
+    with pool as (submit, workers):
+        size = max(1, min(MAX_BATCH, len(items) // (16 * workers)))
+        waiting: deque[Any] = deque()
+        for start in range(0, len(items), size):
+            waiting.append(submit(items[start : start + size]))
+            if len(waiting) > 4 * workers:
+                yield from waiting.popleft().result()
+        while waiting:
+            yield from waiting.popleft().result()
+
+
+def _may_have_children() -> bool:
+    return not multiprocessing.current_process().daemon
+
+
+@cache
+def _blas() -> Any:
+    import numpy  # noqa: F401 (the controller sees only libraries that are already loaded)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _run_batch(task: Callable[[T], R], batch: Sequence[T]) -> list[R]:
+    # One thread everywhere: threads would compete with workers and change the order of sums.
+    with _blas().limit(limits=1):
+        return [task(item) for item in batch]
+
+
+@contextmanager
+def _local_pool(task: Callable[[T], R], workers: int) -> Iterator[Pool]:
+    method = multiprocessing.get_start_method(allow_none=True)
+    context = multiprocessing.get_context(
+        method or ("fork" if sys.platform == "linux" else "spawn")
+    )
+    _blas()
+    executor = ProcessPoolExecutor(workers, context, _start_worker, (task,))
+    try:
+        yield partial(executor.submit, _run_in_worker), workers
+    except BrokenExecutor:
+        raise HandsetlabError(
+            "a worker process was killed, perhaps for lack of memory. Finished files are intact: "
+            "run again, with fewer --jobs if memory is short. (On macOS and Windows, a script "
+            'must call handsetlab from under `if __name__ == "__main__":`.)'
+        ) from None
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+def _start_worker(task: Callable[[Any], Any]) -> None:
+    global _task
+    _task = task
+    show_progress(False)
+    # Ctrl-C ends a worker silently; the parent does the explaining.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    if parent is not None:
+        parent.join()
+        os._exit(1)
+
+
+def _run_in_worker(batch: Sequence[Any]) -> list[Any]:
+    return _run_batch(_task, batch)

@@ -1,0 +1,1 @@
+"""Experiments: the only place where degrading and recognising meet."""

@@ -1,0 +1,85 @@
+"""Mel filters, and the energy that each frame of speech has in them."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.audio.signal import Audio, Band
+from handsetlab.audio.spectra import FRAME_S, HOP_S, frames, rfft
+from handsetlab.runtime.errors import HandsetlabError, UsageError
+
+Features = NDArray[np.float32]
+"""One row a frame."""
+
+TOP_HZ = 8000.0
+MIN_FILTERS = 3
+# Every 100 Hz up to 1 kHz and 10% apart above, with one more at each end to anchor the slopes.
+_GRID_HZ = np.concatenate([np.arange(0.0, 1000, 100), 1000 * 1.1 ** np.arange(23)])
+_BLOCK_SAMPLES = 1 << 16
+
+
+def full_band(rate_hz: int) -> Band:
+    """All that the filters can analyse at a sample rate."""
+    return 0.0, min(rate_hz / 2, TOP_HZ)
+
+
+def centres_hz(band_hz: Band) -> NDArray[np.float64]:
+    """The centres of the filters that a band keeps."""
+    low_hz, high_hz = band_hz
+    centres = _GRID_HZ[1:-1]
+    kept = centres[(centres >= low_hz) & (centres <= high_hz)]
+    if len(kept) < MIN_FILTERS:
+        raise UsageError(
+            f"the band {low_hz:g}-{high_hz:g} Hz holds {len(kept)} mel filters, and cepstra need "
+            f"{MIN_FILTERS} or more. Give a wider band, low edge first, such as 300-3400."
+        )
+    return kept
+
+
+def mel_powers(audio: Audio, band_hz: Band) -> Features:
+    """The mean square in each filter of 20 ms frames, 10 ms apart, whatever the sample rate."""
+    if min(band_hz[1], TOP_HZ) > audio.rate_hz / 2:
+        raise HandsetlabError(
+            f"sampled at {audio.rate_hz} Hz, so it has nothing above {audio.rate_hz / 2:g} Hz, but "
+            f"the features reach {band_hz[1]:g} Hz. Enrol and test in a narrower --band."
+        )
+    window, weights = _analysis(audio.rate_hz, band_hz)
+    framed = frames(audio.mono().samples, len(window), round(HOP_S * audio.rate_hz))
+    powers = np.empty((len(framed), weights.shape[1]), np.float32)
+    block = max(1, _BLOCK_SAMPLES // len(window))
+    for first in range(0, len(framed), block):
+        parts = rfft(framed[first : first + block] * window).view(np.float32)
+        np.square(parts, out=parts)
+        np.matmul(parts[:, : len(weights)], weights, out=powers[first : first + block])
+    return powers
+
+
+@lru_cache(maxsize=32)
+def _analysis(rate_hz: int, band_hz: Band) -> tuple[Features, Features]:
+    """The window, and each filter's weights on the squared real and imaginary part of each bin."""
+    length = round(FRAME_S * rate_hz)
+    window = np.hamming(length + 1)[:-1]
+    bins_hz = np.fft.rfftfreq(length, 1 / rate_hz)
+    bins_hz = bins_hz[bins_hz <= min(band_hz[1], TOP_HZ)]
+    triangles = [np.interp(bins_hz, _GRID_HZ, centre == _GRID_HZ) for centre in centres_hz(band_hz)]
+    weights = np.transpose(triangles) * (bins_hz >= band_hz[0])[:, None] * 2 / np.sum(window**2)
+    return window.astype(np.float32), np.repeat(weights, 2, axis=0).astype(np.float32)
+
+
+def cepstra(powers: Features) -> Features:
+    """The orthonormal cosine transform of the log powers, without c0."""
+    # A floor 100 dB under the frame's own power leaves the cepstra free of the level.
+    floor = frame_totals(powers)[:, None] * np.float32(1e-10) + np.float32(1e-30)
+    return np.log(powers + floor) @ _cosines(powers.shape[1])
+
+
+def frame_totals(powers: Features) -> Features:
+    """Each frame's power over the whole band."""
+    return powers @ np.ones(powers.shape[1], np.float32)
+
+
+@lru_cache(maxsize=32)
+def _cosines(filters: int) -> Features:
+    angles = np.pi / filters * np.outer(np.arange(filters) + 0.5, np.arange(1, filters))
+    return (np.sqrt(2 / filters) * np.cos(angles)).astype(np.float32)

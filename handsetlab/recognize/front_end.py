@@ -1,0 +1,151 @@
+"""From audio to features: mel cepstra, and the options that the papers put on top of them."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from handsetlab.audio.signal import Audio, Band
+from handsetlab.recognize import compensation, filterbank
+from handsetlab.recognize.compensation import MeanSubtraction
+from handsetlab.recognize.filterbank import Features
+from handsetlab.recognize.pitch import log_pitch
+from handsetlab.recognize.speech_detector import speech_mask
+from handsetlab.runtime.errors import UsageError, unknown
+
+BAND_1996_HZ = (300.0, 3100.0)
+_SILENT_POWER = 1e-20
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    """Mel cepstra without c0, 100 frames a second, over `band_hz` or else up to 8 kHz.
+
+    RASTA comes first, then deltas, the speech detector and mean subtraction. Frames of digital
+    silence are always dropped, since they say nothing about the speaker.
+    """
+
+    band_hz: Band | None = None
+    speech_detector: bool = False
+    deltas: bool = False
+    pitch: bool = False
+    cms: MeanSubtraction | None = None
+    rasta: bool = False
+
+    def __post_init__(self) -> None:
+        if self.band_hz is not None:
+            low_hz, high_hz = self.band_hz
+            object.__setattr__(self, "band_hz", (float(low_hz), float(high_hz)))
+            filterbank.centres_hz(self.band_hz)
+        if self.cms not in (None, "cms", "cms10", "cms5dB"):
+            raise unknown("mean subtraction", self.cms, ("cms", "cms10", "cms5dB"))
+
+    @property
+    def name(self) -> str:
+        """The name in the manner of the 1996 tables, which `parse_front_end` reads back."""
+        streams = ["cep", *["dcep"] * self.deltas, *["pit"] * self.pitch]
+        band = "bl" if self.band_hz == BAND_1996_HZ else ""
+        if self.band_hz and not band:
+            band = "bl{:g}:{:g}".format(*self.band_hz)
+        remedies = "+".join(filter(None, [self.cms, "rasta" * self.rasta]))
+        parts = ["+".join(streams), band, remedies, "" if self.speech_detector else "nosad"]
+        return "-".join(filter(None, parts))
+
+    def within(self, band_hz: Band | None) -> "FrontEnd":
+        """The same front end, confined to what its band shares with `band_hz`."""
+        if band_hz is None:
+            return self
+        low_hz, high_hz = self.band_hz or band_hz
+        return replace(self, band_hz=(max(low_hz, band_hz[0]), min(high_hz, band_hz[1])))
+
+    def features(self, audio: Audio) -> Features:
+        """Float32 features shaped (frames, dimensions); there may be no frames."""
+        powers = filterbank.mel_powers(audio, self.band_hz or filterbank.full_band(audio.rate_hz))
+        totals = filterbank.frame_totals(powers)
+        sounding = totals > _SILENT_POWER
+        if not sounding.any():
+            width = (powers.shape[1] - 1) * (1 + self.deltas) + self.pitch
+            return np.empty((0, width), np.float32)
+        if not sounding.all():
+            powers, totals = powers[sounding], totals[sounding]
+        cepstra = filterbank.cepstra(powers)
+        levels_db = 10 * np.log10(totals)
+        kept = speech_mask(levels_db) if self.speech_detector else slice(None)
+        if self.rasta:
+            cepstra = compensation.rasta(cepstra, compensation.mean_frame(cepstra[kept]))
+        streams = [cepstra[kept]]
+        if self.cms:
+            streams[0] = compensation.subtract_means(streams[0], levels_db[kept], self.cms)
+        if self.deltas:
+            streams.append(compensation.deltas(cepstra)[kept])
+        if self.pitch:
+            streams.append(log_pitch(audio, len(sounding))[sounding][kept, None])
+        return np.hstack(streams) if len(streams) > 1 else streams[0]
+
+
+NAMED = {
+    "1995": FrontEnd((300, 3400)),
+    "1995-ntimit": FrontEnd((300, 3300), speech_detector=True),
+    "1996": FrontEnd(BAND_1996_HZ, speech_detector=True, deltas=True, cms="cms", rasta=True),
+    "1997": FrontEnd((300, 3200), speech_detector=True, deltas=True, cms="cms", rasta=True),
+    "plain": FrontEnd(),
+}
+_ALIASES = {"1995-table1": "1995", "1995-table-1": "1995", "ntimit": "1995-ntimit"}
+_PARTS: dict[str, dict[str, Any]] = {
+    "cep": {},
+    "dcep": {"deltas": True},
+    "pit": {"pitch": True},
+    "bl": {"band_hz": BAND_1996_HZ},
+    "cms": {"cms": "cms"},
+    "cms10": {"cms": "cms10"},
+    "cms5db": {"cms": "cms5dB"},
+    "rasta": {"rasta": True},
+    "sad": {"speech_detector": True},
+    "nosad": {"speech_detector": False},
+}
+_NUMBER = r"(\d+(?:\.\d*)?)"
+
+
+def parse_front_end(name: "str | FrontEnd", band: str | Band | None = None) -> FrontEnd:
+    """The front end of a paper (`1997`) or of parts (`cep+dcep-bl-cms+rasta`, `1995+cms`).
+
+    A name made of parts alone has the speech detector on, unless `nosad` is among them. `band`
+    replaces the band that the name gives.
+    """
+    front_end = name if isinstance(name, FrontEnd) else _from_name(name)
+    return front_end if band is None else replace(front_end, band_hz=parse_band(band))
+
+
+def _from_name(name: str) -> FrontEnd:
+    text = re.sub(r"[\s_]+", "-", name.strip().lower())
+    front_end = FrontEnd(speech_detector=True)
+    for start in sorted([*NAMED, *_ALIASES], key=len, reverse=True):
+        if re.match(rf"{start}($|[-+,])", text):
+            front_end, text = NAMED[_ALIASES.get(start, start)], text[len(start) :]
+            break
+    changes: dict[str, Any] = {}
+    for part in re.findall(r"[^-+,]+", text):
+        if re.fullmatch(rf"bl{_NUMBER}:{_NUMBER}", part):
+            change = {"band_hz": parse_band(part[2:])}
+        elif part in _PARTS:
+            change = _PARTS[part]
+        else:
+            raise unknown("--front-end name or part", part, [*NAMED, *_PARTS])
+        if any(changes.get(field, value) != value for field, value in change.items()):
+            raise UsageError(f"--front-end {name}: '{part}' contradicts an earlier part. Keep one.")
+        changes |= change
+    return replace(front_end, **changes)
+
+
+def parse_band(band: str | Band) -> Band | None:
+    """A band typed as `300-3400`; None for `full`."""
+    if not isinstance(band, str):
+        return band
+    text = band.strip().lower()
+    if text == "full":
+        return None
+    edges = re.fullmatch(rf"{_NUMBER}\s*(?:hz)?\s*(?:[-\u2013:, ]|to)\s*{_NUMBER}\s*(?:hz)?", text)
+    if not edges:
+        raise UsageError(f"--band {band}: give two edges in Hz, such as 300-3400, or 'full'.")
+    return float(edges[1]), float(edges[2])

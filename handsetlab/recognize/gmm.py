@@ -1,0 +1,128 @@
+"""Mixtures of diagonal Gaussians, and their training by expectation-maximisation.
+
+A diagonal Gaussian's log density is linear in (x, x squared, 1), so one matrix product gives every
+component's density at every frame, and a second gives all that the next model needs.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.recognize.filterbank import Features
+from handsetlab.runtime import limits
+from handsetlab.runtime.errors import HandsetlabError, UsageError
+
+ITERATIONS = 10
+VARIANCE_FLOOR = 0.1
+"""The least variance of a component, as a share of the variance of all the training frames."""
+
+BLOCK_VALUES = 1 << 16
+"""Densities worked on at a time, so that they stay in the processor's cache."""
+
+_LEAST_VARIANCE = 1e-6
+# Smaller posteriors would be denormal numbers, which some processors multiply very slowly.
+_LEAST_LOG_POSTERIOR = np.float32(-50)
+
+
+@dataclass(frozen=True, eq=False)
+class Gmm:
+    """`weights` (components,), and `means` and `variances` (components, dimensions)."""
+
+    weights: Features
+    means: Features
+    variances: Features
+
+    def coefficients(self, centre: Features) -> NDArray[np.float64]:
+        """The rows that turn `moments(frames, centre)` into log weighted densities."""
+        return log_density_coefficients(self.weights, self.means - centre, self.variances)
+
+
+def log_density_coefficients(
+    weights: NDArray[np.floating], means: NDArray[np.floating], variances: NDArray[np.floating]
+) -> NDArray[np.float64]:
+    precisions = 1 / variances.astype(np.float64)
+    linear = means * precisions
+    spread = (means * linear + np.log(2 * np.pi / precisions)).sum(axis=-1)
+    constant = np.log(weights) - spread / 2
+    return np.concatenate([linear, precisions / -2, constant[..., None]], axis=-1)
+
+
+def moments(frames: Features, centre: Features) -> Features:
+    """A column (x, x squared, 1) for each frame. Centring keeps float32 exact enough."""
+    width = frames.shape[1]
+    columns = np.empty((2 * width + 1, len(frames)), np.float32)
+    np.subtract(frames.T, centre[:, None], out=columns[:width])
+    np.square(columns[:width], out=columns[width:-1])
+    columns[-1] = 1
+    return columns
+
+
+def moment_blocks(frames: Features, centre: Features, components: int) -> Iterator[Features]:
+    size = max(256, BLOCK_VALUES // components)
+    return (moments(frames[at : at + size], centre) for at in range(0, len(frames), size))
+
+
+def accumulate(
+    coefficients: NDArray[np.floating], blocks: Iterable[Features]
+) -> NDArray[np.float64]:
+    """The E step: each component's sums of (x, x squared, 1), weighted by its posterior."""
+    rows = coefficients.astype(np.float32)
+    sums = np.zeros(rows.shape)
+    for block in blocks:
+        posteriors = rows @ block
+        posteriors -= posteriors.max(axis=0)
+        np.maximum(posteriors, _LEAST_LOG_POSTERIOR, out=posteriors)
+        np.exp(posteriors, out=posteriors)
+        posteriors *= 1 / posteriors.sum(axis=0)
+        sums += posteriors @ block.T
+    return sums
+
+
+def train_gmm(
+    frames: Features,
+    components: int,
+    rng: np.random.Generator,
+    *,
+    iterations: int = ITERATIONS,
+    variance_floor: float = VARIANCE_FLOOR,
+) -> Gmm:
+    """Start from frames drawn evenly through the speech, group by the nearest, and run EM."""
+    require_components(components)
+    if len(frames) < components:
+        raise HandsetlabError(
+            f"{len(frames)} frames of speech are too few to train {components} Gaussians. Give "
+            "more speech (a second is 100 frames) or fewer --components."
+        )
+    centre = frames.mean(axis=0, dtype=np.float64).astype(np.float32)
+    blocks = list(moment_blocks(frames, centre, components))
+    squares = sum(block[len(centre) : -1].sum(axis=1, dtype=np.float64) for block in blocks)
+    overall = np.maximum(squares / np.float64(len(frames)), _LEAST_VARIANCE)
+    floor = np.maximum(variance_floor * overall, _LEAST_VARIANCE)
+    picks = (np.arange(components) + rng.random(components)) * len(frames) / components
+    means = frames[picks.astype(np.intp)] - centre
+    # Components this narrow take their nearest frames alone, as a pass of k-means would.
+    narrow = np.broadcast_to(overall.mean() / 100, means.shape)
+    model = np.full(components, 1 / components), means, narrow
+    for _ in range(1 + iterations):
+        model = _maximise(accumulate(log_density_coefficients(*model), blocks), floor)
+    weights, means, variances = (part.astype(np.float32) for part in model)
+    return Gmm(weights, means + centre, variances)
+
+
+def _maximise(
+    sums: NDArray[np.float64], floor: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """The M step. Counts are never zero, because no posterior is."""
+    width, counts = len(floor), sums[:, -1]
+    averages = sums / counts[:, None]
+    means = averages[:, :width]
+    return counts / counts.sum(), means, np.maximum(averages[:, width:-1] - means**2, floor)
+
+
+def require_components(components: int) -> None:
+    if not 1 <= components <= limits.MAX_COMPONENTS:
+        raise UsageError(
+            f"--components must be from 1 to {limits.MAX_COMPONENTS}, not {components}."
+        )

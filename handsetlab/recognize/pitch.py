@@ -1,0 +1,60 @@
+"""A pitch estimate for each frame, from autocorrelation, that needs no fundamental in the band."""
+
+import numpy as np
+
+from handsetlab.audio.filters import excerpt
+from handsetlab.audio.signal import Audio
+from handsetlab.audio.spectra import FRAME_S, HOP_S, frames, irfft, rfft
+from handsetlab.recognize.filterbank import Features
+
+LOWEST_HZ = 60
+HIGHEST_HZ = 400
+VOICED_CORRELATION = 0.5
+_WINDOW_S = 0.044
+_TRANSFORM_S = 0.064
+_HARMONICS_HZ = (60, 1500)
+_LAG_RATE_HZ = 8000
+_OCTAVE_COST = 0.06
+_BLOCK_FRAMES = 256
+
+
+def log_pitch(audio: Audio, count: int) -> Features:
+    """The natural log of the pitch in Hz at `count` frames, interpolated where unvoiced."""
+    length, hop = round(_WINDOW_S * audio.rate_hz), round(HOP_S * audio.rate_hz)
+    lead = (length - round(FRAME_S * audio.rate_hz)) // 2
+    window = np.hanning(length).astype(np.float32)
+    samples = audio.mono().samples
+    lags = np.arange(_LAG_RATE_HZ // HIGHEST_HZ, _LAG_RATE_HZ // LOWEST_HZ + 1)
+    taper = _correlations(window[None], audio.rate_hz, low_hz=0)[0, : lags[-1] + 2]
+    # Multiples of the period correlate as well as the period does, so long lags pay a little.
+    cost = (_OCTAVE_COST * np.log2(lags)).astype(np.float32)
+    periods, strengths = np.empty(count), np.empty(count)
+    for first in range(0, count, _BLOCK_FRAMES):
+        rows = np.arange(min(_BLOCK_FRAMES, count - first))
+        start = first * hop - lead
+        span = excerpt(samples, start, start + (len(rows) - 1) * hop + length)
+        found = _correlations(frames(span, length, hop) * window, audio.rate_hz, _HARMONICS_HZ[0])
+        found = found[:, : len(taper)] / taper
+        best = lags[np.argmax(found[:, lags[0] : -1] - cost, axis=1)]
+        before, peak, after = (found[rows, best + step] for step in (-1, 0, 1))
+        shift = (after - before) / np.maximum(2 * (2 * peak - before - after), 1e-6)
+        periods[first + rows], strengths[first + rows] = best + np.clip(shift, -0.5, 0.5), peak
+    voiced = np.flatnonzero(strengths >= min(VOICED_CORRELATION, strengths.max()))
+    track = _median_of_five(np.log(_LAG_RATE_HZ / periods[voiced]).astype(np.float32))
+    return np.interp(np.arange(count), voiced, track).astype(np.float32)
+
+
+def _correlations(windowed: Features, rate_hz: int, low_hz: float) -> Features:
+    """Each frame's autocorrelation over the low harmonics, 1 at lag 0, on one grid of lags."""
+    size = round(_TRANSFORM_S * _LAG_RATE_HZ)
+    low, high = round(low_hz * _TRANSFORM_S), round(_HARMONICS_HZ[1] * _TRANSFORM_S)
+    spectra = rfft(windowed, round(_TRANSFORM_S * rate_hz))[:, low:high]
+    powers = np.zeros((len(windowed), size // 2 + 1), np.complex64)
+    powers[:, low : low + spectra.shape[1]] = np.square(np.abs(spectra))
+    correlations = irfft(powers, size)[:, : size // 2]
+    return correlations / (correlations[:, :1] + np.float32(1e-30))
+
+
+def _median_of_five(track: Features) -> Features:
+    padded = track.take(np.arange(-2, len(track) + 2), mode="clip")
+    return np.sort(frames(padded, 5, 1), axis=1)[:, 2]

@@ -1,0 +1,70 @@
+"""What a study needs of a recogniser, and the papers' own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+
+from handsetlab.audio.signal import Audio, Band
+from handsetlab.recognize.filterbank import Features
+from handsetlab.recognize.front_end import FrontEnd
+from handsetlab.recognize.gmm import Gmm, require_components, train_gmm
+from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
+from handsetlab.runtime.errors import HandsetlabError, concerning
+from handsetlab.runtime.randomness import generator
+
+F = TypeVar("F")
+M = TypeVar("M")
+
+COMPONENTS = 32
+
+
+class Recognizer(Protocol[F, M]):
+    """Turns audio into features F, and a speaker's features into a model M. All three pickle."""
+
+    def within(self, band_hz: Band | None) -> Self:
+        """The same recogniser, confined to a band; itself for None."""
+
+    def features(self, audio: Audio) -> F:
+        """All that enrolling and scoring need of one utterance."""
+
+    def enrol(self, speaker: str, features: Sequence[F], seed: int) -> M:
+        """One speaker's model, from their training utterances."""
+
+    def score(self, models: Sequence[M], tests: Sequence[F]) -> Scores:
+        """Finite scores shaped (tests, models); higher is more alike."""
+
+
+@dataclass(frozen=True)
+class GmmRecognizer:
+    """A Gaussian mixture for each speaker, scored by mean log-likelihood a frame."""
+
+    front_end: FrontEnd = field(default_factory=FrontEnd)
+    components: int = COMPONENTS
+
+    def __post_init__(self) -> None:
+        require_components(self.components)
+
+    def within(self, band_hz: Band | None) -> Self:
+        return replace(self, front_end=self.front_end.within(band_hz))
+
+    def features(self, audio: Audio) -> Features:
+        return self.front_end.features(audio)
+
+    def enrol(self, speaker: str, features: Sequence[Features], seed: int) -> Gmm:
+        with concerning(f"speaker {speaker}"):
+            return train_gmm(pooled(features), self.components, generator(seed, "gmm", speaker))
+
+    def score(self, models: Sequence[Gmm], tests: Sequence[Features]) -> Scores:
+        return mean_log_likelihoods(models, tests)
+
+
+def pooled(utterances: Sequence[Features]) -> Features:
+    """The frames of several utterances as one array."""
+    if len({each.shape[1] for each in utterances}) > 1:
+        raise HandsetlabError(
+            "the files have different sample rates, and so different features. Give a --band that "
+            "all of them have, such as 300-3400."
+        )
+    return np.concatenate(utterances) if len(utterances) else np.empty((0, 1), np.float32)

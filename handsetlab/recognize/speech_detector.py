@@ -1,0 +1,37 @@
+"""An adaptive energy detector: it follows the noise floor and keeps the frames well above it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.recognize.filterbank import Features
+
+ABOVE_FLOOR_DB = 6.0
+BELOW_PEAK_DB = 40.0
+_STRETCH_FRAMES = 50
+_STRETCHES_EACH_SIDE = 4
+
+
+def speech_mask(levels_db: Features) -> NDArray[np.bool_]:
+    """Which frames hold speech, judged against the floor and the peak of the two seconds each side.
+
+    Where the two are close, as in heavy noise, the louder frames are kept all the same.
+    """
+    count = len(levels_db)
+    if count < 3:
+        return np.ones(count, bool)
+    smooth_db = (levels_db[:-2] + levels_db[1:-1] + levels_db[2:]) / 3
+    floor_db, peak_db = _nearby(np.minimum, smooth_db), _nearby(np.maximum, smooth_db)
+    # A long pause has no peak of its own, so the recording's typical peak stands in.
+    peak_db = np.maximum(peak_db, np.sort(peak_db)[len(peak_db) * 9 // 10] - 15)
+    margin_db = np.minimum(ABOVE_FLOOR_DB, (peak_db - floor_db) / 2)
+    threshold_db = np.maximum(floor_db + margin_db, peak_db - BELOW_PEAK_DB)
+    stretch = np.minimum(np.arange(count) // _STRETCH_FRAMES, len(threshold_db) - 1)
+    return levels_db >= threshold_db[stretch]
+
+
+def _nearby(extreme: np.ufunc, levels_db: Features) -> Features:
+    """For each half-second stretch, the extreme level in it and its neighbours."""
+    found = extreme.reduceat(levels_db, np.arange(0, len(levels_db), _STRETCH_FRAMES))
+    reach = np.arange(-_STRETCHES_EACH_SIDE, _STRETCHES_EACH_SIDE + 1)
+    neighbours = found.take(np.arange(len(found))[:, None] + reach, mode="clip")
+    return extreme.reduce(neighbours, axis=1)

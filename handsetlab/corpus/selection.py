@@ -1,0 +1,97 @@
+"""Choosing the population of a study."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from handsetlab.corpus.layouts import open_corpus
+from handsetlab.corpus.model import Corpus
+from handsetlab.runtime.errors import UsageError, concerning, unknown
+from handsetlab.runtime.randomness import derive_seed
+from handsetlab.runtime.tables import read_table
+from handsetlab.runtime.writing import StrPath
+
+_SEXES = {"m": "m", "male": "m", "men": "m", "f": "f", "female": "f", "women": "f"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which speech of a corpus to use; by default, all of it.
+
+    `speakers` is a number, their names, or a file that lists them. A number takes the same
+    arbitrary speakers whatever the seed, and a larger number takes those and more. `channel` is the
+    side of two-channel files, from 1.
+    """
+
+    subset: str | None = None
+    sex: str | None = None
+    speakers: int | tuple[str, ...] | Path | None = None
+    channel: int | None = None
+
+    def open(self, root: StrPath | Corpus) -> Corpus:
+        corpus = open_corpus(root)
+        with concerning(corpus.root):
+            for narrow in (self._by_subset, self._by_sex, self._by_speaker):
+                corpus = narrow(corpus)
+        return self.with_channel(corpus)
+
+    def with_channel(self, root: StrPath | Corpus) -> Corpus:
+        """The whole corpus on our channel: for one that is paired with the selected corpus."""
+        corpus = open_corpus(root)
+        if self.channel is None:
+            return corpus
+        sided = (replace(each, channel=each.channel or self.channel) for each in corpus.utterances)
+        return replace(corpus, utterances=tuple(sided))
+
+    def _by_subset(self, corpus: Corpus) -> Corpus:
+        if self.subset is None:
+            return corpus
+        wanted = re.compile(re.escape(self.subset.lower()) + r"([-_].*)?")
+        kept = tuple(each for each in corpus.utterances if wanted.fullmatch(each.subset or ""))
+        subsets = sorted({each.subset for each in corpus.utterances if each.subset})
+        if not subsets:
+            raise UsageError("it has no train, dev or test folders. Leave out --subset.")
+        if not kept:
+            raise unknown("--subset", self.subset, subsets)
+        return replace(corpus, utterances=kept)
+
+    def _by_sex(self, corpus: Corpus) -> Corpus:
+        if self.sex is None:
+            return corpus
+        if self.sex.lower() not in _SEXES:
+            raise unknown("--sex", self.sex, ("f", "m"))
+        kept = tuple(each for each in corpus.utterances if each.sex == _SEXES[self.sex.lower()])
+        if not kept:
+            raise UsageError(
+                f"no speaker is known to be of --sex {self.sex}. Add a file spk2gender with a "
+                "speaker and m or f on each line."
+            )
+        return replace(corpus, utterances=kept)
+
+    def _by_speaker(self, corpus: Corpus) -> Corpus:
+        if self.speakers is None:
+            return corpus
+        present = list(corpus.speakers)
+        if isinstance(self.speakers, int):
+            if not 1 <= self.speakers <= len(present):
+                raise UsageError(f"--speakers {self.speakers}: choose from 1 to {len(present)}.")
+            chosen = set(sorted(present, key=lambda name: derive_seed(0, name))[: self.speakers])
+        else:
+            chosen = {name.lower() for name in _names(self.speakers)}
+        if absent := sorted(chosen.difference(present)):
+            raise UsageError(
+                f"--speakers lists {len(absent)} who are not here, such as '{absent[0]}'. The "
+                f"corpus has names such as '{present[0]}'."
+            )
+        kept = tuple(each for each in corpus.utterances if each.speaker in chosen)
+        return replace(corpus, utterances=kept)
+
+
+def _names(speakers: tuple[str, ...] | StrPath) -> tuple[str, ...]:
+    if isinstance(speakers, tuple | list):
+        return speakers
+    rows = read_table(Path(speakers), {"speaker": ("speakers", "spk", "id", "name")})
+    return tuple(row["speaker"] for row in rows)
+
+
+EVERYONE = Selection()

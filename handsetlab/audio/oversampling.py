@@ -8,6 +8,7 @@ from handsetlab.audio.filters import excerpt, resample, resampler
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.runtime.limits import MAX_RATE_HZ
 
+MAX_FACTOR = 32
 FLAT_SHARE = 0.95
 _BLOCK_SAMPLES = 1 << 19
 

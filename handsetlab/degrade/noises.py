@@ -1,0 +1,74 @@
+"""Noise to add: Gaussian of some colour, or cut from a recording."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from handsetlab.audio.files import read
+from handsetlab.audio.filters import Filter, from_gains, gain_grid_hz, resample
+from handsetlab.audio.gaussian import gaussian_noise
+from handsetlab.audio.signal import Audio, Samples
+from handsetlab.degrade.sources import audio_files, read_once
+from handsetlab.degrade.step import Draw
+from handsetlab.runtime.errors import HandsetlabError
+
+Colour = Literal["white", "pink", "brown", "telephone"]
+
+_LOWEST_HZ = 50.0
+
+
+@lru_cache(maxsize=32)
+def named_colour(colour: Colour, rate_hz: int) -> Filter | None:
+    """Pink and brown fall by 3 and 6 dB an octave from 50 Hz. Telephone noise is level from 200 Hz,
+    falls by 6 dB an octave above 1 kHz, and ends with the channel, at about 3.6 kHz."""
+    if colour == "white":
+        return None
+    if colour == "telephone":
+        hz = gain_grid_hz(rate_hz, 62.5)
+        power = hz**4 / (hz**4 + 150**4) / (1 + (hz / 1000) ** 2) / (1 + (hz / 3600) ** 16)
+    else:
+        hz = gain_grid_hz(rate_hz)
+        power = np.maximum(hz, _LOWEST_HZ) ** (-1.0 if colour == "pink" else -2.0)
+    return from_gains(np.sqrt(power / power.mean()), rate_hz)
+
+
+def coloured_noise(rng: np.random.Generator, length: int, colour: Filter | None) -> Samples:
+    if colour is None:
+        return gaussian_noise(rng, length)
+    # Filtered with a run-in and a run-out, so that it is as steady at the ends as in the middle.
+    white = Audio(gaussian_noise(rng, length + len(colour.taps)), colour.rate_hz)
+    return colour(white).samples[colour.delay : colour.delay + length]
+
+
+def recorded_noise(source: Path, length: int, rate_hz: int, draw: Draw) -> Samples:
+    """A random stretch of a random file of `source`, looped if the file is too short."""
+    files = audio_files(source)
+    path = files[draw.rng.integers(len(files))]
+    recording = _recording(path, rate_hz)
+    spare = len(recording) - length
+    start = int(draw.rng.integers(spare + 1 if spare >= 0 else len(recording)))
+    noise = _looped(recording, start, length)
+    if not noise.any():
+        start = int(np.flatnonzero(recording)[0])
+        noise = _looped(recording, start, length)
+    draw["file"], draw["start_s"] = path.name, start / rate_hz
+    return noise
+
+
+def _looped(recording: Samples, start: int, length: int) -> Samples:
+    head = recording[start : start + length]
+    return (
+        np.concatenate([head, np.resize(recording, length - len(head))])
+        if len(head) < length
+        else head.copy()
+    )
+
+
+@read_once
+def _recording(path: Path, rate_hz: int) -> Samples:
+    samples = resample(read(path).channels()[0], rate_hz).samples
+    if not samples.any():
+        raise HandsetlabError(f"{path}: the noise recording is silent.")
+    return samples

@@ -1,0 +1,121 @@
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.audio.filters import Filter, from_gains, gain_grid_hz
+from handsetlab.audio.signal import Band
+from handsetlab.degrade.curves import CURVES, Points
+from handsetlab.degrade.sources import read_once
+from handsetlab.degrade.step import Draw, LinearStep
+from handsetlab.degrade.strength import Strength, Within
+from handsetlab.runtime.errors import UsageError, concerning, unknown
+from handsetlab.runtime.tables import read_table
+
+TELEPHONE_BAND_HZ = (300.0, 3400.0)
+RIPPLE_TERMS = 4
+MAX_GAIN_DB = 120
+_OUT_OF_BAND_DB = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Response(LinearStep):
+    """A magnitude response with linear phase: a standard `curve`, a `file`, or `points` of Hz and dB.
+
+    Points are joined by straight lines in dB against log frequency, and the end values hold beyond
+    them. `tilt_db` adds that much per octave about 1 kHz. `variation_db` adds a smooth random curve
+    for each utterance, with that standard deviation over 300-3400 Hz.
+    """
+
+    kind = "response"
+    curve: str | None = None
+    file: Path | None = None
+    points: Points | None = None
+    gain_db: Annotated[Strength, Within(-MAX_GAIN_DB, MAX_GAIN_DB)] | None = None
+    tilt_db: Annotated[Strength, Within(-24, 24)] | None = None
+    variation_db: Annotated[float, Within(0, 20)] = 0.0
+
+    def validate(self) -> None:
+        sources = sum(source is not None for source in (self.curve, self.file, self.points))
+        adjusted = self.gain_db is not None or self.tilt_db is not None or self.variation_db
+        if sources > 1 or not (sources or adjusted):
+            raise UsageError("give one of curve, file and points.")
+        if self.curve is not None and self.curve.lower() not in CURVES:
+            with concerning("curve"):
+                raise unknown("value", self.curve, CURVES)
+        if self.points is not None:
+            _ordered(self.points)
+
+    def check(self) -> None:
+        self._points()
+
+    def _points(self) -> Points:
+        if self.file is not None:
+            return _read_points(self.file)
+        if self.curve is not None:
+            return CURVES[self.curve.lower()]
+        return _ordered(self.points or ((1000, 0),))
+
+    def passband_hz(self) -> Band | None:
+        hz = np.arange(100.0, 7001, 50)
+        gains_db = curve_db(self._points(), hz)
+        inside = hz[gains_db >= gains_db.max() - _OUT_OF_BAND_DB]
+        return None if len(inside) == len(hz) else (float(inside[0]), float(inside[-1]))
+
+    def draw(self, draw: Draw) -> None:
+        super().draw(draw)
+        if self.variation_db:
+            spread_db = self.variation_db * np.sqrt(2 / RIPPLE_TERMS)
+            draw["ripple_db"] = draw.rng.normal(0, spread_db, RIPPLE_TERMS).tolist()
+
+    def design(self, rate_hz: int, draw: Draw) -> Filter:
+        gain_db, tilt_db = draw.values.get("gain_db", 0), draw.values.get("tilt_db", 0)
+        return _design(self._points(), rate_hz, gain_db, tilt_db, *draw.values.get("ripple_db", ()))
+
+
+def curve_db(points: Points, frequencies_hz: NDArray[np.floating]) -> NDArray[np.float64]:
+    hz, db = np.transpose(points)
+    return np.interp(np.log(np.maximum(frequencies_hz, 1)), np.log(np.maximum(hz, 1)), db)
+
+
+@lru_cache(maxsize=32)
+def _design(
+    points: Points, rate_hz: int, gain_db: float, tilt_db: float, *ripple_db: float
+) -> Filter:
+    base_db, octaves, ripples = _shapes(points, rate_hz)
+    gains_db = base_db + gain_db + tilt_db * octaves + np.dot(ripple_db, ripples[: len(ripple_db)])
+    if np.ptp(gains_db) == 0:
+        return Filter(10 ** (gains_db[:1] / 20), 0, rate_hz)
+    return from_gains(np.exp(gains_db * (np.log(10) / 20)), rate_hz)
+
+
+@lru_cache(maxsize=32)
+def _shapes(points: Points, rate_hz: int) -> tuple[NDArray[np.float64], ...]:
+    """On the design grid: the curve, octaves from 1 kHz, and the cosines that vary the curve."""
+    hz = gain_grid_hz(rate_hz)
+    low_hz, high_hz = TELEPHONE_BAND_HZ
+    across = np.log(hz.clip(low_hz, high_hz) / low_hz) / np.log(high_hz / low_hz)
+    ripples = np.cos(np.pi * np.outer(np.arange(1, RIPPLE_TERMS + 1), across))
+    return curve_db(points, hz), np.log2(hz.clip(100, 8000) / 1000), ripples
+
+
+def _ordered(points: Points) -> Points:
+    ordered = tuple(sorted(set(points)))
+    if not ordered or len(dict(ordered)) < len(ordered):
+        raise UsageError("a response needs points, with one gain for each frequency.")
+    if ordered[0][0] < 0 or (len(ordered) > 1 and ordered[-1][0] < 100):
+        raise UsageError("frequencies come first and are in Hz, not kHz; gains in dB come second.")
+    if max(db for _, db in ordered) > MAX_GAIN_DB:
+        raise UsageError(f"a gain is above {MAX_GAIN_DB} dB. Are Hz and dB the wrong way round?")
+    return ordered
+
+
+@read_once
+def _read_points(path: Path) -> Points:
+    columns = {"hz": ("frequency", "freq", "f"), "db": ("gain", "level", "magnitude", "response")}
+    points = tuple((row.number("hz"), row.number("db")) for row in read_table(path, columns))
+    with concerning(path):
+        return _ordered(points)

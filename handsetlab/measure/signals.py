@@ -1,0 +1,164 @@
+"""The calibration signals. A signal's name says all that is needed to make it again."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.audio.files import write
+from handsetlab.audio.gaussian import gaussian_noise
+from handsetlab.audio.levels import FULL_SCALE_DB, sine_amplitude
+from handsetlab.audio.signal import Audio
+from handsetlab.runtime.errors import UsageError, unknown
+from handsetlab.runtime.randomness import generator
+from handsetlab.runtime.writing import StrPath, claim_folder
+
+Kind = Literal["marker", "tone", "twotone", "sweep", "expsweep", "slowsweep", "noise", "probe"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+SWEEPS = ("sweep", "expsweep", "slowsweep")
+
+RATE_HZ = 16_000
+FREQUENCIES_HZ = (400.0, 675.0, 1000.0)
+LEVELS_DB = (68.0, 78.0, 88.0, 98.0, 108.0)
+SPEAKING_DB = 88.0
+MARKER_HZ = 1000.0
+# Every product up to the third order lies apart from the others and from the harmonics.
+PAIR_HZ = (700.0, 1900.0)
+FREQUENCY_LIMITS_HZ = (50, 6800)
+LEVEL_LIMITS_DB = (20, 110)
+MAX_TONES = 2000
+
+SWEEP_HZ = (10.0, 4000.0)
+EXPSWEEP_HZ = (50.0, 4000.0)
+# The time in which the frequency grows by e. The sweep is synchronised (Novak and others, 2015)
+# because this is a whole number of periods of its first frequency.
+EXPSWEEP_RISE_S = 0.68
+
+_DURATIONS_S: dict[Kind, float] = {
+    "marker": 0.5,
+    "tone": 1.5,
+    "twotone": 1.0,
+    "sweep": 2.0,
+    "expsweep": EXPSWEEP_RISE_S * math.log(EXPSWEEP_HZ[1] / EXPSWEEP_HZ[0]),
+    "slowsweep": 4.0,
+    "noise": 5.0,
+}
+_FREQUENCY_COUNTS = {"marker": 1, "tone": 1, "twotone": 2}
+_FADE_S = 0.005
+_NUMBER = r"\d+(?:\.\d+)?"
+NAME = re.compile(rf"({'|'.join(KINDS)})((?:_{_NUMBER}hz)*)_({_NUMBER})db", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One calibration signal.
+
+    `level_db` is the RMS level, with two exceptions. Each tone of a `twotone` is 6 dB under it, so
+    that the pair peaks as one tone does. For the `probe` it is the level of the loudest passages.
+    """
+
+    kind: Kind
+    level_db: float
+    frequencies_hz: tuple[float, ...] = ()
+
+    @property
+    def name(self) -> str:
+        frequencies = "".join(f"_{frequency:04g}hz" for frequency in self.frequencies_hz)
+        return f"{self.kind}{frequencies}_{self.level_db:03g}db"
+
+    def audio(self) -> Audio:
+        if self.kind == "probe":
+            from handsetlab.measure.probe import speech_probe
+
+            return speech_probe(RATE_HZ).scaled(self.level_db - LEVELS_DB[-1])
+        times_s = np.arange(round(_DURATIONS_S[self.kind] * RATE_HZ)) / RATE_HZ
+        if self.kind == "noise":
+            noise = gaussian_noise(generator(0, "calibration noise"), len(times_s))
+            return Audio(noise, RATE_HZ).scaled(self.level_db - FULL_SCALE_DB)
+        wave = np.sin(2 * np.pi * self._cycles(times_s)).mean(axis=0)
+        fade = np.sin(np.pi / 2 * np.minimum(1, np.minimum(times_s, times_s[::-1]) / _FADE_S)) ** 2
+        return Audio(sine_amplitude(self.level_db) * fade * wave, RATE_HZ)
+
+    def _cycles(self, times_s: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The phase of each component, in cycles, shaped (components, samples)."""
+        if self.frequencies_hz:
+            return np.outer(self.frequencies_hz, times_s)
+        if self.kind == "expsweep":
+            return EXPSWEEP_HZ[0] * EXPSWEEP_RISE_S * np.exp(times_s[None] / EXPSWEEP_RISE_S)
+        low_hz, high_hz = SWEEP_HZ if self.kind == "sweep" else (0, SWEEP_HZ[1])
+        hz_per_s = (high_hz - low_hz) / _DURATIONS_S[self.kind]
+        return (low_hz * times_s + hz_per_s * times_s**2 / 2)[None]
+
+
+MARKER = Signal("marker", SPEAKING_DB, (MARKER_HZ,))
+SLOW_SWEEP = Signal("slowsweep", SPEAKING_DB)
+NOISE = Signal("noise", SPEAKING_DB)
+
+
+def signal_named(name: str) -> Signal | None:
+    """The signal whose name stands somewhere in `name`, in any letter case."""
+    found = NAME.search(name.lower())
+    if not found:
+        return None
+    kind = next(kind for kind in KINDS if kind == found[1])
+    frequencies_hz = tuple(map(float, re.findall(_NUMBER, found[2])))
+    level_db = float(found[3])
+    valid = (
+        len(set(frequencies_hz)) == len(frequencies_hz) == _FREQUENCY_COUNTS.get(kind, 0)
+        and _within(frequencies_hz, FREQUENCY_LIMITS_HZ)
+        and _within([level_db], LEVEL_LIMITS_DB)
+    )
+    return Signal(kind, level_db, frequencies_hz) if valid else None
+
+
+def calibration_signals(
+    frequencies_hz: Sequence[float] = FREQUENCIES_HZ,
+    levels_db: Sequence[float] = LEVELS_DB,
+    kinds: Sequence[str] = KINDS,
+) -> list[Signal]:
+    """The signals of the chosen kinds, from quiet to loud. None is above the highest level."""
+    frequencies = _checked("--frequencies", frequencies_hz, FREQUENCY_LIMITS_HZ, "Hz")
+    levels = _checked("--levels", levels_db, LEVEL_LIMITS_DB, "dB")
+    if len(frequencies) * len(levels) > MAX_TONES:
+        raise UsageError(f"more than {MAX_TONES} tones. Give fewer --frequencies or --levels.")
+    for kind in kinds or [""]:
+        if kind not in KINDS:
+            raise unknown("kind of signal", kind, KINDS)
+    speaking_db = min(SPEAKING_DB, levels[-1])
+    signals = [
+        *(Signal("tone", level, (frequency,)) for level in levels for frequency in frequencies),
+        *(Signal("twotone", level, PAIR_HZ) for level in levels),
+        *(Signal("sweep", level) for level in levels),
+        *(Signal("expsweep", level) for level in levels),
+        *(Signal(s.kind, speaking_db, s.frequencies_hz) for s in (MARKER, SLOW_SWEEP, NOISE)),
+        Signal("probe", min(LEVELS_DB[-1], levels[-1])),
+    ]
+    return sorted((s for s in signals if s.kind in kinds), key=lambda signal: signal.level_db)
+
+
+def write_signals(folder: StrPath, signals: Sequence[Signal] | None = None) -> list[Path]:
+    """Write the signals, by default all of them, as 16-bit WAV files."""
+    claim_folder(Path(folder), "signals")
+    paths = []
+    for signal in calibration_signals() if signals is None else signals:
+        paths.append(Path(folder) / f"{signal.name}.wav")
+        write(paths[-1], signal.audio())
+    return paths
+
+
+def _within(values: Sequence[float], limits: tuple[int, int]) -> bool:
+    return all(limits[0] <= value <= limits[1] for value in values)
+
+
+def _checked(
+    option: str, values: Sequence[float], limits: tuple[int, int], unit: str
+) -> list[float]:
+    if not len(values) or not _within(values, limits):
+        raise UsageError(f"{option}: give one or more from {limits[0]} to {limits[1]} {unit}.")
+    # A name holds six digits, and must give back the very signal that it stands for.
+    return sorted({round(float(value), 2) for value in values})

@@ -1,0 +1,203 @@
+"""Steady tones: the fundamental, its harmonics, sum and difference tones, and the noise floor."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from handsetlab.audio.filters import FLAT_SHARE
+from handsetlab.audio.levels import FULL_SCALE_DB
+from handsetlab.audio.signal import Audio
+from handsetlab.audio.spectra import frames
+from handsetlab.measure.align import MAX_DRIFT_PPM, fast_size, vertex
+from handsetlab.measure.results import Product, Tone, TwoTone, rounded
+from handsetlab.measure.signals import Signal
+from handsetlab.runtime.errors import HandsetlabError
+
+TELEPHONE_BAND_HZ = (300.0, 3400.0)
+HIGHEST_HARMONIC = 10
+CLEAR_OF_NOISE_DB = 12.0
+PRODUCTS = {
+    "f2-f1": (-1, 1),
+    "f1+f2": (1, 1),
+    "2f1-f2": (2, -1),
+    "2f2-f1": (-1, 2),
+    "2f1+f2": (2, 1),
+    "f1+2f2": (1, 2),
+}
+_SETTLING_S = 0.1
+_SHORTEST_S = 0.25
+# Analogue lines shift every frequency by up to a few hertz.
+_SHIFT_HZ = 3.0
+# Below this, a line is the rounding of float32 samples.
+_RANGE_DB = 125.0
+
+
+class NotFoundError(HandsetlabError):
+    """A recording in which the signal cannot be heard."""
+
+
+class CutShortError(HandsetlabError):
+    """A recording that holds only a part of its signal."""
+
+
+def decibels(power: ArrayLike) -> NDArray[np.float64]:
+    """Powers in dB, with zero held at -300 so that every result is a number."""
+    return 10 * np.log10(np.maximum(np.asarray(power, float), 1e-30))
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """The complex amplitude of one frequency in a recording, every `hop_s`."""
+
+    values: NDArray[np.complex128]
+    hop_s: float
+
+    @classmethod
+    def of(cls, audio: Audio, frequency_hz: float) -> "Envelope":
+        hop = round(max(0.01, 2 / frequency_hz) * audio.rate_hz)
+        step = -2j * np.pi * frequency_hz / audio.rate_hz
+        kernel = np.hanning(2 * hop) * np.exp(step * np.arange(2 * hop)) / hop
+        framed = frames(audio.samples, 2 * hop, hop)
+        values = framed @ kernel.real + 1j * (framed @ kernel.imag)
+        return cls(values * np.exp(step * hop * np.arange(len(values))), hop / audio.rate_hz)
+
+
+def find_tone(recorded: Audio, signal: Signal) -> tuple[float, float]:
+    """When a steady signal begins and ends in its recording, in seconds."""
+    if max(signal.frequencies_hz) > 0.95 * recorded.rate_hz / 2:
+        raise NotFoundError(f"a recording at {recorded.rate_hz} Hz cannot hold this frequency.")
+    envelopes = [Envelope.of(recorded, frequency) for frequency in signal.frequencies_hz]
+    envelope = max(envelopes, key=lambda each: float(np.abs(each.values).sum()))
+    if len(envelope.values) * envelope.hop_s < _SHORTEST_S + 2 * _SETTLING_S - 0.05:
+        raise CutShortError(f"only {recorded.duration_s:.2f} s long. Record the whole signal.")
+    height = np.abs(envelope.values)
+    span = min(len(height), round(signal.audio().duration_s / envelope.hop_s))
+    first = int(np.argmax(np.convolve(height, np.ones(span), "valid")))
+    inside = height[first : first + span]
+    # A recording that starts late or stops early holds less than the tone's full length.
+    sounding = np.flatnonzero(inside >= np.percentile(inside, 85) / 2)
+    start, stop = first + sounding[0] + 1, first + sounding[-1] + 1
+    return float(start * envelope.hop_s), float(stop * envelope.hop_s)
+
+
+class Lines:
+    """The spectrum of the settled part of a steady signal's recording."""
+
+    def __init__(self, recorded: Audio, signal: Signal) -> None:
+        self.start_s, self.end_s = find_tone(recorded, signal)
+        rate_hz = recorded.rate_hz
+        start, stop = self.start_s + _SETTLING_S, self.end_s - _SETTLING_S / 2
+        if not recorded.samples.any():
+            raise NotFoundError("the recording is silent.")
+        if stop - start < _SHORTEST_S:
+            raise CutShortError("too little of the tone is in the recording. Record all of it.")
+        samples = recorded.samples[round(start * rate_hz) : round(stop * rate_hz)].astype(float)
+        samples -= samples.mean()
+        self.top_hz = FLAT_SHARE * rate_hz / 2
+        self._rate_hz, self._duration_s = rate_hz, stop - start
+
+        # A nearly flat window averages the most noise away, and a steep one keeps the tones out
+        # of the noise between them.
+        ends = np.minimum(np.arange(len(samples)), np.arange(len(samples))[::-1])
+        flat = np.sin(np.pi / 2 * np.minimum(1, ends / (0.15 * len(samples)))) ** 2
+        self._size = fast_size(4 * len(samples))
+        lines = 2 * np.abs(np.fft.rfft(samples * flat, self._size) / flat.sum()) ** 2
+        self._lines_db = decibels(lines) + FULL_SCALE_DB
+        self._line_width_hz = rate_hz * np.sum(flat**2) / flat.sum() ** 2
+        steep = np.kaiser(len(samples), 18)
+        size = fast_size(len(samples))
+        self._density = 2 * np.abs(np.fft.rfft(samples * steep, size)) ** 2
+        self._density /= rate_hz * np.sum(steep**2)
+        self._density_hz = np.fft.rfftfreq(size, 1 / rate_hz)
+
+        self.fundamentals = [
+            self.peak(frequency, _SHIFT_HZ + frequency * MAX_DRIFT_PPM / 1e6)
+            for frequency in signal.frequencies_hz
+        ]
+        for frequency_hz, level_db in self.fundamentals:
+            if level_db < self.noise_near_db(frequency_hz) + CLEAR_OF_NOISE_DB + 3:
+                raise NotFoundError(f"no tone at {frequency_hz:.0f} Hz stands out of the noise.")
+
+    def peak(self, frequency_hz: float, reach_hz: float = _SHIFT_HZ) -> tuple[float, float]:
+        """The frequency and level of the highest line near a frequency."""
+        per_hz = self._size / self._rate_hz
+        first, last = (round((frequency_hz + side * reach_hz) * per_hz) for side in (-1, 1))
+        at = first + int(np.argmax(self._lines_db[first : last + 1]))
+        left, middle, right = self._lines_db[at - 1 : at + 2]
+        offset = vertex(left, middle, right) if middle >= max(left, right) else 0.0
+        return (at + offset) / per_hz, float(middle - (left - right) * offset / 4)
+
+    def noise_near_db(self, frequency_hz: float) -> float:
+        """The level that noise alone would show as a line at this frequency."""
+        near = self._density[np.abs(self._density_hz - frequency_hz) < 100]
+        power = np.median(near) / math.log(2) * self._line_width_hz
+        rounding_db = self._lines_db.max() - _RANGE_DB - CLEAR_OF_NOISE_DB
+        return max(float(decibels(power)) + FULL_SCALE_DB, rounding_db)
+
+    def noise_floor_db(self, lines_hz: ArrayLike) -> float:
+        """The noise power over the telephone band, bridging the gaps where the lines stand."""
+        low_hz, high_hz = TELEPHONE_BAND_HZ[0], min(TELEPHONE_BAND_HZ[1], self.top_hz)
+        band = (self._density_hz >= low_hz) & (self._density_hz <= high_hz)
+        band_hz = self._density_hz[band]
+        distance_hz = np.abs(band_hz[:, None] - np.asarray(lines_hz)).min(axis=1)
+        between = distance_hz > min(_SHIFT_HZ + 8 / self._duration_s, distance_hz.max() / 2)
+        power = self._density[band][between].mean() * (high_hz - low_hz)
+        return float(decibels(power)) + FULL_SCALE_DB
+
+    def resolved(self, frequency_hz: float, level_db: float) -> bool:
+        return level_db > self.noise_near_db(frequency_hz) + CLEAR_OF_NOISE_DB
+
+
+def analyse_tone(recorded: Audio, signal: Signal) -> Tone:
+    """Read a tone from its recording, whatever the rate, delay, polarity and drift."""
+    return tone_of(Lines(recorded, signal), signal)
+
+
+def tone_of(lines: Lines, signal: Signal) -> Tone:
+    """A harmonic is at the floor if it is under the whole band's noise, as in the 1995 paper.
+
+    THD counts every harmonic that stands clear of the noise at its own frequency.
+    """
+    [(heard_hz, fundamental_db)] = lines.fundamentals
+    multiples_hz = heard_hz * np.arange(1, lines.top_hz // signal.frequencies_hz[0] + 2)
+    floor_db = lines.noise_floor_db(multiples_hz)
+    harmonics = [lines.peak(frequency) for frequency in multiples_hz[1:-1][: HIGHEST_HARMONIC - 1]]
+    resolved = [level for frequency, level in harmonics if lines.resolved(frequency, level)]
+    return Tone(
+        frequency_hz=signal.frequencies_hz[0],
+        input_db=signal.level_db,
+        fundamental_db=round(fundamental_db, 3),
+        harmonics_db=rounded([level for _, level in harmonics]),
+        at_floor=[level <= floor_db or level not in resolved for _, level in harmonics],
+        noise_floor_db=round(floor_db, 3),
+        thd_pct=100 * math.sqrt(sum(10 ** ((level - fundamental_db) / 10) for level in resolved)),
+    )
+
+
+def two_tone_of(lines: Lines, signal: Signal) -> TwoTone:
+    heard_hz = [frequency for frequency, _ in lines.fundamentals]
+    orders = np.arange(-9, 10)
+    floor_db = lines.noise_floor_db(np.add.outer(*np.outer(heard_hz, orders)).ravel())
+    products = []
+    for name, multiples in PRODUCTS.items():
+        frequency_hz = abs(float(np.dot(multiples, signal.frequencies_hz)))
+        if 50 <= frequency_hz <= lines.top_hz:
+            found_hz, level_db = lines.peak(abs(float(np.dot(multiples, heard_hz))))
+            at_floor = level_db <= floor_db or not lines.resolved(found_hz, level_db)
+            products.append(
+                Product(
+                    name=name,
+                    frequency_hz=frequency_hz,
+                    level_db=round(level_db, 3),
+                    at_floor=at_floor,
+                )
+            )
+    return TwoTone(
+        frequencies_hz=list(signal.frequencies_hz),
+        input_db=signal.level_db,
+        fundamentals_db=rounded([level for _, level in lines.fundamentals]),
+        products=products,
+        noise_floor_db=round(floor_db, 3),
+    )

@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio, Band
-from handsetlab.audio.spectra import FRAME_S, HOP_S, frames, rfft
+from handsetlab.audio.spectra import HOP_S, frames, rfft
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
 Features = NDArray[np.float32]
 """One row a frame."""
 
+WINDOW_S = 0.025
 TOP_HZ = 8000.0
 MIN_FILTERS = 3
 # Every 100 Hz up to 1 kHz and 10% apart above, with one more at each end to anchor the slopes.
@@ -38,7 +39,7 @@ def centres_hz(band_hz: Band) -> NDArray[np.float64]:
 
 
 def mel_powers(audio: Audio, band_hz: Band) -> Features:
-    """The mean square in each filter of 20 ms frames, 10 ms apart, whatever the sample rate."""
+    """The mean square in each filter of 25 ms frames, 10 ms apart, whatever the sample rate."""
     if min(band_hz[1], TOP_HZ) > audio.rate_hz / 2:
         raise HandsetlabError(
             f"sampled at {audio.rate_hz} Hz, so it has nothing above {audio.rate_hz / 2:g} Hz, but "
@@ -58,8 +59,8 @@ def mel_powers(audio: Audio, band_hz: Band) -> Features:
 @lru_cache(maxsize=32)
 def _analysis(rate_hz: int, band_hz: Band) -> tuple[Features, Features]:
     """The window, and each filter's weights on the squared real and imaginary part of each bin."""
-    length = round(FRAME_S * rate_hz)
-    window = np.hamming(length + 1)[:-1]
+    length = round(WINDOW_S * rate_hz)
+    window = np.hanning(length + 1)[:-1]
     bins_hz = np.fft.rfftfreq(length, 1 / rate_hz)
     bins_hz = bins_hz[bins_hz <= min(band_hz[1], TOP_HZ)]
     triangles = [np.interp(bins_hz, _GRID_HZ, centre == _GRID_HZ) for centre in centres_hz(band_hz)]

@@ -6,6 +6,7 @@ component's density at every frame, and a second gives all that the next model n
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from handsetlab.recognize.filterbank import Features
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
-ITERATIONS = 10
+ITERATIONS = 6
 VARIANCE_FLOOR = 0.1
 """The least variance of a component, as a share of the variance of all the training frames."""
 
@@ -23,7 +24,7 @@ BLOCK_VALUES = 1 << 16
 
 _LEAST_VARIANCE = 1e-6
 # Smaller posteriors would be denormal numbers, which some processors multiply very slowly.
-_LEAST_LOG_POSTERIOR = np.float32(-50)
+_LEAST_LOG_POSTERIOR = -50.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +74,25 @@ def accumulate(
     for block in blocks:
         posteriors = rows @ block
         posteriors -= posteriors.max(axis=0)
-        np.maximum(posteriors, _LEAST_LOG_POSTERIOR, out=posteriors)
-        np.exp(posteriors, out=posteriors)
+        exponentiate(posteriors, _LEAST_LOG_POSTERIOR)
         posteriors *= 1 / posteriors.sum(axis=0)
         sums += posteriors @ block.T
     return sums
+
+
+def exponentiate(logs: Features, least: float) -> None:
+    """Replace a block of logs by their exponentials, raising any below `least` to it first."""
+    flat = logs.reshape(-1)
+    for first in range(0, len(flat), BLOCK_VALUES):
+        part = flat[first : first + BLOCK_VALUES]
+        np.maximum(part, _filled(least)[: len(part)], out=part)
+        np.exp(part, out=part)
+
+
+@cache
+def _filled(value: float) -> Features:
+    # numpy's maximum is several times faster against an array than against a number.
+    return np.full(BLOCK_VALUES, value, np.float32)
 
 
 def train_gmm(
@@ -96,7 +111,8 @@ def train_gmm(
             "more speech (a second is 100 frames) or fewer --components."
         )
     centre = frames.mean(axis=0, dtype=np.float64).astype(np.float32)
-    blocks = list(moment_blocks(frames, centre, components))
+    halves = [list(moment_blocks(frames[first::2], centre, components)) for first in (0, 1)]
+    blocks = halves[0] + halves[1]
     squares = sum(block[len(centre) : -1].sum(axis=1, dtype=np.float64) for block in blocks)
     overall = np.maximum(squares / np.float64(len(frames)), _LEAST_VARIANCE)
     floor = np.maximum(variance_floor * overall, _LEAST_VARIANCE)
@@ -105,8 +121,10 @@ def train_gmm(
     # Components this narrow take their nearest frames alone, as a pass of k-means would.
     narrow = np.broadcast_to(overall.mean() / 100, means.shape)
     model = np.full(components, 1 / components), means, narrow
-    for _ in range(1 + iterations):
-        model = _maximise(accumulate(log_density_coefficients(*model), blocks), floor)
+    for done in range(1 + iterations):
+        # Neighbouring frames are much alike, so every other one is enough until the last pass.
+        part = blocks if done == iterations or len(frames) < 20 * components else halves[done % 2]
+        model = _maximise(accumulate(log_density_coefficients(*model), part), floor)
     weights, means, variances = (part.astype(np.float32) for part in model)
     return Gmm(weights, means + centre, variances)
 

@@ -6,14 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.gmm import BLOCK_VALUES, Gmm, log_density_coefficients, moments
+from handsetlab.recognize.gmm import (
+    BLOCK_VALUES,
+    Gmm,
+    exponentiate,
+    log_density_coefficients,
+    moments,
+)
 from handsetlab.runtime.errors import HandsetlabError
 
 Scores = NDArray[np.float64]
 """Shaped (tests, models); higher is more alike."""
 
 _BLOCK_FRAMES = 256
-_SAFE_LOG = 80
+_SAFE_LOG = 68
+_LEAST_LOG = -85.0  # exp is half as fast where its results are denormal
 
 
 def mean_log_likelihoods(models: Sequence[Gmm], tests: Sequence[Features]) -> Scores:
@@ -68,7 +75,7 @@ class _Bank:
         with np.errstate(all="ignore"):
             for first in range(0, count, group):
                 ratios = self.rows[first : first + group].reshape(-1, width) @ columns
-                np.exp(ratios, out=ratios)
+                exponentiate(ratios, _LEAST_LOG)
                 by_model = ratios.reshape(-1, components, len(frames))
                 np.matmul(ones, by_model, out=logs[first : first + group])
             np.log(logs, out=logs)

@@ -4,13 +4,13 @@ import numpy as np
 
 from handsetlab.audio.filters import excerpt
 from handsetlab.audio.signal import Audio
-from handsetlab.audio.spectra import FRAME_S, HOP_S, frames, irfft, rfft
-from handsetlab.recognize.filterbank import Features
+from handsetlab.audio.spectra import HOP_S, frames, irfft, rfft
+from handsetlab.recognize.filterbank import WINDOW_S, Features
 
 LOWEST_HZ = 60
 HIGHEST_HZ = 400
 VOICED_CORRELATION = 0.5
-_WINDOW_S = 0.044
+_PITCH_WINDOW_S = 0.044
 _TRANSFORM_S = 0.064
 _HARMONICS_HZ = (60, 1500)
 _LAG_RATE_HZ = 8000
@@ -20,8 +20,8 @@ _BLOCK_FRAMES = 256
 
 def log_pitch(audio: Audio, count: int) -> Features:
     """The natural log of the pitch in Hz at `count` frames, interpolated where unvoiced."""
-    length, hop = round(_WINDOW_S * audio.rate_hz), round(HOP_S * audio.rate_hz)
-    lead = (length - round(FRAME_S * audio.rate_hz)) // 2
+    length, hop = round(_PITCH_WINDOW_S * audio.rate_hz), round(HOP_S * audio.rate_hz)
+    lead = (length - round(WINDOW_S * audio.rate_hz)) // 2
     window = np.hanning(length).astype(np.float32)
     samples = audio.mono().samples
     lags = np.arange(_LAG_RATE_HZ // HIGHEST_HZ, _LAG_RATE_HZ // LOWEST_HZ + 1)

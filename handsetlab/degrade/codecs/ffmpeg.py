@@ -1,0 +1,64 @@
+"""Bare packets in and out of FFmpeg's codecs, through PyAV."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from handsetlab.degrade.codecs.coder import Coder, Pcm
+from handsetlab.runtime.errors import import_extra
+
+_BLOCK = 1 << 16
+
+
+def _av() -> Any:
+    return import_extra("av", "codecs", "it")
+
+
+def is_built_in(name: str) -> bool:
+    av = _av()
+    try:
+        av.Codec(name, "w")
+        av.Codec(name, "r")
+    except av.codec.codec.UnknownCodecError:
+        return False
+    return True
+
+
+def _context(name: str, mode: str, coder: Coder, options: dict[str, str]) -> Any:
+    context = _av().CodecContext.create(name, mode)
+    context.sample_rate = coder.rate_hz
+    context.layout = "mono"
+    context.bit_rate = round(coder.bitrate_kbps * 1000)
+    # PyAV's default is a thread for each core, which would compete with our workers.
+    context.thread_count = 1
+    context.options = options
+    return context
+
+
+def encode(name: str, coder: Coder, pcm: Pcm, **options: str) -> list[bytes]:
+    av = _av()
+    context = _context(name, "w", coder, options)
+    context.format = "s16"
+    packets: list[bytes] = []
+    for start in range(0, len(pcm), _BLOCK):
+        frame = av.AudioFrame.from_ndarray(pcm[None, start : start + _BLOCK], "s16", "mono")
+        frame.sample_rate, frame.pts = coder.rate_hz, start
+        packets += map(bytes, context.encode(frame))
+    return packets + [bytes(packet) for packet in context.encode(None)]
+
+
+def decode(name: str, coder: Coder, packets: Iterable[bytes], **options: str) -> Pcm:
+    av = _av()
+    context = _context(name, "r", coder, options)
+    samples = bytearray()
+    for payload in packets:
+        # Only a packet made from a size has the padding that FFmpeg's bit readers run into.
+        packet = av.Packet(len(payload))
+        packet.update(payload)
+        for frame in context.decode(packet):
+            # FFmpeg always decodes Opus at 48 kHz. Above the coded band there are only
+            # images of that band, so dropping samples brings in nothing foreign.
+            stride = frame.sample_rate // coder.rate_hz
+            samples += np.frombuffer(frame.planes[0], np.int16, frame.samples)[::stride].tobytes()
+    return np.frombuffer(samples, np.int16)

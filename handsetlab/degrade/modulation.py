@@ -1,0 +1,49 @@
+"""Signals that are functions of time, and turning the phase of speech by one."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.audio.filters import Filter
+from handsetlab.audio.signal import Audio, Samples
+
+OfTime = Callable[[NDArray[np.float64]], NDArray[np.floating]]
+
+_BLOCK = 1 << 16
+_HILBERT_REACH_S = 0.032
+
+
+def sampled(function: OfTime, like: Audio) -> Samples:
+    """`function` of the time in seconds at each sample, worked out a block at a time."""
+    out = np.empty(len(like), np.float32)
+    for start in range(0, len(out), _BLOCK):
+        block = out[start : start + _BLOCK]
+        block[:] = function(np.arange(start, start + len(block)) / like.rate_hz)
+    return out
+
+
+def angle(turns: NDArray[np.float64]) -> Samples:
+    """Radians within one turn, where single precision is exact enough and its sine is fast."""
+    return (2 * np.pi * (turns - np.floor(turns))).astype(np.float32)
+
+
+def turn_phase(audio: Audio, radians: OfTime) -> Audio:
+    """Advance every component's phase by `radians`, as a wandering carrier does."""
+    phase = sampled(radians, audio)
+    quadrature = _hilbert(audio.rate_hz)(audio).samples
+    quadrature *= np.sin(phase)
+    out = np.cos(phase, out=phase)
+    out *= audio.samples
+    out -= quadrature
+    return audio.with_samples(out)
+
+
+@lru_cache(maxsize=16)
+def _hilbert(rate_hz: int) -> Filter:
+    """A quarter-turn delay of everything more than 40 Hz from 0 Hz and the Nyquist frequency."""
+    half = round(_HILBERT_REACH_S * rate_hz)
+    lags = np.arange(-half, half + 1)
+    taps = np.divide(2 / np.pi, lags, out=np.zeros(len(lags)), where=lags % 2 == 1)
+    return Filter(taps * np.kaiser(len(lags), 8), half, rate_hz)

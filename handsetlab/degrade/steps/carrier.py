@@ -1,0 +1,39 @@
+"""The faults of an analogue carrier system."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from handsetlab.audio.signal import Audio
+from handsetlab.degrade.modulation import angle, turn_phase
+from handsetlab.degrade.step import Draw, Step
+from handsetlab.degrade.strength import Strength, Within
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhaseJitter(Step):
+    """Swing the phase of every component by `peak_to_peak_deg`, `frequency_hz` times a second."""
+
+    kind = "phase-jitter"
+    peak_to_peak_deg: Annotated[Strength, Within(0, 360)] = 10.0
+    frequency_hz: Annotated[Strength, Within(0.1, 500)] = 60.0
+
+    def apply(self, audio: Audio, draw: Draw) -> Audio:
+        swing = math.radians(draw["peak_to_peak_deg"]) / 2
+        phase = draw["phase_rad"] = draw.rng.uniform(0, 2 * np.pi)
+        return turn_phase(
+            audio, lambda times_s: swing * np.sin(angle(draw["frequency_hz"] * times_s) + phase)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrequencyShift(Step):
+    """Move every component by the same `shift_hz`, so that harmonics are no longer in tune."""
+
+    kind = "frequency-shift"
+    shift_hz: Annotated[Strength, Within(-500, 500)]
+
+    def apply(self, audio: Audio, draw: Draw) -> Audio:
+        return turn_phase(audio, lambda times_s: angle(draw["shift_hz"] * times_s))

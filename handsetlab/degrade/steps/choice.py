@@ -1,0 +1,107 @@
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from handsetlab.audio.filters import apply_filters, resampler
+from handsetlab.audio.signal import Audio, Band
+from handsetlab.degrade import fields
+from handsetlab.degrade.chain import Chain, common_band
+from handsetlab.degrade.chain_file import chain_path, load_chain, preset_names
+from handsetlab.degrade.step import Draw, Step
+from handsetlab.degrade.strength import Within
+from handsetlab.runtime import limits
+from handsetlab.runtime.errors import UsageError, concerning
+
+_MAX_DEPTH = 10
+_depth = ContextVar("depth", default=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Option:
+    """One sub-chain. In a table, `chain` may name a preset or a file in place of `step`."""
+
+    name: str | None = None
+    weight: Annotated[float, Within(0, 1e9)] = 1.0
+    speech_db: float | None = None
+    step: tuple[Step, ...] = ()
+
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any], folder: Path) -> "Option":
+        given = fields.tidy_keys(table)
+        if _depth.get() >= _MAX_DEPTH:
+            raise UsageError(f"choices nest over {_MAX_DEPTH} deep. Does a file name itself?")
+        token = _depth.set(_depth.get() + 1)
+        try:
+            if "chain" in given:
+                if "step" in given:
+                    raise UsageError("give chain or step, not both.")
+                chain = _named_chain(given.pop("chain"), folder)
+                whole = {"name": chain.name, "speech_db": chain.speech_db, "step": chain.steps}
+                given = whole | given
+            option: Option = fields.from_table(cls, given, folder)
+            return option
+        finally:
+            _depth.reset(token)
+
+    @cached_property
+    def chain(self) -> Chain:
+        return Chain(self.step, self.speech_db)
+
+
+def _named_chain(source: Any, folder: Path) -> Chain:
+    if isinstance(source, Chain):
+        return source
+    name = str(source).replace("\\", "/")
+    beside = folder / Path(name).expanduser()
+    is_file = name.lower() not in preset_names() and (beside.exists() or beside.suffix)
+    return load_chain(chain_path(beside) if is_file else name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice(Step):
+    """Send each utterance through one `option`, drawn by weight. The rate stays as it came."""
+
+    kind = "choice"
+    option: tuple[Option, ...]
+
+    def validate(self) -> None:
+        if not any(option.weight > 0 for option in self.option):
+            raise UsageError("give at least one [[step.option]] with a weight above 0.")
+        limits.require_at_most(_size(self), limits.MAX_STEPS, "steps in a choice")
+
+    def check(self) -> None:
+        for number, option in enumerate(self.option, start=1):
+            with concerning(f"option {option.name or number}"):
+                option.chain.check()
+
+    def passband_hz(self) -> Band | None:
+        return common_band([option.chain.passband_hz() for option in self.option if option.weight])
+
+    def needs_key(self) -> bool:
+        return any(step.needs_key() for option in self.option for step in option.step)
+
+    def apply(self, audio: Audio, draw: Draw) -> Audio:
+        weights = np.array([option.weight for option in self.option])
+        index = int(draw.rng.choice(len(weights), p=weights / weights.sum()))
+        option = self.option[index]
+        draw["option"] = option.name or index + 1
+        with concerning(f"option {draw['option']}"):
+            done = option.chain.run(audio, draw.inner_seed(), draw.key, channel=draw.channel)
+        draw["steps"] = done.steps
+        if done.speech_gain_db:
+            draw["speech_gain_db"] = done.speech_gain_db[0]
+        if done.audio.rate_hz == audio.rate_hz:
+            return done.audio
+        back = resampler(done.audio.rate_hz, audio.rate_hz)
+        return apply_filters(done.audio, (back,), len(audio))
+
+
+def _size(step: Step) -> int:
+    if not isinstance(step, Choice):
+        return 1
+    return sum(max(1, sum(map(_size, option.step))) for option in step.option)

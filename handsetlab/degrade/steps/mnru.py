@@ -1,0 +1,48 @@
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated
+
+import numpy as np
+
+from handsetlab.audio.filters import Filter, apply_filters, resampler, windowed_band
+from handsetlab.audio.gaussian import gaussian_noise
+from handsetlab.audio.signal import Audio, Band
+from handsetlab.degrade.step import Draw, Step
+from handsetlab.degrade.strength import Strength, Within
+
+_DC_POLE = 0.985
+_EDGE_HZ = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mnru(Step):
+    """The modulated noise reference unit of ITU-T P.810: lowpass(x (1 + 10^(-Q/20) noise)).
+
+    It works at 8 kHz and ends at 3400 Hz or, if `wideband`, at 16 kHz and 7000 Hz.
+    """
+
+    kind = "mnru"
+    q_db: Annotated[Strength, Within(-20, 200)]
+    wideband: bool = False
+
+    def passband_hz(self) -> Band:
+        return 0, 7000 if self.wideband else 3400
+
+    def apply(self, audio: Audio, draw: Draw) -> Audio:
+        rate_hz = 16000 if self.wideband else 8000
+        dc_blocker, low_pass = _filters(rate_hz, self.passband_hz()[1])
+        speech = apply_filters(audio, (resampler(audio.rate_hz, rate_hz), dc_blocker))
+        noisy = gaussian_noise(draw.rng, len(speech))
+        noisy *= np.float32(10 ** (-draw["q_db"] / 20))
+        noisy += 1
+        noisy *= speech.samples
+        back = resampler(rate_hz, audio.rate_hz)
+        return apply_filters(speech.with_samples(noisy), (low_pass, back), len(audio))
+
+
+@cache
+def _filters(rate_hz: int, high_hz: float) -> tuple[Filter, Filter]:
+    # The impulse response of (1 - 1/z) / (1 - pole/z), until it is 100 dB down.
+    dc_taps = np.append(1, (_DC_POLE - 1) * _DC_POLE ** np.arange(768))
+    low_pass = windowed_band(0, high_hz + _EDGE_HZ / 2, _EDGE_HZ, 60, rate_hz)
+    return Filter(dc_taps, 0, rate_hz), low_pass

@@ -16,10 +16,14 @@ from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, u
 from handsetlab.runtime.writing import StrPath, replacing
 
 CONTAINER_OF_SUFFIX: dict[str, Container] = {".wav": "wav", ".flac": "flac", ".sph": "sph"}
-AUDIO_SUFFIXES = frozenset(
-    {*CONTAINER_OF_SUFFIX, ".nist", ".wv1", ".wv2", ".wave", ".bwf", ".rf64", ".w64", ".aif"}
-    | {".aiff", ".aifc", ".au", ".caf", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".wma"}
-    | {".amr", ".shn", ".raw", ".pcm"}
+# Some of these cannot be read either. They count as audio so that they fail by name, and are never
+# copied, still clean, into a degraded corpus.
+READ_ONLY_SUFFIXES = frozenset(
+    {".w64", ".aif", ".aiff", ".aifc", ".au", ".caf", ".ogg", ".oga", ".opus", ".mp3", ".m4a"}
+    | {".aac", ".wma", ".amr", ".shn", ".raw", ".pcm"}
+)
+AUDIO_SUFFIXES = READ_ONLY_SUFFIXES.union(
+    CONTAINER_OF_SUFFIX, {".nist", ".wv1", ".wv2", ".wave", ".bwf", ".rf64"}
 )
 _BLOCK = 1 << 18
 
@@ -61,6 +65,17 @@ def read_stored(
         if storage.encoding in ("float", "double"):
             require_finite(audio)
         return audio, storage
+
+
+def rate_of(path: Path) -> int:
+    """A file's sample rate, from its header alone."""
+    with _opened(path) as (_, header):
+        if header:
+            require_size(0, header.channels, header.rate_hz)
+            return header.rate_hz
+        from handsetlab.audio import libsndfile
+
+        return libsndfile.rate_of(path)
 
 
 @contextmanager

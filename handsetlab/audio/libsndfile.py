@@ -44,6 +44,11 @@ def _opened(path: Path) -> Iterator[Any]:
         raise damaged(f"it cannot be decoded ({error.error_string.rstrip('.')})") from None
 
 
+def rate_of(path: Path) -> int:
+    with _opened(path) as file:
+        return int(file.samplerate)
+
+
 def _storage(file: Any) -> Storage:
     containers: dict[str, Any] = {"FLAC": "flac", "WAV": "wav", "WAVEX": "wav"}
     encoding: Any = _ENCODINGS.get(file.subtype, "pcm16")

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from handsetlab.runtime import limits
-from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.errors import HandsetlabError, UsageError
 
 Samples = NDArray[np.float32]
 Band = tuple[float, float]
+
+TELEPHONE_BAND_HZ = (300.0, 3400.0)
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -81,8 +83,8 @@ class Audio:
         # One signal on several channels may still differ by its dither.
         if all(np.allclose(side.samples, live[0].samples, 0, 3 / 32768) for side in live[1:]):
             return live[0]
-        raise HandsetlabError(
-            f"has {len(sides)} different channels. Say which to use with --channel 1 or --channel 2."
+        raise UsageError(
+            f"has {len(sides)} different channels. Say which to use, as in --channel 1."
         )
 
 

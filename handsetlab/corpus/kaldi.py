@@ -22,7 +22,8 @@ _HARMLESS = {
 @dataclass(frozen=True)
 class Recording:
     path: Path
-    channel: int | None = None
+    channel: int | None
+    is_command: bool
 
 
 def is_kaldi(root: Path) -> bool:
@@ -56,9 +57,8 @@ def read_recordings(root: Path) -> dict[str, Recording]:
             if not file or "\0" in file:
                 raise HandsetlabError("no file is named.")
             places = (base / file for base in bases)
-            recordings[name] = Recording(
-                next(filter(Path.exists, places), bases[0] / file), channel
-            )
+            path = next(filter(Path.exists, places), bases[0] / file)
+            recordings[name] = Recording(path, channel, entry.endswith("|"))
     if not recordings:
         raise HandsetlabError(f"{root / RECORDINGS_FILE}: no recordings are listed.")
     return recordings

@@ -19,6 +19,11 @@ class Sentence:
     name: str
     recordings: tuple[Utterance | None, ...]
 
+    @property
+    def key(self) -> str:
+        """Its key in the first corpus that has it."""
+        return next(recording.key for recording in self.recordings if recording)
+
 
 @dataclass(frozen=True)
 class SpeakerSplit:

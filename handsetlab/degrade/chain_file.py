@@ -26,6 +26,10 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESET_FOLDER.glob("*.toml"))
 
 
+def preset_descriptions() -> dict[str, str]:
+    return {name: _parse(read_text(chain_path(name)))["description"] for name in preset_names()}
+
+
 def chain_path(source: StrPath) -> Path:
     """The file behind a preset's name, a path, or a folder that a fit wrote."""
     path = Path(source)
@@ -94,13 +98,17 @@ def chain_from_table(table: Mapping[str, Any], folder: Path, name: str = "chain"
 
 def chain_text(chain: Chain, folder: Path) -> str:
     """The chain as TOML for a file in `folder`."""
+    return table_text(chain.to_table(folder.absolute()))
+
+
+def table_text(table: Mapping[str, Any]) -> str:
     import tomli_w
 
-    table = chain.to_table(folder.absolute())
-    steps = table.pop("step")
+    steps = table.get("step", [])
+    top = {key: value for key, value in table.items() if key != "step" or not steps}
     # Left to itself, the writer would put short steps inline, where they are hard to edit.
     blocks = ["[[step]]\n" + tomli_w.dumps({"step": step}).partition("\n")[2] for step in steps]
-    return "\n".join([tomli_w.dumps(table if steps else table | {"step": []}), *blocks])
+    return "\n".join([tomli_w.dumps(top), *blocks])
 
 
 def save_chain(chain: Chain, path: StrPath) -> None:

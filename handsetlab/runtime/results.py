@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
@@ -57,13 +57,26 @@ def load_result(path: StrPath, kind: type[R]) -> R:
     try:
         saved = msgspec.json.decode(file.read_bytes(), type=dict[str, Any])
         require_known_format(file, saved.get("format_version", 1), FORMAT_VERSION)
-        return msgspec.convert(saved, kind)
+        return _restored(saved, kind)
     except OSError as error:
         raise HandsetlabError(f"{file}: cannot be read: {error.strerror}.") from None
     except msgspec.DecodeError as error:
         raise HandsetlabError(
             f"{file}: not the results that are needed here ({error}). Check which command wrote it."
         ) from None
+
+
+def _restored(saved: dict[str, Any], kind: type[R]) -> R:
+    types = get_type_hints(kind)
+    values = {
+        entry.name: msgspec.convert(saved[entry.name], types[entry.name])
+        for entry in dataclasses.fields(kind)
+        if entry.name in saved and not entry.metadata.get("attached")
+    }
+    try:
+        return kind(**values)
+    except TypeError:
+        raise msgspec.DecodeError(f"it is from `{saved.get('command')}`") from None
 
 
 def require_known_format(path: object, version: object, newest: int) -> None:

@@ -1,9 +1,9 @@
 """Writing that loses nothing: whole files or none, and only into folders that are ours."""
 
+import itertools
 import os
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +13,10 @@ StrPath = str | os.PathLike[str]
 
 PARTIAL_SUFFIX = ".handsetlab-partial"
 OWNER_FILE = ".handsetlab"
+_LISTING_FILE = ".handsetlab-files"
+# Workers on different machines may share a process number.
+_PROCESS = os.urandom(4).hex()
+_serial = itertools.count()
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "lost+found"}
 
 
@@ -21,11 +25,27 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
+class WriteError(HandsetlabError):
+    """The output cannot be written, so there is no point in going on to the next file."""
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Turn a failure of the disk into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(
+            f"{path}: cannot be written: {error.strerror or error}. Earlier files are intact; "
+            "make room or choose another place, and run again."
+        ) from None
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the name `path`, folders included, only once it is whole."""
-    partial = path.with_name(f".{os.getpid()}-{threading.get_ident():x}{PARTIAL_SUFFIX}")
-    try:
+    partial = path.with_name(f".{_PROCESS}-{os.getpid()}-{next(_serial)}{PARTIAL_SUFFIX}")
+    with writing_to(path):
         try:
             file = partial.open("wb")
         except FileNotFoundError:
@@ -38,20 +58,31 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         except BaseException:
             partial.unlink(missing_ok=True)
             raise
-    except OSError as error:
-        raise WriteError(
-            f"{path}: cannot be written: {error.strerror or error}. Earlier files are intact; "
-            "make room or choose another place, and run again."
-        ) from None
-
-
-class WriteError(HandsetlabError):
-    """The output cannot be written, so there is no point in going on to the next file."""
 
 
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def write_together(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Replace the set of files last written this way, and touch none until all are on disk."""
+    listing = folder / _LISTING_FILE
+    earlier = set(listing.read_text("utf-8").splitlines()) if listing.is_file() else set()
+    with ExitStack() as renames:
+        for name, content in {_LISTING_FILE: "\n".join(files).encode(), **files}.items():
+            file = renames.enter_context(replacing(folder / name))
+            file.write(content)
+            file.flush()
+    for name in earlier.difference(files):
+        if (folder / name).resolve().is_relative_to(folder.resolve()):
+            (folder / name).unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path) -> None:
+    """Clear away what a killed run left half written."""
+    for path in folder.rglob(f".*{PARTIAL_SUFFIX}"):
+        path.unlink(missing_ok=True)
 
 
 def require_apart(out: Path, inputs: Iterable[StrPath]) -> None:

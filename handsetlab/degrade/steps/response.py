@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.filters import Filter, from_gains, gain_grid_hz
-from handsetlab.audio.signal import Band
+from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Band
 from handsetlab.degrade.curves import CURVES, Points
 from handsetlab.degrade.sources import read_once
 from handsetlab.degrade.step import Draw, LinearStep
@@ -15,7 +15,6 @@ from handsetlab.degrade.strength import Strength, Within
 from handsetlab.runtime.errors import UsageError, concerning, unknown
 from handsetlab.runtime.tables import read_table
 
-TELEPHONE_BAND_HZ = (300.0, 3400.0)
 RIPPLE_TERMS = 4
 MAX_GAIN_DB = 120
 _OUT_OF_BAND_DB = 30

@@ -1,0 +1,64 @@
+"""Writing a result and its page into a folder."""
+
+import base64
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import jinja2
+
+from handsetlab.degrade.chain_file import table_text
+from handsetlab.report.page import Chart, Clips, Page, Table
+from handsetlab.report.tables import to_csv
+from handsetlab.runtime.results import RESULTS_FILE, Result, to_json
+from handsetlab.runtime.writing import StrPath, claim_folder, write_together
+
+PAGE_FILE = "report.html"
+
+
+def write_report(
+    out: StrPath, result: Result, page: Page, extra_files: Mapping[str, bytes] | None = None
+) -> Path:
+    """Write `results.json`, `report.html`, and the page's tables, figures and audio.
+
+    They replace an earlier report of the same command, and only once all of them are whole.
+    """
+    from handsetlab.report.clips import render_clips
+    from handsetlab.report.figures import render
+
+    files = dict(extra_files or {})
+    drawn: dict[str, object] = {}
+    for block in (*page.blocks, *page.data):
+        if isinstance(block, Table):
+            files[f"{block.name}.csv"] = to_csv(block)
+        elif isinstance(block, Chart):
+            files[f"{block.name}.png"], files[f"{block.name}.svg"] = render(block.figure)
+            drawn[block.name] = files[f"{block.name}.png"]
+        elif isinstance(block, Clips):
+            drawn[block.name] = clips = render_clips(block)
+            for number, clip in enumerate(clips, start=1):
+                label = re.sub(r"[^\w+]+", "-", clip.label)[:60].strip("-")
+                files[f"{block.name}/{number}-{label}.wav"] = clip.wav
+    files[PAGE_FILE] = _html(result, page, drawn).encode(errors="replace")
+    files[RESULTS_FILE] = result.to_json()
+    claim_folder(Path(out), result.command)
+    write_together(Path(out), files)
+    return Path(out) / PAGE_FILE
+
+
+def _html(result: Result, page: Page, drawn: Mapping[str, object]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment.get_template("page.html").render(
+        page=page,
+        result=result,
+        drawn=drawn,
+        settings={name: to_json(value).decode() for name, value in result.settings.items()},
+        chain=table_text(result.chain) if result.chain else "",
+    )

@@ -1,0 +1,42 @@
+"""Tables as CSV and as terminal text."""
+
+import csv
+import io
+import textwrap
+
+from handsetlab.report.page import Cell, Page, Table
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def to_csv(table: Table) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([_inert(cell) for cell in row] for row in (table.columns, *table.rows))
+    return text.getvalue().encode(errors="replace")
+
+
+def _inert(cell: Cell) -> Cell:
+    """A cell that a spreadsheet cannot take for a formula."""
+    if isinstance(cell, float):
+        return round(float(cell), 6) if cell == cell else None
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def to_text(table: Table) -> str:
+    lines = [list(table.columns), *([table.text(cell) for cell in row] for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    aligned = [str.rjust if table.is_numeric(at) else str.ljust for at in range(len(widths))]
+    return "\n".join(
+        "  ".join(
+            pad(cell, width) for pad, cell, width in zip(aligned, line, widths, strict=True)
+        ).rstrip()
+        for line in lines
+    )
+
+
+def summary(page: Page) -> str:
+    """The page for the terminal: its printed tables, its finding and its notice."""
+    tables = [to_text(block) for block in page.blocks if isinstance(block, Table) and block.printed]
+    words = [textwrap.fill(text, 100) for text in (page.finding, page.notice) if text]
+    return "\n\n".join([*tables, *words])

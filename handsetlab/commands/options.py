@@ -1,0 +1,50 @@
+"""The options that commands share, and their meaning in the library's terms."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from handsetlab.corpus.selection import Selection
+    from handsetlab.runtime.workers import Jobs
+
+
+def option(about: str, metavar: str | None = None, **more: Any) -> Any:
+    return typer.Option(help=about, metavar=metavar, **more)
+
+
+CorpusArgument = Annotated[
+    Path,
+    typer.Argument(metavar="CORPUS", help="A TIMIT, LibriSpeech, Kaldi or speaker-folder tree."),
+]
+Out = Annotated[Path, option("A new or empty folder, or this command's earlier one.", "DIR")]
+ChainOption = Annotated[str, option("A preset's name or a chain file.", "C")]
+SpeechDb = Annotated[
+    float | None, option("The speaking level in dB SPL, in place of the chain's own.", "DB")
+]
+Seed = Annotated[int, option("Seeds all that is random.", "N")]
+JobsOption = Annotated[int | None, option("Worker processes.  [default: every core]", "N", min=1)]
+Scheduler = Annotated[str | None, option("Run on the Dask scheduler at this address.", "ADDRESS")]
+
+Subset = Annotated[str | None, option("Use only this part of the corpus, such as test.", "NAME")]
+Sex = Annotated[str | None, option("Use only these speakers.", "f|m")]
+Speakers = Annotated[str | None, option("How many speakers, or a file that lists them.", "N|FILE")]
+Side = Annotated[int | None, option("The side of two-channel files to use, from 1.", "N", min=1)]
+Real = Annotated[Path | None, option("The same speech through a real channel.", "CORPUS")]
+Rotate = Annotated[bool, typer.Option("--rotate", help="Test every file in turn.")]
+
+
+def workers(jobs: int | None, scheduler: str | None) -> "Jobs":
+    from handsetlab.runtime.cluster import Cluster
+
+    return Cluster(scheduler) if scheduler else jobs
+
+
+def selection(
+    subset: str | None, sex: str | None, speakers: str | None, channel: int | None
+) -> "Selection":
+    from handsetlab.corpus.selection import Selection
+
+    chosen = None if speakers is None else int(speakers) if speakers.isdecimal() else Path(speakers)
+    return Selection(subset=subset, sex=sex, speakers=chosen, channel=channel)

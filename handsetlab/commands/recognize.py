@@ -1,0 +1,4 @@
+import typer
+
+app = typer.Typer()
+detector_app = typer.Typer()

@@ -1,0 +1,162 @@
+"""What most studies share: a clean corpus, a chain, and perhaps the real thing beside them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from handsetlab.audio.files import rate_of
+from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Band
+from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.selection import Selection
+from handsetlab.corpus.split import SpeakerSplit, split_speakers
+from handsetlab.corpus.voices import SYNTHETIC_FILE
+from handsetlab.degrade.chain import Chain, common_band
+from handsetlab.degrade.journal import has_log
+from handsetlab.recognize.filterbank import full_band
+from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer
+from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath
+from handsetlab.study.engine import Experiment, run_experiments
+from handsetlab.study.scores import Run
+from handsetlab.study.sources import CLEAN, Source, hear
+
+REAL = Source(corpus=1)
+_EXAMPLE_S = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    corpora: Sequence[Corpus]
+    chain: Chain
+    selection: Selection
+    recognizer: Recognizer[Any, Any]
+    rotate: bool
+    seed: int
+
+    @classmethod
+    def open(
+        cls,
+        corpus: StrPath | Corpus,
+        real: StrPath | Corpus | None,
+        chain: Chain,
+        selection: Selection,
+        recognizer: Recognizer[Any, Any] | None,
+        rotate: bool,
+        seed: int,
+    ) -> "Comparison":
+        corpora = [selection.open(corpus), *([selection.with_channel(real)] if real else [])]
+        return cls(corpora, chain, selection, recognizer or GmmRecognizer(), rotate, seed)
+
+    @property
+    def has_real(self) -> bool:
+        return len(self.corpora) > 1
+
+    @cached_property
+    def splits(self) -> list[SpeakerSplit]:
+        return split_speakers(self.corpora, rotate=self.rotate)
+
+    @cached_property
+    def _clean_band(self) -> Band | None:
+        return rate_band(self.corpora[0])
+
+    @cached_property
+    def _real_band(self) -> Band | None:
+        if not self.has_real:
+            return None
+        return common_band(
+            [TELEPHONE_BAND_HZ, self.chain.passband_hz(), rate_band(self.corpora[1])]
+        )
+
+    def band_hz(self, source: Source) -> Band | None:
+        """The band in which a source is analysed. Beside real speech, simulations share its band."""
+        own = source.chain.passband_hz(source.impairments) if source.chain else None
+        return common_band([own, self._clean_band, None if source == CLEAN else self._real_band])
+
+    def simulated(self, impairments: Collection[str] | None = None) -> Source:
+        """Clean speech through these impairments of the chain; by default, through all."""
+        chosen = frozenset(self.chain.impairments if impairments is None else impairments)
+        self.chain.indices_of(chosen)
+        return Source(0, self.chain, chosen) if chosen else CLEAN
+
+    def experiment(self, test: Source, train: Source | None = None) -> Experiment:
+        """Testing on `test`, in its band, with models trained on `train` or else on `test` too."""
+        return Experiment(train or test, test, self.recognizer.within(self.band_hz(test)))
+
+    def run(self, experiments: Sequence[Experiment], jobs: Jobs) -> Run:
+        return run_experiments(self.splits, experiments, seed=self.seed, jobs=jobs)
+
+    def examples(self, run: Run, sources: Mapping[str, Source]) -> list[tuple[str, Audio]]:
+        """One test sentence of a comfortable length, from each of the named sources."""
+        tested = {trial.key for trial in run.trials}
+        sentences = [
+            each for split in self.splits for each in split.sentences if each.key in tested
+        ]
+        sentence = min(
+            sentences[:8],
+            key=lambda each: abs(next(hear(each, [CLEAN], 0))[1].duration_s - _EXAMPLE_S),
+        )
+        heard = dict(hear(sentence, list(sources.values()), self.seed))
+        return [(name, heard[index]) for index, name in enumerate(sources)]
+
+    def provenance(self, run: Run, **settings: Any) -> dict[str, Any]:
+        """The fields of a StudyResult that do not depend on the kind of study."""
+        return {
+            "seed": self.seed,
+            "chain": self.chain.to_table(),
+            "settings": {
+                "corpus": str(self.corpora[0].root),
+                "real": str(self.corpora[1].root) if self.has_real else None,
+                "selection": self.selection,
+                "recognizer": describe(self.recognizer),
+                "rotate": self.rotate,
+                **settings,
+            },
+            "speakers": len(run.speakers),
+            "trials": len(run.trials),
+            "left_out": run.problems,
+            "caveats": (*caveats(self.corpora), *self._unpaired()),
+            "run": run,
+        }
+
+    def _unpaired(self) -> list[str]:
+        speakers = len(self.corpora[0].speakers) - len(self.splits)
+        sentences = sum(
+            not all(each.recordings) for split in self.splits for each in split.sentences
+        )
+        counts = {"speakers": speakers, "sentences": sentences}
+        return [
+            f"Left out of every condition for being in only one of the corpora: {count} {what}."
+            for what, count in counts.items()
+            if count
+        ]
+
+
+def rate_band(corpus: Corpus) -> Band | None:
+    """The band that all of a corpus's files have; None if their rates limit nothing."""
+    rates = set()
+    for path in {utterance.path for utterance in corpus.utterances}:
+        # A bad file is reported when its turn comes.
+        with suppress(HandsetlabError):
+            rates.add(rate_of(path))
+    return full_band(min(rates)) if rates and min(rates) < 16_000 else None
+
+
+def caveats(corpora: Sequence[Corpus]) -> list[str]:
+    """What a reader must know about corpora that are themselves synthetic or simulated."""
+    notes = []
+    if any((corpus.root / SYNTHETIC_FILE).is_file() for corpus in corpora):
+        notes.append("The voices are synthetic: these figures say nothing about real speech.")
+    return notes + [
+        f"The corpus {corpus.root.resolve().name} is itself a simulation, made by `degrade`."
+        for corpus in corpora
+        if has_log(corpus.root)
+    ]
+
+
+def describe(recognizer: Recognizer[Any, Any]) -> dict[str, Any]:
+    if isinstance(recognizer, GmmRecognizer):
+        return {"front_end": recognizer.front_end.name, "components": recognizer.components}
+    return {"name": str(recognizer)}

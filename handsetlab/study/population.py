@@ -1,0 +1,107 @@
+"""Accuracy against the number of speakers: Figure 1 of the 1995 paper."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.degrade.chain_file import ChainLike, load_chain
+from handsetlab.recognize.front_end import NAMED
+from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer
+from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.randomness import generator
+from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath
+from handsetlab.study.comparison import REAL, Comparison, describe
+from handsetlab.study.scores import Run, StudyResult
+from handsetlab.study.sources import CLEAN
+
+SETS_PER_SIZE = 50
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The mean over the random sets of each size, and the standard deviation among them."""
+
+    name: str
+    sizes: tuple[int, ...]
+    accuracy_pct: tuple[float, ...]
+    sd_pct: tuple[float, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PopulationResult(StudyResult):
+    command: str = "study population"
+    curves: tuple[Curve, ...]
+
+
+def study_population(
+    corpus: StrPath | Corpus,
+    chain: ChainLike = "ntimit",
+    *,
+    real: StrPath | Corpus | None = None,
+    sizes: Sequence[int] | None = None,
+    selection: Selection = EVERYONE,
+    recognizer: Recognizer[Any, Any] | None = None,
+    speech_db: float | None = None,
+    rotate: bool = False,
+    seed: int = 0,
+    jobs: Jobs = None,
+) -> PopulationResult:
+    """Accuracy among 50 random sets of speakers of each size: clean, simulated and real.
+
+    Unless a `recognizer` is given, telephone speech gets the paper's NTIMIT front end.
+    """
+    loaded = load_chain(chain, speech_db=speech_db)
+    clean = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed)
+    if sizes is not None and not (sizes and all(2 <= size <= len(clean.splits) for size in sizes)):
+        raise UsageError(f"--sizes must be from 2 to {len(clean.splits)}, the number of speakers.")
+    telephone = replace(clean, recognizer=recognizer or GmmRecognizer(NAMED["1995-ntimit"]))
+    experiments = {
+        "clean": clean.experiment(CLEAN),
+        "simulated": telephone.experiment(clean.simulated()),
+    }
+    if real:
+        experiments["real"] = telephone.experiment(REAL)
+    run = clean.run(list(experiments.values()), jobs)
+    total = len(run.speakers)
+    chosen = tuple(sorted({min(size, total) for size in sizes or default_sizes(total)}))
+    return PopulationResult(
+        **clean.provenance(run, sizes=chosen, telephone_recognizer=describe(telephone.recognizer)),
+        experiments=tuple(experiments),
+        curves=tuple(
+            population_curve(name, run, at, chosen, seed) for at, name in enumerate(experiments)
+        ),
+    )
+
+
+def default_sizes(total: int) -> list[int]:
+    """Round numbers up to the whole population. For TIMIT's 630 they are the paper's."""
+    step = next(
+        factor * 10**power
+        for power in range(9)
+        for factor in (1, 2, 5)
+        if 9 * factor * 10**power >= total
+    )
+    return [max(2, step // 10), *range(max(2, step), total, step), total]
+
+
+def population_curve(
+    name: str, run: Run, experiment: int, sizes: Sequence[int], seed: int
+) -> Curve:
+    beaten, total = run.beaten_by(experiment).astype(np.float32), len(run.speakers)
+    means, deviations = [], []
+    for size in sizes:
+        # Every curve meets the same sets.
+        rng = generator(seed, "population", size)
+        members = rng.permuted(np.tile(np.arange(total) < size, (SETS_PER_SIZE, 1)), axis=1).T
+        tested = members[run.truth]
+        right = tested & (beaten @ members.astype(np.float32) == 0)
+        counts = tested.sum(axis=0)
+        accuracy_pct = 100 * right.sum(axis=0)[counts > 0] / counts[counts > 0]
+        means.append(float(accuracy_pct.mean()))
+        deviations.append(float(accuracy_pct.std()))
+    return Curve(name, tuple(sizes), tuple(means), tuple(deviations))

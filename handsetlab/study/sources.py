@@ -1,0 +1,67 @@
+"""The ways in which a study hears a sentence: as recorded in some corpus, or through a chain."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from handsetlab.audio.signal import Audio
+from handsetlab.audio.spectra import FRAME_S
+from handsetlab.corpus.model import Utterance
+from handsetlab.corpus.split import Sentence
+from handsetlab.degrade.chain import Chain
+from handsetlab.runtime.errors import HandsetlabError, concerning
+from handsetlab.runtime.randomness import derive_seed
+
+
+@dataclass(frozen=True)
+class Source:
+    """Speech from the split's corpus number `corpus`, through some `impairments` of a `chain`.
+
+    With no `impairments` named, all apply. With no `side`, the audio is what `degrade` gives for
+    the same seed. Sources with different sides never share a draw.
+    """
+
+    corpus: int = 0
+    chain: Chain | None = None
+    impairments: frozenset[str] | None = None
+    side: str = ""
+
+
+CLEAN = Source()
+
+
+def hear(sentence: Sentence, sources: Sequence[Source], seed: int) -> Iterator[tuple[int, Audio]]:
+    """The sentence from each source, with that source's position. Shared work is done once."""
+    groups: dict[tuple[int, int, str], list[int]] = defaultdict(list)
+    for index, source in enumerate(sources):
+        groups[source.corpus, id(source.chain), source.side].append(index)
+    recorded: dict[int, Audio] = {}
+    for (corpus, _, side), members in groups.items():
+        utterance, chain = sentence.recordings[corpus], sources[members[0]].chain
+        if utterance is None:
+            raise HandsetlabError(f"{sentence.key} is missing from one of the corpora.")
+        if corpus not in recorded:
+            recorded[corpus] = _speech(utterance)
+        if chain is None:
+            yield from ((index, recorded[corpus]) for index in members)
+            continue
+        named = (sources[index].impairments for index in members)
+        outputs = chain.run_conditions(
+            recorded[corpus],
+            [chain.impairments if each is None else each for each in named],
+            derive_seed(seed, side) if side else seed,
+            utterance.key,
+            channel=(utterance.channel or 1) - 1,
+        )
+        for index in members:
+            with concerning(utterance.path):
+                audio = next(outputs).audio
+            yield index, audio
+
+
+def _speech(utterance: Utterance) -> Audio:
+    audio = utterance.read()
+    if audio.duration_s < FRAME_S or not audio.samples.any():
+        cause = "it is too short" if audio.duration_s < FRAME_S else "it is silent"
+        raise HandsetlabError(f"{utterance.path}: no speech: {cause}.")
+    return audio

@@ -56,8 +56,8 @@ def windowed_band(
     return Filter(ideal * np.kaiser(len(lags), 0.1102 * (stop_db - 8.7)), half, rate_hz)
 
 
-def from_gains(gains: NDArray[np.floating], rate_hz: int) -> Filter:
-    """The zero-phase filter with these gains on an even grid from 0 Hz to the Nyquist frequency."""
+def from_gains(gains: NDArray[np.inexact], rate_hz: int) -> Filter:
+    """The filter with these gains, real or complex, on an even grid up to the Nyquist frequency."""
     half = len(gains) - 1
     centred = np.fft.fftshift(np.fft.irfft(gains))
     return Filter(centred * _taper(len(centred)), half, rate_hz)

@@ -1,1 +1,186 @@
+"""Synthetic voices: a source-filter babble with a vocal tract of its own for each speaker.
+
+They let the product be tried with no data. They are no model of real speakers' variety.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.audio.files import write
+from handsetlab.audio.gaussian import gaussian_noise
+from handsetlab.audio.levels import gain_to_active_db
+from handsetlab.audio.signal import Audio, Samples
+from handsetlab.audio.spectra import frames, irfft, rfft
+from handsetlab.runtime.randomness import generator
+from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.runtime.writing import StrPath, claim_folder, write_bytes
+
 SYNTHETIC_FILE = "SYNTHETIC.TXT"
+RATE_HZ = 16_000
+
+Floats = NDArray[np.float64]
+
+_HOP = 128
+_SIZE = 4 * _HOP
+_HZ = np.fft.rfftfreq(_SIZE, 1 / RATE_HZ)
+# Three formants of a typical man's vowels, and the main resonance of some fricatives.
+_VOWELS_HZ = {
+    "iy": (280, 2250, 2950),
+    "ih": (400, 1950, 2550),
+    "eh": (540, 1800, 2480),
+    "ae": (670, 1680, 2420),
+    "aa": (730, 1120, 2450),
+    "ao": (570, 860, 2420),
+    "uw": (310, 900, 2250),
+    "er": (480, 1340, 1720),
+}
+_FRICATIVES_HZ = {"s": 5800, "sh": 3000, "f": 4500}
+_HIGH_FORMANTS_HZ = (3400, 4400, 5400, 6400, 7300)
+_BANDWIDTHS_HZ = np.array([80, 100, 140, 200, 260, 320, 400, 480])
+_PHONES = [*_VOWELS_HZ, *_FRICATIVES_HZ, "h#"]
+
+
+@dataclass(frozen=True)
+class _Voice:
+    pitch_hz: float
+    formants_hz: Floats
+    """Shaped (phones, formants)."""
+    hiss_hz: Floats
+    bandwidths_hz: Floats
+    timbre_db: Floats
+    breath: float
+
+
+def _draw_voice(rng: np.random.Generator, female: bool) -> _Voice:
+    tract = rng.normal(1.14 if female else 1.0, 0.025)
+    others = [(500, 1500, 2500)] * (len(_PHONES) - len(_VOWELS_HZ))
+    low = np.array([*_VOWELS_HZ.values(), *others]) * rng.normal(1, 0.02, (len(_PHONES), 3))
+    high = np.tile(_HIGH_FORMANTS_HZ * rng.normal(1, 0.035, 5), (len(_PHONES), 1))
+    hiss_hz = np.array([_FRICATIVES_HZ.get(phone, 4000) for phone in _PHONES], float)
+    knots_hz = np.linspace(0, RATE_HZ / 2, 17)
+    return _Voice(
+        pitch_hz=(205 if female else 115) * rng.lognormal(0, 0.07),
+        formants_hz=tract * np.hstack([low, high]),
+        hiss_hz=hiss_hz * rng.normal(1, 0.08),
+        bandwidths_hz=_BANDWIDTHS_HZ * rng.lognormal(0, 0.12, len(_BANDWIDTHS_HZ)),
+        timbre_db=np.interp(_HZ, knots_hz, rng.normal(0, 1.5, 17) * (1 + knots_hz / 4000)),
+        breath=0.03 * rng.lognormal(0, 0.25),
+    )
+
+
+def _draw_phones(rng: np.random.Generator, duration_s: float) -> tuple[list[int], list[int]]:
+    """Phones, and their lengths in hops: syllables between two pauses."""
+    pause = len(_PHONES) - 1
+    phones, lengths = [pause], [20]
+    while sum(lengths) * _HOP < (duration_s - 0.3) * RATE_HZ:
+        onset = int(rng.integers(len(_VOWELS_HZ), len(_PHONES)))
+        phones += [onset, int(rng.integers(len(_VOWELS_HZ)))]
+        lengths += [int(rng.integers(6, 12)), int(rng.integers(14, 28))]
+    return [*phones, pause], [*lengths, 20]
+
+
+def _smooth(track: Floats, hops: int) -> Floats:
+    window = np.hanning(hops + 2)[1:-1]
+    padded = np.pad(track, [(hops // 2, hops // 2)] + [(0, 0)] * (track.ndim - 1), "edge")
+    return np.lib.stride_tricks.sliding_window_view(padded, hops, axis=0) @ (window / window.sum())
+
+
+def _tract_gains(formants_hz: Floats, bandwidths_hz: Floats) -> Samples:
+    """The magnitude of a row of resonators in each hop."""
+    turn = 2 * np.pi / RATE_HZ
+    radii, angles = np.exp(-turn * bandwidths_hz / 2), turn * np.minimum(formants_hz, 7900)
+    cosines = np.cos(turn * _HZ).astype(np.float32)
+    power = np.ones((len(angles), len(_HZ)), np.float32)
+    for radius, angle in zip(radii.tolist(), angles.T.astype(np.float32), strict=True):
+        distance = ((1 + radius**2) * cosines - 2 * radius * np.cos(angle)[:, None]) ** 2
+        distance += (1 - radius**2) ** 2 * (1 - cosines**2)
+        power *= distance[:, :1] / distance
+    return np.sqrt(power)
+
+
+def _filtered(source: Samples, gains: NDArray[np.floating]) -> Samples:
+    """`source` through a filter that changes at every hop, by overlap-add."""
+    window = np.sqrt(np.hanning(_SIZE + 1)[:-1] / 2).astype(np.float32)
+    padded = np.pad(source, (_SIZE // 2, _SIZE // 2 - _HOP))
+    pieces = irfft(rfft(frames(padded, _SIZE, _HOP) * window) * gains.astype(np.float32), _SIZE)
+    out = np.zeros((len(pieces) + 3, _HOP), np.float32)
+    for quarter, part in enumerate(np.split(pieces * window, 4, axis=1)):
+        out[quarter : quarter + len(pieces)] += part
+    return out.reshape(-1)[_SIZE // 2 :][: len(source)]
+
+
+def _speak(voice: _Voice, phones: list[int], lengths: list[int], rng: np.random.Generator) -> Audio:
+    def varied(spread: float, hops: int, *shape: int) -> Floats:
+        """A factor near 1 that changes from phone to phone, and a little between sentences."""
+        factors = rng.lognormal(0, spread, (len(phones), *shape)) * rng.lognormal(
+            0, spread / 4, shape
+        )
+        return _smooth(np.repeat(factors, lengths, axis=0), hops)
+
+    track = np.repeat(phones, lengths)
+    count = len(track) * _HOP
+    pitch_hz = voice.pitch_hz * varied(0.1, 21) * np.linspace(1.08, 0.92, len(track))
+    cycles = np.cumsum(np.repeat(pitch_hz, _HOP) / RATE_HZ)
+    # Each glottal pulse is shared between two samples, to keep its place in time.
+    at = np.interp(np.arange(1, cycles[-1]), cycles, np.arange(count))
+    pulses = np.bincount(np.r_[at, at + 1].astype(int), np.r_[1 - at % 1, at % 1], count + 1)[
+        :count
+    ]
+    source = (pulses - pulses.mean()).astype(np.float32) + voice.breath * gaussian_noise(
+        rng, count
+    ) / 4
+
+    formants_hz = _smooth(voice.formants_hz[track], 9) * varied(0.035, 9, len(_BANDWIDTHS_HZ))
+    gains = _tract_gains(formants_hz, voice.bandwidths_hz) / np.hypot(1, _HZ / 250)
+    gains *= 10 ** (voice.timbre_db / 20)
+    gains /= np.sqrt(np.mean(gains**2, axis=1, keepdims=True))
+    voicing = _smooth((track < len(_VOWELS_HZ)).astype(float), 5) * varied(0.5, 9)
+    voiced = _filtered(source, gains * voicing[:, None])
+
+    hissing = (track >= len(_VOWELS_HZ)) & (track < len(_PHONES) - 1)
+    octaves = np.log2((_HZ + 1) / (voice.hiss_hz[track] * varied(0.05, 3))[:, None])
+    hiss_gains = 0.02 / (1 + (octaves / 0.4) ** 2) * _smooth(hissing.astype(float), 5)[:, None]
+    speech = Audio(voiced + _filtered(gaussian_noise(rng, count), hiss_gains), RATE_HZ)
+    speech = speech.scaled(gain_to_active_db(speech, rng.normal(-30, 1.5)))
+    return speech.with_samples(speech.samples + 1.5e-4 * gaussian_noise(rng, count))
+
+
+def _write_speaker(folder: Path, sentences: int, sentence_s: float, seed: int, number: int) -> None:
+    female = number % 3 == 1
+    voice = _draw_voice(generator(seed, "voice", number), female)
+    initials = "".join(chr(ord("A") + number // 26**place % 26) for place in (2, 1, 0))
+    home = folder / ("TEST" if number % 2 else "TRAIN") / "DR1" / f"{'MF'[female]}{initials}0"
+    for sentence in range(sentences):
+        rng = generator(seed, "sentence", number, sentence)
+        phones, lengths = _draw_phones(rng, sentence_s)
+        stem = home / f"SX{101 + sentence}"
+        audio = _speak(voice, phones, lengths, rng)
+        write(stem.with_suffix(".WAV"), audio, format="sph")
+        ends = np.cumsum(lengths) * _HOP
+        spans = zip([0, *ends[:-1]], ends, phones, strict=True)
+        labels = "".join(f"{begin} {end} {_PHONES[phone]}\n" for begin, end, phone in spans)
+        write_bytes(stem.with_suffix(".PHN"), labels.encode())
+
+
+def write_voices(
+    folder: StrPath,
+    *,
+    speakers: int = 40,
+    sentences: int = 10,
+    sentence_s: float = 2.0,
+    seed: int = 0,
+    jobs: Jobs = None,
+) -> Path:
+    """Write synthetic voices as a TIMIT-shaped tree, half of the speakers in TRAIN and half in TEST."""
+    root = Path(folder).absolute()
+    claim_folder(root, "voices")
+    write_bytes(
+        root / SYNTHETIC_FILE, b"Synthetic voices made by handsetlab. No person speaks here.\n"
+    )
+    task = partial(_write_speaker, root, sentences, sentence_s, seed)
+    list(parallel_map(task, range(speakers), jobs=jobs, label="making voices"))
+    return root

@@ -133,7 +133,7 @@ class LinearStep(Step):
 def step_kinds(wanted: str | None = None) -> dict[str, type[Step]]:
     """The known kinds of step: all of them, or at least the `wanted` one if there is one."""
     # Most kinds have a module of their own name, which spares importing the rest at each start.
-    for module in sorted(_step_modules(), key=lambda name: name != wanted):
+    for module in sorted(_step_modules(), key=lambda name: name.replace("_", "-") != wanted):
         if wanted in _KINDS:
             break
         importlib.import_module(f"{steps.__name__}.{module}")

@@ -15,9 +15,17 @@ from handsetlab.recognize.filterbank import Features
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
+Doubles = NDArray[np.float64]
+
 ITERATIONS = 6
 VARIANCE_FLOOR = 0.1
 """The least variance of a component, as a share of the variance of all the training frames."""
+
+PRIOR_FRAMES = 12.0
+"""Each variance is estimated as if this many more frames had the overall variance.
+
+Half a minute of speech leaves a component some tens of frames, which would make it too narrow.
+"""
 
 BLOCK_VALUES = 1 << 16
 """Densities worked on at a time, so that they stay in the processor's cache."""
@@ -35,14 +43,14 @@ class Gmm:
     means: Features
     variances: Features
 
-    def coefficients(self, centre: Features) -> NDArray[np.float64]:
+    def coefficients(self, centre: Features) -> Doubles:
         """The rows that turn `moments(frames, centre)` into log weighted densities."""
         return log_density_coefficients(self.weights, self.means - centre, self.variances)
 
 
 def log_density_coefficients(
     weights: NDArray[np.floating], means: NDArray[np.floating], variances: NDArray[np.floating]
-) -> NDArray[np.float64]:
+) -> Doubles:
     precisions = 1 / variances.astype(np.float64)
     linear = means * precisions
     spread = (means * linear + np.log(2 * np.pi / precisions)).sum(axis=-1)
@@ -65,9 +73,7 @@ def moment_blocks(frames: Features, centre: Features, components: int) -> Iterat
     return (moments(frames[at : at + size], centre) for at in range(0, len(frames), size))
 
 
-def accumulate(
-    coefficients: NDArray[np.floating], blocks: Iterable[Features]
-) -> NDArray[np.float64]:
+def accumulate(coefficients: NDArray[np.floating], blocks: Iterable[Features]) -> Doubles:
     """The E step: each component's sums of (x, x squared, 1), weighted by its posterior."""
     rows = coefficients.astype(np.float32)
     sums = np.zeros(rows.shape)
@@ -101,7 +107,6 @@ def train_gmm(
     rng: np.random.Generator,
     *,
     iterations: int = ITERATIONS,
-    variance_floor: float = VARIANCE_FLOOR,
 ) -> Gmm:
     """Start from frames drawn evenly through the speech, group by the nearest, and run EM."""
     require_components(components)
@@ -115,7 +120,6 @@ def train_gmm(
     blocks = halves[0] + halves[1]
     squares = sum(block[len(centre) : -1].sum(axis=1, dtype=np.float64) for block in blocks)
     overall = np.maximum(squares / np.float64(len(frames)), _LEAST_VARIANCE)
-    floor = np.maximum(variance_floor * overall, _LEAST_VARIANCE)
     picks = (np.arange(components) + rng.random(components)) * len(frames) / components
     means = frames[picks.astype(np.intp)] - centre
     # Components this narrow take their nearest frames alone, as a pass of k-means would.
@@ -124,19 +128,20 @@ def train_gmm(
     for done in range(1 + iterations):
         # Neighbouring frames are much alike, so every other one is enough until the last pass.
         part = blocks if done == iterations or len(frames) < 20 * components else halves[done % 2]
-        model = _maximise(accumulate(log_density_coefficients(*model), part), floor)
+        model = maximise(accumulate(log_density_coefficients(*model), part), overall)
     weights, means, variances = (part.astype(np.float32) for part in model)
     return Gmm(weights, means + centre, variances)
 
 
-def _maximise(
-    sums: NDArray[np.float64], floor: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
-    """The M step. Counts are never zero, because no posterior is."""
-    width, counts = len(floor), sums[:, -1]
-    averages = sums / counts[:, None]
-    means = averages[:, :width]
-    return counts / counts.sum(), means, np.maximum(averages[:, width:-1] - means**2, floor)
+def maximise(
+    sums: Doubles, overall: Doubles, prior_frames: float = PRIOR_FRAMES
+) -> tuple[Doubles, Doubles, Doubles]:
+    """The M step: weights, means and variances. Counts are never zero, since no posterior is."""
+    width, counts = len(overall), sums[:, -1:]
+    means = sums[:, :width] / counts
+    scatter = sums[:, width:-1] - counts * means**2
+    variances = (scatter + prior_frames * overall) / (counts + prior_frames)
+    return counts[:, 0] / counts.sum(), means, np.maximum(variances, VARIANCE_FLOOR * overall)
 
 
 def require_components(components: int) -> None:

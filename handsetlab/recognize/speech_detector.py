@@ -7,12 +7,15 @@ from handsetlab.recognize.filterbank import Features
 
 ABOVE_FLOOR_DB = 6.0
 BELOW_PEAK_DB = 40.0
+HANGOVER_FRAMES = 8
+"""Kept on each side of speech, so that weak consonants and short closures stay in."""
+
 _STRETCH_FRAMES = 50
 _STRETCHES_EACH_SIDE = 4
 
 
 def speech_mask(levels_db: Features) -> NDArray[np.bool_]:
-    """Which frames hold speech, judged against the floor and the peak of the two seconds each side.
+    """Which frames hold speech, judged by the floor and the peak of the two seconds each side.
 
     Where the two are close, as in heavy noise, the louder frames are kept all the same.
     """
@@ -25,8 +28,9 @@ def speech_mask(levels_db: Features) -> NDArray[np.bool_]:
     peak_db = np.maximum(peak_db, np.sort(peak_db)[len(peak_db) * 9 // 10] - 15)
     margin_db = np.minimum(ABOVE_FLOOR_DB, (peak_db - floor_db) / 2)
     threshold_db = np.maximum(floor_db + margin_db, peak_db - BELOW_PEAK_DB)
-    stretch = np.minimum(np.arange(count) // _STRETCH_FRAMES, len(threshold_db) - 1)
-    return levels_db >= threshold_db[stretch]
+    loud = smooth_db >= threshold_db[np.arange(len(smooth_db)) // _STRETCH_FRAMES]
+    near = np.convolve(loud, np.ones(2 * HANGOVER_FRAMES + 1))
+    return near[HANGOVER_FRAMES - 1 :][:count] > 0
 
 
 def _nearby(extreme: np.ufunc, levels_db: Features) -> Features:

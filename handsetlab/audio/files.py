@@ -160,7 +160,7 @@ def encoded(audio: Audio, storage: Storage) -> Iterator[bytes]:
 def write(
     path: StrPath, audio: Audio, *, format: str | None = None, encoding: str = "pcm16"
 ) -> None:
-    """Write WAV, FLAC or SPHERE, by `format` or else by the suffix. Overs saturate, except in float."""
+    """Write WAV, FLAC or SPHERE, by `format` or the suffix. Overs saturate, except in float."""
     target = Path(path)
     with concerning(target):
         container = format or CONTAINER_OF_SUFFIX.get(target.suffix.lower())

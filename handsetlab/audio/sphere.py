@@ -79,7 +79,7 @@ def unshorten(content: bytes) -> bytes:
 
 def make_header(storage: Storage, audio: Audio) -> bytes:
     width = WIDTHS[storage.encoding]
-    order = "1" if width == 1 else "0123"[:width][:: -1 if storage.big_endian else 1]
+    order = "1" if width == 1 else "10" if storage.big_endian else "01"
     coding = storage.encoding if storage.encoding in ("ulaw", "alaw") else "pcm"
     lines = [
         *storage.sphere_fields,
@@ -87,7 +87,7 @@ def make_header(storage: Storage, audio: Audio) -> bytes:
         f"sample_count -i {len(audio)}",
         f"sample_rate -i {audio.rate_hz}",
         f"sample_n_bytes -i {width}",
-        f"sample_byte_format -s{len(order)} {order}",
+        f"sample_byte_format -s{width} {order}",
         f"sample_sig_bits -i {8 * width}",
         f"sample_coding -s{len(coding)} {coding}",
     ]

@@ -1,4 +1,4 @@
-"""Who speaks in each file of a folder tree. A new layout is one function and its line in LAYOUTS."""
+"""Who speaks in each file of a folder tree. A new layout is one function, listed in LAYOUTS."""
 
 import re
 from collections import Counter

@@ -40,8 +40,12 @@ _VOWELS_HZ = {
 }
 _FRICATIVES_HZ = {"s": 5800, "sh": 3000, "f": 4500}
 _HIGH_FORMANTS_HZ = (3400, 4400, 5400, 6400, 7300)
-_BANDWIDTHS_HZ = np.array([80, 100, 140, 200, 260, 320, 400, 480])
-_PHONES = [*_VOWELS_HZ, *_FRICATIVES_HZ, "h#"]
+_BANDWIDTHS_HZ = np.array([140, 160, 200, 260, 320, 380, 440, 500])
+_LEVELS_DB = (0, -9, -17, -22, -28, -33, -37, -41)
+_NASALS = ("m", "n", "ng")
+_PHONES = [*_VOWELS_HZ, *_NASALS, *_FRICATIVES_HZ, "h#"]
+_VOICING = np.array([1 if phone in _VOWELS_HZ else 0.07 * (phone in _NASALS) for phone in _PHONES])
+_HISSING = np.array([float(phone in _FRICATIVES_HZ) for phone in _PHONES])
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,9 @@ class _Voice:
 def _draw_voice(rng: np.random.Generator, female: bool) -> _Voice:
     tract = rng.normal(1.14 if female else 1.0, 0.025)
     others = [(500, 1500, 2500)] * (len(_PHONES) - len(_VOWELS_HZ))
-    low = np.array([*_VOWELS_HZ.values(), *others]) * rng.normal(1, 0.02, (len(_PHONES), 3))
+    # As in people, the faint nasals differ more than the vowels do, so noise hides a real clue.
+    spread = np.where(_VOICING == 1, 0.015, 0.12)[:, None]
+    low = np.array([*_VOWELS_HZ.values(), *others]) * rng.lognormal(0, spread, (len(_PHONES), 3))
     high = np.tile(_HIGH_FORMANTS_HZ * rng.normal(1, 0.035, 5), (len(_PHONES), 1))
     hiss_hz = np.array([_FRICATIVES_HZ.get(phone, 4000) for phone in _PHONES], float)
     knots_hz = np.linspace(0, RATE_HZ / 2, 17)
@@ -67,7 +73,7 @@ def _draw_voice(rng: np.random.Generator, female: bool) -> _Voice:
         formants_hz=tract * np.hstack([low, high]),
         hiss_hz=hiss_hz * rng.normal(1, 0.08),
         bandwidths_hz=_BANDWIDTHS_HZ * rng.lognormal(0, 0.12, len(_BANDWIDTHS_HZ)),
-        timbre_db=np.interp(_HZ, knots_hz, rng.normal(0, 1.5, 17) * (1 + knots_hz / 4000)),
+        timbre_db=np.interp(_HZ, knots_hz, rng.normal(0, 1.5, 17) * (1 + knots_hz / 2000)),
         breath=0.03 * rng.lognormal(0, 0.25),
     )
 
@@ -79,7 +85,7 @@ def _draw_phones(rng: np.random.Generator, duration_s: float) -> tuple[list[int]
     while sum(lengths) * _HOP < (duration_s - 0.3) * RATE_HZ:
         onset = int(rng.integers(len(_VOWELS_HZ), len(_PHONES)))
         phones += [onset, int(rng.integers(len(_VOWELS_HZ)))]
-        lengths += [int(rng.integers(6, 12)), int(rng.integers(14, 28))]
+        lengths += [int(rng.integers(10, 18)), int(rng.integers(12, 24))]
     return [*phones, pause], [*lengths, 20]
 
 
@@ -90,15 +96,14 @@ def _smooth(track: Floats, hops: int) -> Floats:
 
 
 def _tract_gains(formants_hz: Floats, bandwidths_hz: Floats) -> Samples:
-    """The magnitude of a row of resonators in each hop."""
-    turn = 2 * np.pi / RATE_HZ
-    radii, angles = np.exp(-turn * bandwidths_hz / 2), turn * np.minimum(formants_hz, 7900)
-    cosines = np.cos(turn * _HZ).astype(np.float32)
-    power = np.ones((len(angles), len(_HZ)), np.float32)
-    for radius, angle in zip(radii.tolist(), angles.T.astype(np.float32), strict=True):
-        distance = ((1 + radius**2) * cosines - 2 * radius * np.cos(angle)[:, None]) ** 2
-        distance += (1 - radius**2) ** 2 * (1 - cosines**2)
-        power *= distance[:, :1] / distance
+    """The magnitude of a bank of resonances in each hop."""
+    hz = _HZ.astype(np.float32)
+    power = np.zeros((len(formants_hz), len(hz)), np.float32)
+    for centres_hz, bandwidth_hz, level_db in zip(
+        formants_hz.T.astype(np.float32), bandwidths_hz.tolist(), _LEVELS_DB, strict=True
+    ):
+        detuning = (hz - centres_hz[:, None]) * (2 / bandwidth_hz)
+        power += 10 ** (level_db / 10) / (1 + detuning**2 / 2) ** 2
     return np.sqrt(power)
 
 
@@ -135,15 +140,14 @@ def _speak(voice: _Voice, phones: list[int], lengths: list[int], rng: np.random.
     ) / 4
 
     formants_hz = _smooth(voice.formants_hz[track], 9) * varied(0.035, 9, len(_BANDWIDTHS_HZ))
-    gains = _tract_gains(formants_hz, voice.bandwidths_hz) / np.hypot(1, _HZ / 250)
+    gains = _tract_gains(formants_hz, voice.bandwidths_hz)
     gains *= 10 ** (voice.timbre_db / 20)
     gains /= np.sqrt(np.mean(gains**2, axis=1, keepdims=True))
-    voicing = _smooth((track < len(_VOWELS_HZ)).astype(float), 5) * varied(0.5, 9)
+    voicing = _smooth(_VOICING[track], 5) * varied(0.4, 9)
     voiced = _filtered(source, gains * voicing[:, None])
 
-    hissing = (track >= len(_VOWELS_HZ)) & (track < len(_PHONES) - 1)
     octaves = np.log2((_HZ + 1) / (voice.hiss_hz[track] * varied(0.05, 3))[:, None])
-    hiss_gains = 0.02 / (1 + (octaves / 0.4) ** 2) * _smooth(hissing.astype(float), 5)[:, None]
+    hiss_gains = 0.03 / (1 + (octaves / 0.4) ** 2) * _smooth(_HISSING[track], 5)[:, None]
     speech = Audio(voiced + _filtered(gaussian_noise(rng, count), hiss_gains), RATE_HZ)
     speech = speech.scaled(gain_to_active_db(speech, rng.normal(-30, 1.5)))
     return speech.with_samples(speech.samples + 1.5e-4 * gaussian_noise(rng, count))
@@ -175,7 +179,7 @@ def write_voices(
     seed: int = 0,
     jobs: Jobs = None,
 ) -> Path:
-    """Write synthetic voices as a TIMIT-shaped tree, half of the speakers in TRAIN and half in TEST."""
+    """Write synthetic voices as a TIMIT-shaped tree, half in TRAIN and half in TEST."""
     root = Path(folder).absolute()
     claim_folder(root, "voices")
     write_bytes(

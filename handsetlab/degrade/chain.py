@@ -53,7 +53,7 @@ class Chain:
         level = self.speech_db
         if level is not None and not (isinstance(level, int | float) and 20 <= level <= 130):
             raise UsageError(
-                f"speech_db must be a sound pressure level from 20 to 130, such as 88, not {level!r}."
+                f"speech_db must be a level in dB SPL from 20 to 130, such as 88, not {level!r}."
             )
 
     def __call__(self, audio: Audio, seed: int = 0, key: str | None = None) -> Audio:

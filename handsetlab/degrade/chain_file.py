@@ -45,7 +45,7 @@ def chain_path(source: StrPath) -> Path:
 
 
 def load_chain(source: ChainLike, *, speech_db: float | None = None) -> Chain:
-    """A preset by name, or a TOML file, checked and ready. `speech_db` overrides the chain's own."""
+    """A preset by name, or a TOML file, checked and ready. `speech_db` overrides its own."""
     if isinstance(source, Chain):
         chain = source
     else:
@@ -66,8 +66,8 @@ def _parse(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(
-            f"not valid TOML: {error}. Each step starts with [[step]], text goes in straight quotes "
-            "(single ones around a Windows path), and decimals take a point."
+            f"not valid TOML: {error}. Each step starts with [[step]], text goes in straight "
+            "quotes (single ones around a Windows path), and decimals take a point."
         ) from None
 
 

@@ -10,7 +10,7 @@ from handsetlab.runtime.limits import MAX_RATE_HZ, MIN_RATE_HZ
 
 @dataclass(frozen=True, kw_only=True)
 class Resample(LinearStep):
-    """Change the rate: flat to 85% of the lower Nyquist frequency, aliases and images 80 dB down."""
+    """Change the rate: flat to 85% of the lower Nyquist frequency, aliases 80 dB down."""
 
     kind = "resample"
     rate_hz: Annotated[int, Within(MIN_RATE_HZ, MAX_RATE_HZ)]

@@ -22,7 +22,7 @@ _OUT_OF_BAND_DB = 30
 
 @dataclass(frozen=True, kw_only=True)
 class Response(LinearStep):
-    """A magnitude response with linear phase: a standard `curve`, a `file`, or `points` of Hz and dB.
+    """A linear-phase response: a standard `curve`, or Hz and dB in a `file` or as `points`.
 
     Points are joined by straight lines in dB against log frequency, and the end values hold beyond
     them. `tilt_db` adds that much per octave about 1 kHz. `variation_db` adds a smooth random curve

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sounds import amplitudes, db, tone
+
+from handsetlab import Audio
+from handsetlab.audio.filters import Filter, resample
+from handsetlab.audio.oversampling import oversampled
+
+RATES = [(16000, 8000), (44100, 8000), (48000, 16000), (8000, 16000), (8000, 44100), (11127, 8000)]
+
+
+@given(st.integers(0, 70_000), st.integers(1, 700), st.floats(0, 1))
+def test_filtering_is_convolution(length, size, place):
+    rng = np.random.default_rng(length)
+    samples, taps, delay = rng.normal(size=length), rng.normal(size=size), int(place * (size - 1))
+    expected = np.convolve(np.append(samples, 0), taps)[delay : delay + length]
+    filtered = Filter(taps, delay, 8000)(Audio(samples, 8000))
+    np.testing.assert_allclose(filtered.samples, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(("from_hz", "to_hz"), RATES)
+@pytest.mark.parametrize("share", [0.05, 0.85])
+def test_a_resampled_tone_is_that_tone_in_level_and_phase(from_hz, to_hz, share):
+    hz = round(share * min(from_hz, to_hz) / 2)
+    error = resample(tone(hz, 1, from_hz), to_hz).samples - tone(hz, 1, to_hz).samples
+    assert db(np.abs(error[1000:-1000]).max()) < -80
+
+
+@pytest.mark.parametrize(("from_hz", "to_hz"), RATES[:3])
+@pytest.mark.parametrize("above_hz", [1, 50, 400, 3000])
+def test_aliases_are_80_db_down(from_hz, to_hz, above_hz):
+    aliased = resample(tone(to_hz // 2 + above_hz, 1, from_hz), to_hz)
+    assert db(np.abs(aliased.samples[1000:-1000]).max()) < -80
+
+
+def test_oversampling_leaves_no_seams_between_blocks():
+    audio = tone(1000, 0.5, 8000, seconds=20)
+    squared = oversampled(audio, 8, np.square).samples
+    np.testing.assert_allclose(squared[500:-500], audio.samples[500:-500] ** 2, atol=1e-4)
+
+
+def test_oversampling_keeps_harmonics_from_folding_back():
+    spectrum = amplitudes(oversampled(tone(3100, 0.8, 8000), 8, lambda x: np.tanh(3 * x)))
+    assert db(np.delete(spectrum, 3100).max() / spectrum[3100]) < -80

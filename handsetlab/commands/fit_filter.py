@@ -1,3 +1,48 @@
+"""`fit filter`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from handsetlab.commands import bench_options as b
+from handsetlab.commands import options as o
+from handsetlab.commands.output import check_out, fail_if_any, publish
+
 app = typer.Typer()
+
+
+@app.command("filter")
+def fit_filter(
+    recordings: Annotated[
+        list[Path], typer.Argument(metavar="RECORDING...", help="Recorded sweeps, or folders.")
+    ],
+    out: o.Out,
+    stimulus: Annotated[
+        Path | None, o.option("The sweep that was played.  [default: worked out]", "FILE")
+    ] = None,
+    table: Annotated[Path | None, o.option("A table of utterance and line.", "FILE")] = None,
+    rig: b.Rig = None,
+    taps: Annotated[
+        int | None, o.option("The filter's length.  [default: enough for 0.1 dB]", "N", min=1)
+    ] = None,
+    channel: o.Side = None,
+    jobs: o.JobsOption = None,
+) -> None:
+    """Design FIR filters from recorded sweeps, and save them as DIR/chain.toml.
+
+    Each filter has the least mean square error against its sweep's magnitude spectrum. Many
+    recordings give a bank of lines, from which the chain draws one for each utterance.
+
+    Example: handsetlab fit filter recorded.wav --stimulus sweep_088db.wav --out line
+    """
+    from handsetlab.measure.filter_fit import fit_filter
+    from handsetlab.report.filter_fit import filter_page
+
+    check_out(out, "fit filter", *recordings, stimulus, table, rig)
+    fit = fit_filter(
+        recordings, stimulus=stimulus, table=table, rig=rig, taps=taps, channel=channel, jobs=jobs
+    )
+    publish(out, fit, filter_page(fit), fit.files(out))
+    typer.echo(f"Chain: {out / 'chain.toml'}")
+    fail_if_any(fit.problems, "left out")

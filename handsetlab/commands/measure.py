@@ -1,3 +1,161 @@
+"""`signals`, `devices`, `measure`, `analyse` and `compare`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from handsetlab.commands import bench_options as b
+from handsetlab.commands import options as o
+from handsetlab.commands.output import check_out, fail_if_any, publish
+
+if TYPE_CHECKING:
+    from handsetlab.measure.results import Measurement
+
 app = typer.Typer()
+
+Name = Annotated[str | None, o.option("What to call the device in the report.", "TEXT")]
+
+
+@app.command()
+def signals(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write.")],
+    frequencies: b.Frequencies = b.FREQUENCIES,
+    levels: b.Levels = b.LEVELS,
+    only: b.Only = None,
+) -> None:
+    """Write the calibration signals as WAV files.
+
+    Example: handsetlab signals my-signals --levels 78,88,98
+    """
+    from handsetlab.measure.signals import write_signals
+
+    paths = write_signals(folder, b.chosen_signals(frequencies, levels, only))
+    typer.echo(f"Wrote {len(paths)} signals to {folder}. Give their recordings the same names.")
+
+
+@app.command()
+def devices() -> None:
+    """List the sound cards.
+
+    Example: handsetlab devices
+    """
+    from handsetlab.measure.portaudio import list_devices
+    from handsetlab.report.page import Cell, Table
+    from handsetlab.report.tables import to_text
+
+    rows: list[list[Cell]] = [
+        [each.index, each.name, each.host, each.inputs, each.outputs, each.rate_hz]
+        for each in list_devices()
+    ]
+    typer.echo(to_text(Table("devices", ["Number", "Name", "Host", "In", "Out", "Hz"], rows)))
+
+
+@app.command()
+def measure(
+    out: o.Out,
+    device: b.Device = None,
+    through: b.Through = None,
+    input_device: b.InputDevice = None,
+    output_device: b.OutputDevice = None,
+    input_channel: b.InputChannel = 1,
+    output_channel: b.OutputChannel = 1,
+    card_rate_hz: b.CardRate = None,
+    calibrate: b.Calibrate = False,
+    meter_db: b.MeterDb = None,
+    frequencies: b.Frequencies = b.FREQUENCIES,
+    levels: b.Levels = b.LEVELS,
+    only: b.Only = None,
+    repeats: Annotated[int, o.option("Takes of each tone and sweep.", "N")] = 1,
+    rig: b.Rig = None,
+    name: Name = None,
+    notes: b.Notes = None,
+    seed: o.Seed = 0,
+    jobs: o.JobsOption = None,
+) -> None:
+    """Play tones and sweeps through a device, and report how linear it is.
+
+    It plays from quiet to loud, by default up to 108 dB SPL, for about two minutes. Each take is
+    saved as it is made; run it again to go on after an interruption.
+
+    Example: handsetlab measure --through carb --out carb-report
+    """
+    from handsetlab.measure.session import measure
+
+    chosen = b.chosen_signals(frequencies, levels, only)
+    check_out(out, "measure", rig)
+    card = device, input_device, output_device, input_channel, output_channel, card_rate_hz
+    measured = measure(
+        b.channel(through, *card, meter_db, calibrate),
+        out,
+        signals=chosen,
+        repeats=repeats,
+        rig=rig,
+        name=name,
+        notes=notes,
+        seed=seed,
+        jobs=jobs,
+        say=b.say,
+    )
+    _report(out, measured)
+
+
+@app.command()
+def analyse(
+    recordings: Annotated[
+        Path, typer.Argument(metavar="RECORDINGS", help="A folder with the signals' names.")
+    ],
+    out: o.Out,
+    rig: b.Rig = None,
+    channel: o.Side = None,
+    calibrated: Annotated[
+        bool, typer.Option("--calibrated", help="The level was set against a sound level meter.")
+    ] = False,
+    name: Name = None,
+    notes: b.Notes = None,
+    jobs: o.JobsOption = None,
+) -> None:
+    """Analyse recordings of the calibration signals that were made elsewhere.
+
+    They may have any rate, delay, polarity and clock drift, and some may be missing.
+
+    Example: handsetlab analyse my-recordings --out my-report
+    """
+    from handsetlab.measure.analysis import analyse
+
+    check_out(out, "analyse", recordings, rig)
+    measured = analyse(
+        recordings,
+        rig=rig,
+        channel=channel,
+        name=name,
+        notes=notes,
+        calibrated=calibrated,
+        jobs=jobs,
+    )
+    _report(out, measured)
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, typer.Argument(metavar="FIRST", help="A measurement's folder.")],
+    second: Annotated[Path, typer.Argument(metavar="SECOND", help="Another, drawn dashed.")],
+    out: o.Out,
+) -> None:
+    """Lay two measurements over each other.
+
+    Example: handsetlab compare carb-report nohs-report --out both
+    """
+    from handsetlab.measure.comparison import compare
+    from handsetlab.report.measurement import comparison_page
+
+    check_out(out, "compare", first, second)
+    comparison = compare(first, second)
+    publish(out, comparison, comparison_page(comparison))
+
+
+def _report(out: Path, measured: "Measurement") -> None:
+    from handsetlab.report.measurement import measurement_page
+
+    publish(out, measured, measurement_page(measured))
+    fail_if_any(measured.problems, "left out")

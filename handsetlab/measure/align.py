@@ -17,6 +17,7 @@ _LONGEST_S = 60.0
 _BLOCK = 1024
 _WHITENING_RANGE = 1e-3
 _MARGIN = 256
+_FLAT_SHARE = 0.95
 
 Spectra = NDArray[np.complex64]
 
@@ -52,6 +53,15 @@ class Alignment:
             samples = soxr.resample(samples, rate_hz * stretch, rate_hz, quality="VHQ")
         return recorded.with_samples(self.polarity * samples[_MARGIN : _MARGIN + length])
 
+    def restore(self, recorded: Audio, rate_hz: int, length: int, start_s: float = 0.0) -> Audio:
+        """Like `undo`, but giving `length` samples at `rate_hz`."""
+        # Drift is undone at the higher rate, where the resampler's roll-off costs nothing.
+        high = resample(recorded, max(rate_hz, recorded.rate_hz), _FLAT_SHARE)
+        margin = rate_hz // 25
+        part = self.undo(high, (length + 2 * margin) / rate_hz, start_s - margin / rate_hz)
+        samples = resample(part, rate_hz, _FLAT_SHARE).samples
+        return Audio(excerpt(samples, margin, margin + length), rate_hz)
+
 
 def align(sent: Audio, recorded: Audio, *, drift_ppm: float | None = None) -> Alignment:
     """Find `sent` in `recorded`. Both are mono, at any rates; the delay may be negative.
@@ -77,10 +87,7 @@ def aligned(
 ) -> tuple[Audio, Alignment]:
     """The recording at the rate, length, timing and polarity of `sent`, and what was undone."""
     found = align(sent, recorded, drift_ppm=drift_ppm)
-    # Drift is undone at the higher rate, where the resampler's roll-off costs nothing.
-    high = resample(recorded, max(sent.rate_hz, recorded.rate_hz), 0.95)
-    back = resample(found.undo(high, sent.duration_s), sent.rate_hz, 0.95)
-    return back.with_samples(excerpt(back.samples, 0, len(sent))), found
+    return found.restore(recorded, sent.rate_hz, len(sent)), found
 
 
 def fast_size(length: int) -> int:

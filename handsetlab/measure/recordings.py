@@ -52,6 +52,7 @@ class Session(Result):
     name: str
     source: dict[str, Any]
     simulated: bool
+    lead_s: float = 0.0
     calibrated: bool = False
     notes: str = ""
     warnings: list[str] = field(default_factory=list)

@@ -10,17 +10,18 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.files import write
+from handsetlab.audio.encodings import Storage
+from handsetlab.audio.files import encoded
 from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.levels import FULL_SCALE_DB, sine_amplitude
 from handsetlab.audio.signal import Audio
 from handsetlab.runtime.errors import UsageError, unknown
 from handsetlab.runtime.randomness import generator
-from handsetlab.runtime.writing import StrPath, claim_folder
+from handsetlab.runtime.writing import StrPath, is_litter, write_bytes
 
-Kind = Literal["marker", "tone", "twotone", "sweep", "expsweep", "slowsweep", "noise", "probe"]
+Kind = Literal["marker", "tone", "twotone", "sweep", "expsweep", "sweep4s", "noise", "probe"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-SWEEPS = ("sweep", "expsweep", "slowsweep")
+SWEEPS = ("sweep", "expsweep", "sweep4s")
 
 RATE_HZ = 16_000
 FREQUENCIES_HZ = (400.0, 675.0, 1000.0)
@@ -45,7 +46,7 @@ _DURATIONS_S: dict[Kind, float] = {
     "twotone": 1.0,
     "sweep": 2.0,
     "expsweep": EXPSWEEP_RISE_S * math.log(EXPSWEEP_HZ[1] / EXPSWEEP_HZ[0]),
-    "slowsweep": 4.0,
+    "sweep4s": 4.0,
     "noise": 5.0,
 }
 _FREQUENCY_COUNTS = {"marker": 1, "tone": 1, "twotone": 2}
@@ -96,7 +97,7 @@ class Signal:
 
 
 MARKER = Signal("marker", SPEAKING_DB, (MARKER_HZ,))
-SLOW_SWEEP = Signal("slowsweep", SPEAKING_DB)
+SLOW_SWEEP = Signal("sweep4s", SPEAKING_DB)
 NOISE = Signal("noise", SPEAKING_DB)
 
 
@@ -143,12 +144,21 @@ def calibration_signals(
 
 def write_signals(folder: StrPath, signals: Sequence[Signal] | None = None) -> list[Path]:
     """Write the signals, by default all of them, as 16-bit WAV files."""
-    claim_folder(Path(folder), "signals")
+    for path in Path(folder).glob("*"):
+        # Recordings have the signals' names, so only the content tells which this is.
+        signal = signal_named(path.name)
+        ours = signal and path.is_file() and path.read_bytes() == _wav(signal)
+        if not (ours or is_litter(path.name)):
+            raise UsageError(f"{path}: this is not a calibration signal. Choose a new folder.")
     paths = []
     for signal in calibration_signals() if signals is None else signals:
         paths.append(Path(folder) / f"{signal.name}.wav")
-        write(paths[-1], signal.audio())
+        write_bytes(paths[-1], _wav(signal))
     return paths
+
+
+def _wav(signal: Signal) -> bytes:
+    return b"".join(encoded(signal.audio(), Storage("wav")))
 
 
 def _within(values: Sequence[float], limits: tuple[int, int]) -> bool:

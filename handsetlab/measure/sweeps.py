@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from handsetlab.audio.filters import FLAT_SHARE
 from handsetlab.audio.levels import sine_amplitude
-from handsetlab.audio.signal import Audio
+from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
 from handsetlab.measure.align import fast_size
 from handsetlab.measure.results import HarmonicCurve, Response, rounded
 from handsetlab.measure.signals import EXPSWEEP_HZ, EXPSWEEP_RISE_S, Signal
 from handsetlab.measure.tones import (
-    TELEPHONE_BAND_HZ,
     CutShortError,
     NotFoundError,
     decibels,
@@ -63,22 +62,22 @@ class Impulse:
         lags = np.arange(round(start_s * self.rate_hz), round(end_s * self.rate_hz))
         return self.samples[(self.peak + lags) % len(self.samples)]
 
-    def windowed(self, before_s: float, after_s: float, centre_s: float = 0.0) -> Floats:
-        """The part around `centre_s`: whole over the inner half of each side, then fading."""
-        part = self.span(centre_s - before_s, centre_s + after_s)
-        times_s = np.arange(len(part)) / self.rate_hz - before_s
+    @staticmethod
+    def window(times_s: Floats, before_s: float, after_s: float) -> Floats:
+        """One over the inner half of each side of time zero, then fading to nothing."""
         outward = np.maximum(-times_s / before_s, times_s / after_s)
-        return part * np.sin(np.pi / 2 * np.clip(2 * (1 - outward), 0, 1)) ** 2
+        return np.sin(np.pi / 2 * np.clip(2 * (1 - outward), 0, 1)) ** 2
 
     def gain_db(self, frequencies_hz: Floats, centre_s: float = 0.0) -> Floats:
-        part = self.windowed(_BEFORE_S, _AFTER_S, centre_s)
+        part = self.span(centre_s - _BEFORE_S, centre_s + _AFTER_S)
+        part *= self.window(np.arange(len(part)) / self.rate_hz - _BEFORE_S, _BEFORE_S, _AFTER_S)
         size = fast_size(self.rate_hz)
         gains_db = decibels(np.abs(np.fft.rfft(part, size)) ** 2)
         return np.interp(frequencies_hz, np.fft.rfftfreq(size, 1 / self.rate_hz), gains_db)
 
     def noise_db(self, frequencies_hz: Floats, centre_s: float) -> Floats:
         """The gain in a window that holds only noise, averaged over neighbouring frequencies."""
-        nearby_hz = np.clip(frequencies_hz[:, None] + np.arange(-60, 61, 5), 20, None)
+        nearby_hz = np.clip(frequencies_hz[:, None] + np.arange(-120, 121, 5), 20, None)
         return decibels(np.mean(10 ** (self.gain_db(nearby_hz, centre_s) / 10), axis=1))
 
 

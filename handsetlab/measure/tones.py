@@ -8,14 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from handsetlab.audio.filters import FLAT_SHARE
 from handsetlab.audio.levels import FULL_SCALE_DB
-from handsetlab.audio.signal import Audio
+from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
 from handsetlab.audio.spectra import frames
 from handsetlab.measure.align import MAX_DRIFT_PPM, fast_size, vertex
 from handsetlab.measure.results import Product, Tone, TwoTone, rounded
 from handsetlab.measure.signals import Signal
 from handsetlab.runtime.errors import HandsetlabError
 
-TELEPHONE_BAND_HZ = (300.0, 3400.0)
 HIGHEST_HARMONIC = 10
 CLEAR_OF_NOISE_DB = 12.0
 PRODUCTS = {

@@ -1,0 +1,104 @@
+"""The options of the commands that use a sound card or the calibration signals."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from handsetlab.commands.options import option
+from handsetlab.runtime.errors import UsageError
+
+if TYPE_CHECKING:
+    from handsetlab.measure.signals import Signal
+    from handsetlab.measure.soundcard import SoundCard
+
+Device = Annotated[str | None, option("The sound card, by name or number: see `devices`.", "D")]
+Through = Annotated[str | None, option("A chain to simulate, in place of a sound card.", "C")]
+InputDevice = Annotated[str | None, option("Record on this card.  [default: --device]", "D")]
+OutputDevice = Annotated[str | None, option("Play on this card.  [default: --device]", "D")]
+InputChannel = Annotated[int, option("The card's input, from 1.", "N", min=1)]
+OutputChannel = Annotated[int, option("The card's output, from 1.", "N", min=1)]
+CardRate = Annotated[int | None, option("[default: a rate that the card takes]", "HZ", min=8000)]
+Calibrate = Annotated[
+    bool, typer.Option("--calibrate", help="First set the level against a sound level meter.")
+]
+MeterDb = Annotated[float | None, option("What your meter read for the 88 dB tone.", "DB")]
+
+Frequencies = Annotated[str, option("The tones, in Hz.", "HZ,...")]
+Levels = Annotated[str, option("The levels, in dB SPL.", "DB,...")]
+Only = Annotated[
+    str | None,
+    option("Some of: tone, twotone, sweep, expsweep, marker, sweep4s, noise, probe.", "KIND,..."),
+]
+Rig = Annotated[Path | None, option("A measurement of the rig alone, to divide out.", "DIR")]
+Notes = Annotated[str | None, option("Your notes on the set-up, kept with the results.", "TEXT")]
+FREQUENCIES, LEVELS = "400,675,1000", "68,78,88,98,108"
+
+
+def say(message: str) -> None:
+    typer.echo(message, err=True)
+
+
+def chosen_signals(frequencies: str, levels: str, only: str | None) -> "list[Signal]":
+    from handsetlab.measure.signals import KINDS, calibration_signals
+
+    kinds = (
+        KINDS if only is None else [w if w in KINDS else w.removesuffix("s") for w in _words(only)]
+    )
+    return calibration_signals(
+        _numbers("--frequencies", frequencies), _numbers("--levels", levels), kinds
+    )
+
+
+def channel(
+    through: str | None,
+    device: str | None,
+    input_device: str | None,
+    output_device: str | None,
+    input_channel: int,
+    output_channel: int,
+    rate_hz: int | None,
+    meter_db: float | None,
+    calibrate: bool,
+) -> "SoundCard | str":
+    """The sound card that these options describe, or else the chain's name."""
+    source, sink = input_device or device, output_device or device
+    if through is not None:
+        if source or sink or calibrate or meter_db is not None:
+            raise UsageError("--through simulates, so it takes no device and no calibration.")
+        return through
+    if not (source and sink):
+        raise UsageError(
+            "give --device for a sound card (or both --input-device and --output-device), or "
+            "--through for a chain."
+        )
+    from handsetlab.measure import soundcard
+
+    card = soundcard.SoundCard.open(
+        source,
+        sink,
+        input_channel=input_channel,
+        output_channel=output_channel,
+        rate_hz=rate_hz,
+        meter_db=meter_db,
+    )
+    return soundcard.calibrate(card, _ask) if calibrate else card
+
+
+def _ask(text: str) -> str:
+    try:
+        return input(f"{text} ")
+    except EOFError:
+        raise UsageError("--calibrate asks questions. In a script, give --meter-db.") from None
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^,;\s]+", text.lower())
+
+
+def _numbers(name: str, text: str) -> list[float]:
+    try:
+        return [float(word) for word in _words(re.sub(r"(?i)hz|db", "", text))]
+    except ValueError:
+        raise UsageError(f"{name} {text}: give numbers with commas between them.") from None

@@ -1,0 +1,166 @@
+"""From a folder of recordings to a measurement: the one analysis behind `measure` and `analyse`."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from statistics import median
+from typing import TypeVar
+
+import numpy as np
+
+from handsetlab.measure import repeats
+from handsetlab.measure.linearity import linearity
+from handsetlab.measure.readings import ANALYSED, Reading, read_recording
+from handsetlab.measure.recordings import (
+    Recording,
+    Session,
+    find_recordings,
+    load_session,
+    recordings_folder,
+)
+from handsetlab.measure.results import Measurement, Recheck, Response
+from handsetlab.measure.rig import Rig, load_rig
+from handsetlab.measure.signals import SWEEPS, calibration_signals
+from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.runtime.writing import StrPath
+
+T = TypeVar("T")
+
+
+def analyse(
+    recordings: StrPath,
+    *,
+    rig: StrPath | Rig | None = None,
+    channel: int | None = None,
+    name: str | None = None,
+    notes: str | None = None,
+    calibrated: bool = False,
+    jobs: Jobs = 1,
+) -> Measurement:
+    """Analyse a folder of recordings that are named as the calibration signals are.
+
+    Each may have its own rate, delay, polarity and drift, and any may be missing. `calibrated`
+    says that the playing level was set against a sound level meter.
+    """
+    folder = recordings_folder(recordings)
+    loudspeaker = rig if rig is None or isinstance(rig, Rig) else load_rig(rig)
+    session = load_session(folder)
+    found = [each for each in find_recordings(folder) if each.take.signal.kind in ANALYSED]
+    task = partial(read_recording, channel=channel, checked=session is not None)
+    everything = list(parallel_map(task, found, jobs=jobs, label="Analysing"))
+    problems = [reading.problem for reading in everything if reading.problem]
+    warnings = [reading.warning for reading in everything if reading.warning]
+    readings = [reading for reading in everything if not reading.take.recheck]
+    if not any(reading.alignment for reading in readings):
+        cause = [*problems, *warnings, "it holds no tones or sweeps."][0]
+        raise HandsetlabError(f"{folder}: no recording can be analysed. {cause}")
+
+    tones = _merged(
+        (each.tone for each in readings),
+        repeats.merge_tones,
+        lambda t: (t.frequency_hz, t.input_db),
+    )
+    pairs = _merged(
+        (each.two_tone for each in readings),
+        repeats.merge_two_tones,
+        lambda pair: (*pair.frequencies_hz, pair.input_db),
+    )
+    curves = _merged(
+        (curve for each in readings for curve in each.curves),
+        repeats.merge_curves,
+        lambda curve: (curve.input_db, curve.order),
+    )
+    responses = _responses(readings)
+    if loudspeaker:
+        responses = [loudspeaker.divide_response(response) for response in responses]
+        tones = [loudspeaker.divide_tone(tone, responses) for tone in tones]
+        pairs = [loudspeaker.divide_two_tone(pair, responses) for pair in pairs]
+        curves = [loudspeaker.divide_curve(curve, responses) for curve in curves]
+
+    sweeps = [each.alignment for each in readings if each.response and each.alignment]
+    timed = sweeps or [each.alignment for each in readings if each.alignment]
+    polarities = {alignment.polarity for alignment in sweeps}
+    made = session or Session(command="", name=folder.resolve().name, source={}, simulated=False)
+    rig_path = str(loudspeaker.path) if loudspeaker else None
+    return Measurement(
+        command="analyse",
+        seed=made.seed,
+        chain=made.chain,
+        settings={"recordings": str(folder), "rig": rig_path, "channel": channel} | made.settings,
+        name=name or made.name,
+        tones=tones,
+        responses=responses,
+        harmonic_curves=curves,
+        two_tones=pairs,
+        linearity=linearity(tones, responses),
+        simulated=made.simulated,
+        calibrated=calibrated or made.calibrated,
+        rig=rig_path,
+        notes=notes or made.notes,
+        latency_s=round(median(each.delay_s for each in timed) - made.lead_s, 5),
+        drift_ppm=_drift_ppm(readings),
+        polarity=polarities.pop() if len(polarities) == 1 else None,
+        recheck=_recheck(everything),
+        missing=_missing(found, session),
+        problems=problems,
+        warnings=[*made.warnings, *warnings],
+    )
+
+
+def _merged(
+    takes: Iterable[T | None],
+    merge: Callable[[Sequence[T]], T],
+    key: Callable[[T], tuple[Hashable, ...]],
+) -> list[T]:
+    groups: dict[tuple[Hashable, ...], list[T]] = {}
+    for take in takes:
+        if take is not None:
+            groups.setdefault(key(take), []).append(take)
+    return [merge(groups[each]) for each in sorted(groups)]
+
+
+def _responses(readings: Sequence[Reading]) -> list[Response]:
+    """At each level the paper's linear sweep, or else another that was recorded there."""
+    by_level: dict[float, Response] = {}
+    for kind in reversed(SWEEPS):
+        takes = (each.response for each in readings if each.take.signal.kind == kind)
+        for response in _merged(takes, repeats.merge_responses, lambda r: (r.input_db,)):
+            by_level[response.input_db] = response
+    return [by_level[level_db] for level_db in sorted(by_level)]
+
+
+def _drift_ppm(readings: Sequence[Reading]) -> float | None:
+    """Drift moves every tone by one ratio, and a line's frequency shift by one amount."""
+    heard_hz: dict[float, list[float]] = {}
+    for each in readings:
+        if each.tone and each.heard_hz and each.tone.fundamental_db > each.tone.noise_floor_db:
+            heard_hz.setdefault(each.tone.frequency_hz, []).append(each.heard_hz)
+    if not heard_hz:
+        return None
+    sent, heard = np.array([(hz, median(values)) for hz, values in heard_hz.items()]).T
+    ratio = np.polyfit(heard, sent, 1)[0] if np.ptp(sent) > 200 else np.mean(sent / heard)
+    return round(1e6 * float(ratio - 1), 1) + 0.0
+
+
+def _recheck(readings: Sequence[Reading]) -> Recheck | None:
+    for last in readings:
+        for first in readings:
+            again = last.take.recheck and not first.take.recheck
+            if again and first.take.signal == last.take.signal and first.tone and last.tone:
+                return Recheck(
+                    frequency_hz=last.tone.frequency_hz,
+                    input_db=last.tone.input_db,
+                    change_db=round(last.tone.fundamental_db - first.tone.fundamental_db, 3),
+                )
+    return None
+
+
+def _missing(found: Sequence[Recording], session: Session | None) -> list[str]:
+    """The signals of the session's plan, or of the standard set, that have no recording."""
+    present = {recording.take.signal.name for recording in found}
+    planned = [signal.name for signal in calibration_signals(kinds=ANALYSED)]
+    if session:
+        planned = [name for name in session.settings["signals"] if name.startswith(ANALYSED)]
+    elif not present.issubset(planned):
+        return []
+    return [name for name in planned if name not in present]

@@ -1,0 +1,143 @@
+"""Finding a signal in its recording, and what can go wrong on the way: clipping and dropouts."""
+
+from functools import cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from handsetlab.audio.filters import Filter, apply_filters, excerpt, resampler, windowed_band
+from handsetlab.audio.signal import Audio
+from handsetlab.audio.spectra import frames
+from handsetlab.measure.align import Alignment, align
+from handsetlab.measure.signals import SWEEPS, Signal
+from handsetlab.measure.sweeps import deconvolve, require_whole
+from handsetlab.measure.tones import CutShortError, Envelope, Lines, NotFoundError, decibels
+
+LEAST_MATCH = 0.12
+_FULL_SCALE = 0.9995
+_FRAME_S = 0.005
+_RATE_HZ = 8000
+_HOLE_DB = 20.0
+_SLIP_S = 0.001
+_PIECE_S = 1.5
+
+
+def locate(sent: Audio, recorded: Audio, signal: Signal | None = None) -> Alignment:
+    """Where a signal, or else speech, lies in its recording. It must be there from end to end."""
+    if signal and signal.frequencies_hz:
+        lines = Lines(recorded, signal)
+        if lines.end_s > recorded.duration_s - 0.03:
+            raise CutShortError("the tone was still sounding when the recording ended.")
+        return Alignment(lines.start_s, 1, 0.0, 1.0)
+    if signal and signal.kind in SWEEPS:
+        found = Alignment(deconvolve(sent, recorded).delay_s(recorded), 1, 0.0, 1.0)
+    elif (found := align(sent, recorded)).match < LEAST_MATCH:
+        raise NotFoundError("what was played cannot be heard in the recording.")
+    require_whole(found.delay_s, sent, recorded)
+    return found
+
+
+def reaches_full_scale(recorded: Audio) -> bool:
+    return bool(np.count_nonzero(np.abs(recorded.samples) >= _FULL_SCALE) > 2)
+
+
+def is_clipped(recorded: Audio) -> bool:
+    """Whether a file has flat tops at full scale. Floats may go beyond it unharmed."""
+    height = np.abs(recorded.samples)
+    flat = (height >= _FULL_SCALE) & (height <= 1)
+    return bool((flat[2:] & (np.diff(recorded.samples, 2) == 0)).any())
+
+
+def dropout_s(
+    sent: Audio, recorded: Audio, found: Alignment, signal: Signal | None = None
+) -> float | None:
+    """When, counted from the start of `sent`, its recording first has a hole or a jump."""
+    heard = found.undo(recorded, sent.duration_s)
+    sent_db, heard_db = _frame_levels_db(sent), _frame_levels_db(heard)
+    count = min(len(sent_db), len(heard_db))
+    # Only frames in the midst of strong sound are judged, since the alignment may be a little off.
+    under_db = sent_db.max() - _around(sent_db[:count], 5, -np.inf).min(axis=1)
+    times_s = [
+        _hole_s(sent_db[:count], heard_db[:count], under_db < 25),
+        _frozen_s(recorded, found, under_db < 45),
+    ]
+    if signal and signal.frequencies_hz:
+        times_s += [_phase_jump_s(heard, frequency) for frequency in signal.frequencies_hz]
+    elif not signal or signal.kind not in SWEEPS:
+        times_s.append(_slip_s(sent, heard))
+    return min((time_s for time_s in times_s if time_s is not None), default=None)
+
+
+@cache
+def _telephone_band() -> Filter:
+    return windowed_band(350, 3300, 400, 40, _RATE_HZ)
+
+
+def _frame_levels_db(audio: Audio) -> NDArray[np.float64]:
+    band = apply_filters(audio, (resampler(audio.rate_hz, _RATE_HZ), _telephone_band()))
+    framed = frames(band.samples, round(_FRAME_S * _RATE_HZ), round(_FRAME_S * _RATE_HZ))
+    return decibels(np.vecdot(framed, framed))
+
+
+def _around(values: NDArray[np.float64], reach: int, beyond: float) -> NDArray[np.float64]:
+    padded = np.pad(values, reach, constant_values=beyond)
+    return sliding_window_view(padded, 2 * reach + 1)
+
+
+def _first_s(marked: NDArray[np.bool_], hop_s: float) -> float | None:
+    return float(np.argmax(marked) * hop_s) if marked.any() else None
+
+
+def _hole_s(
+    sent_db: NDArray[np.float64], heard_db: NDArray[np.float64], strong: NDArray[np.bool_]
+) -> float | None:
+    """A sudden fall in what was heard, with none in what was sent."""
+    heard_fall = heard_db[:-2] - heard_db[2:]
+    sent_fall = np.ptp(_around(sent_db, 2, -np.inf), axis=1)[2:]
+    return _first_s((heard_fall - sent_fall > _HOLE_DB) & strong[2:], _FRAME_S)
+
+
+def _frozen_s(recorded: Audio, found: Alignment, strong: NDArray[np.bool_]) -> float | None:
+    """A millisecond of digital silence straight after sound: a buffer that was never filled."""
+    run = max(8, recorded.rate_hz // 1000)
+    peaks = np.abs(frames(recorded.samples, run // 2, run // 2)).max(axis=1)
+    starts = np.flatnonzero((peaks[2:] == 0) & (peaks[:-2] > 0.02 * peaks.max())) + 2
+    times_s = (starts * (run // 2) / recorded.rate_hz - found.delay_s).clip(0)
+    judged = np.append(strong, False)[(times_s / _FRAME_S).astype(int).clip(max=len(strong))]
+    return float(times_s[judged][0]) if judged.any() else None
+
+
+def _phase_jump_s(heard: Audio, frequency_hz: float) -> float | None:
+    """Lost or repeated samples break a tone's phase, while drift only turns it steadily."""
+    envelope = Envelope.of(heard, frequency_hz)
+    settling = round(0.06 / envelope.hop_s)
+    values = envelope.values[settling:-settling]
+    turns = values[2:] * values[:-2].conj()
+    jumps = np.abs(np.angle(turns * turns.sum().conj()))
+    time_s = _first_s(jumps > max(0.1, 10 * float(np.median(jumps))), envelope.hop_s)
+    return None if time_s is None else time_s + (settling + 2) * envelope.hop_s
+
+
+def _slip_s(sent: Audio, heard: Audio) -> float | None:
+    """The first piece of speech or noise that is out of step with the rest."""
+    for start_s in np.arange(0, sent.duration_s - _PIECE_S / 2, _PIECE_S):
+        pieces = [
+            audio.with_samples(
+                excerpt(
+                    audio.samples,
+                    *(round(s * audio.rate_hz) for s in (start_s, start_s + _PIECE_S)),
+                )
+            )
+            for audio in (sent, heard)
+        ]
+        found = align(*pieces, drift_ppm=0.0)
+        if found.match > 0.5 and abs(found.delay_s) > _SLIP_S and _broadband(pieces[0]):
+            return float(start_s)
+    return None
+
+
+def _broadband(audio: Audio) -> bool:
+    """Whether a sound can be timed to within a period, as a lone tone cannot."""
+    power = np.abs(np.fft.rfft(audio.samples)) ** 2
+    return bool(np.sort(power)[-10:].sum() < 0.5 * power.sum())

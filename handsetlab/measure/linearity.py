@@ -1,0 +1,65 @@
+"""How far a device is from linear."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from handsetlab.audio.signal import TELEPHONE_BAND_HZ
+from handsetlab.measure.results import Linearity, Response, Tone
+from handsetlab.measure.sweeps import READABLE_DB
+
+MAX_CHANGE_DB = 1.0
+# The 1995 paper calls its line linear with the second harmonic this far down.
+MIN_HARMONIC_MARGIN_DB = 35.0
+# The variance in dB of a level read through noise of its own power.
+_NOISE_VARIANCE = (20 / np.log(10)) ** 2 / 2
+
+
+def linearity(tones: Sequence[Tone], responses: Sequence[Response]) -> Linearity:
+    pairs = [found for pair in combinations(responses, 2) if (found := difference_db(*pair))]
+    gain_change_db = max(_gain_changes_db(tones) or [shift for shift, _ in pairs], default=None)
+    shape_change_db = max((shape for _, shape in pairs), default=None)
+    changes_db = [change for change in (gain_change_db, shape_change_db) if change is not None]
+    harmonics = [
+        (round(tone.fundamental_db - level_db, 3), at + 2, tone.frequency_hz, tone.input_db)
+        for tone in tones
+        for at, level_db in enumerate(tone.harmonics_db)
+        if not tone.at_floor[at] and not (tone.rig_explains and tone.rig_explains[at])
+    ]
+    margin_db, order, frequency_hz, input_db = min(harmonics, default=(None, None, None, None))
+    distorts = margin_db is not None and margin_db < MIN_HARMONIC_MARGIN_DB
+    changes = any(change > MAX_CHANGE_DB for change in changes_db)
+    return Linearity(
+        linear=False if distorts or changes else True if changes_db else None,
+        gain_change_db=gain_change_db,
+        shape_change_db=shape_change_db,
+        harmonic_margin_db=margin_db,
+        harmonic_order=order,
+        harmonic_frequency_hz=frequency_hz,
+        harmonic_input_db=input_db,
+    )
+
+
+def _gain_changes_db(tones: Sequence[Tone]) -> list[float]:
+    gains_db: dict[float, list[float]] = {}
+    for tone in tones:
+        if tone.fundamental_db > tone.noise_floor_db:
+            gains_db.setdefault(tone.frequency_hz, []).append(tone.fundamental_db - tone.input_db)
+    return [round(max(gains) - min(gains), 3) for gains in gains_db.values() if len(gains) > 1]
+
+
+def difference_db(first: Response, second: Response) -> tuple[float, float] | None:
+    """The shift between two responses, and the RMS of the rest less what noise accounts for."""
+    count = min(len(first.frequency_hz), len(second.frequency_hz))
+    hz = np.array(first.frequency_hz[:count])
+    gains_db = np.array([each.gain_db[:count] for each in (first, second)])
+    clear_db = gains_db - [each.noise_db[:count] for each in (first, second)]
+    used = (hz >= TELEPHONE_BAND_HZ[0]) & (hz <= TELEPHONE_BAND_HZ[1])
+    used &= (clear_db > READABLE_DB).all(axis=0)
+    if used.sum() < 20:
+        return None
+    difference_db = (gains_db[0] - gains_db[1])[used]
+    noise = _NOISE_VARIANCE * np.sum(10 ** (-clear_db[:, used] / 10), axis=0).mean()
+    shape_db = np.sqrt(max(0, difference_db.var() - noise))
+    return round(abs(float(difference_db.mean())), 3), round(float(shape_db), 3)

@@ -1,0 +1,73 @@
+"""What one recording of one calibration signal shows."""
+
+from dataclasses import dataclass, replace
+
+from handsetlab.audio.signal import Audio
+from handsetlab.measure.align import Alignment
+from handsetlab.measure.faults import dropout_s, is_clipped
+from handsetlab.measure.recordings import Recording, Take
+from handsetlab.measure.results import HarmonicCurve, Response, Tone, TwoTone
+from handsetlab.measure.signals import SWEEPS
+from handsetlab.measure.sweeps import analyse_expsweep, analyse_sweep
+from handsetlab.measure.tones import Lines, NotFoundError, tone_of, two_tone_of
+from handsetlab.runtime.errors import HandsetlabError, concerning
+
+ANALYSED = ("tone", "twotone", *SWEEPS)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Each kind of signal fills its own fields. With a `problem`, all are empty."""
+
+    take: Take
+    tone: Tone | None = None
+    heard_hz: float | None = None
+    two_tone: TwoTone | None = None
+    response: Response | None = None
+    curves: tuple[HarmonicCurve, ...] = ()
+    alignment: Alignment | None = None
+    problem: str | None = None
+    warning: str | None = None
+
+
+def read_recording(recording: Recording, channel: int | None, checked: bool) -> Reading:
+    """`checked` recordings were looked over for clipping and dropouts when they were made."""
+    take, name = recording.take, recording.path.name
+    try:
+        audio = recording.read(channel)
+        with concerning(recording.path):
+            if not (checked or audio.samples.any()):
+                raise HandsetlabError("it is silent. Record it again.")
+            reading = _reading(take, audio)
+    except NotFoundError as error:
+        return Reading(take, warning=f"{error} It is left out.")
+    except HandsetlabError as error:
+        return Reading(take, problem=str(error))
+    if checked or not reading.alignment:
+        return reading
+    if is_clipped(audio):
+        doubt = "the recorder clipped, so its distortion is not the device's alone"
+    elif broken_s := dropout_s(take.signal.audio(), audio, reading.alignment, take.signal):
+        doubt = f"it breaks off {broken_s:.2f} s into the signal, as after a dropout"
+    else:
+        return reading
+    return replace(reading, warning=f"{name}: {doubt}. Record it again.")
+
+
+def _reading(take: Take, audio: Audio) -> Reading:
+    signal = take.signal
+    if signal.kind in SWEEPS:
+        response, impulse = analyse_sweep(audio, signal)
+        polarity = 1 if impulse.samples[impulse.peak] > 0 else -1
+        return Reading(
+            take,
+            response=response,
+            curves=tuple(analyse_expsweep(audio, signal)) if signal.kind == "expsweep" else (),
+            alignment=Alignment(impulse.delay_s(audio), polarity, 0.0, 1.0),
+        )
+    lines = Lines(audio, signal)
+    alignment = Alignment(lines.start_s, 1, 0.0, 1.0)
+    if signal.kind == "twotone":
+        return Reading(take, two_tone=two_tone_of(lines, signal), alignment=alignment)
+    heard_hz = lines.fundamentals[0][0]
+    return Reading(take, tone=tone_of(lines, signal), heard_hz=heard_hz, alignment=alignment)

@@ -1,0 +1,105 @@
+"""A JACK dummy server with a nonlinear client as the device, for real PortAudio to talk to.
+
+Run as a script, this file is that device.
+"""
+
+import ctypes.util
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+DEVICE = "dut"
+
+
+@dataclass
+class Loop:
+    """`env` is the environment in which a process finds the device."""
+
+    env: dict
+    server: subprocess.Popen
+    device: subprocess.Popen
+
+
+@contextmanager
+def jack_loop(behaviour="quadratic", rate_hz=48_000, speech=None):
+    """Start the server and the device `dut`, and stop both on leaving. Skips where it cannot.
+
+    The device gives x + 0.1 x^2. It can instead be "silent" or "clipping", lose a buffer or two
+    "once" or "often", or be a "talker" that plays the audio file `speech` over and over.
+    """
+    if not (shutil.which("jackd") and ctypes.util.find_library("portaudio")):
+        pytest.skip("needs jackd2 and libportaudio2")
+    # JACK has eight server slots, and a killed server holds its own until that name starts again.
+    name = os.environ.get("HANDSETLAB_TEST_JACK", "handsetlab")
+    name += "-" + os.environ.get("PYTEST_XDIST_WORKER", "main")
+    env = os.environ | {
+        "JACK_DEFAULT_SERVER": name,
+        "JACK_NO_START_SERVER": "1",
+        "JACK_NO_AUDIO_RESERVATION": "1",
+    }
+    # In synchronous mode (-S) the server waits for a slow client instead of losing its block.
+    server = ["jackd", "-n", name, "--no-realtime", "-S", "-t", "2000"]
+    server += ["-d", "dummy", "-r", str(rate_hz), "-p", "1024"]
+    with ExitStack() as running:
+        jackd = running.enter_context(_process(server, env, subprocess.DEVNULL))
+        subprocess.run(["jack_wait", "-w", "-t", "20"], env=env, check=True, capture_output=True)
+        assert jackd.poll() is None, f"another JACK server is named {name}"
+        client = [sys.executable, __file__, behaviour, str(speech)]
+        device = running.enter_context(_process(client, env, subprocess.PIPE))
+        assert device.stdout.readline() == b"ready\n"
+        yield Loop(env, jackd, device)
+
+
+@contextmanager
+def _process(command, env, stdout):
+    with subprocess.Popen(command, env=env, stdout=stdout, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            process.send_signal(signal.SIGCONT)
+            try:
+                process.wait(8)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+def _be_the_device(behaviour, speech):
+    import jack
+
+    from handsetlab.audio.files import read
+    from handsetlab.audio.filters import resample
+
+    stops = {signal.SIGTERM, signal.SIGINT}
+    signal.pthread_sigmask(signal.SIG_BLOCK, stops)
+    client = jack.Client(DEVICE, use_exact_name=True, no_start_server=True)
+    heard, played = client.inports.register("in"), client.outports.register("out")
+    voice = resample(read(speech), client.samplerate).samples if behaviour == "talker" else None
+    losses = np.random.default_rng(0)
+    blocks = sounding_blocks = 0
+
+    @client.set_process_callback
+    def process(frames):
+        nonlocal blocks, sounding_blocks
+        x = heard.get_array()
+        if voice is not None:
+            x = voice.take(blocks * frames + np.arange(frames), mode="wrap")
+        blocks, sounding_blocks = blocks + 1, sounding_blocks + x.any()
+        lost = {"silent": True, "once": sounding_blocks == 30, "often": losses.random() < 0.08}
+        y = np.clip(30 * x, -1, 1) if behaviour == "clipping" else x + 0.1 * x * x
+        played.get_array()[:] = 0 if lost.get(behaviour) else y
+
+    with client:
+        print("ready", flush=True)
+        signal.sigwait(stops)
+
+
+if __name__ == "__main__":
+    _be_the_device(*sys.argv[1:])

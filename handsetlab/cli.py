@@ -1,54 +1,61 @@
 """The command line, and the one place where errors become messages."""
 
+import gc
+import importlib
 import os
 import sys
 from typing import Annotated
 
 import typer
 
-from handsetlab.commands import (
-    collect,
-    degrade,
-    demo,
-    fit_filter,
-    fit_twin,
-    measure,
-    recognize,
-    study_blame,
-    study_gap,
-    study_handsets,
-    study_steps,
-)
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.progress import show_progress
 from handsetlab.runtime.version import __version__
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+# Each top-level word, and the apps in `commands` that hold it. Building a command takes typer a few
+# milliseconds, so a run loads only the modules of its own word.
+COMMANDS = {
+    "demo": "demo",
+    **dict.fromkeys(("degrade", "chains"), "degrade"),
+    **dict.fromkeys(("signals", "devices", "measure", "analyse", "compare"), "measure"),
+    **dict.fromkeys(("enrol", "identify", "verify"), "recognize"),
+}
+GROUPS = {
+    "fit": ("Fit a model of a channel, and save it as a chain.", ("fit_filter", "fit_twin")),
+    "collect": ("Record a corpus through a handset.", ("collect",)),
+    "detector": ("Tell carbon-button handsets from electret ones.", ("recognize:detector_app",)),
+    "study": (
+        "Measure what a channel costs a recogniser.",
+        ("study_steps", "study_blame", "study_gap", "study_handsets"),
+    ),
+}
 
 
-def _group(name: str, about: str, *members: typer.Typer) -> None:
-    group = typer.Typer(no_args_is_help=True, help=about)
-    for member in members:
-        group.add_typer(member)
-    app.add_typer(group, name=name)
+def build_app(word: str | None = None) -> typer.Typer:
+    """The whole app, or just enough of it for a command line that starts with `word`."""
+    app = typer.Typer(
+        callback=_handsetlab,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    words = [word] if word in COMMANDS or word in GROUPS else [*COMMANDS, *GROUPS]
+    for module in dict.fromkeys(COMMANDS[each] for each in words if each in COMMANDS):
+        app.add_typer(_commands_in(module))
+    for name, (about, modules) in GROUPS.items():
+        if name in words:
+            group = typer.Typer(no_args_is_help=True, help=about)
+            for module in modules:
+                group.add_typer(_commands_in(module))
+            app.add_typer(group, name=name)
+    return app
 
 
-for module in (demo, degrade, measure, recognize):
-    app.add_typer(module.app)
-_group("fit", "Fit a model of a channel, and save it as a chain.", fit_filter.app, fit_twin.app)
-_group("collect", "Record a corpus through a handset.", collect.app)
-_group("detector", "Tell carbon-button handsets from electret ones.", recognize.detector_app)
-_group(
-    "study",
-    "Measure what a channel costs a recogniser.",
-    *(module.app for module in (study_steps, study_blame, study_gap, study_handsets)),
-)
+def _commands_in(name: str) -> typer.Typer:
+    module, _, attribute = name.partition(":")
+    return getattr(importlib.import_module(f"handsetlab.commands.{module}"), attribute or "app")
 
 
 def _print_version(asked: bool) -> None:
@@ -57,8 +64,7 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
-def handsetlab(
+def _handsetlab(
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
@@ -72,9 +78,11 @@ def handsetlab(
 def main() -> None:
     # Work is spread over processes, so a pool of BLAS threads would only slow each start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage, so the usual pace of collection is wasted.
+    gc.set_threshold(100_000)
     show_progress()
     try:
-        app(prog_name="handsetlab")
+        build_app(next(iter(sys.argv[1:]), None))(prog_name="handsetlab")
     except HandsetlabError as error:
         _fail(str(error), 2 if isinstance(error, UsageError) else 1)
     except MemoryError:
@@ -85,6 +93,9 @@ def main() -> None:
         if leaving.code == 130:
             _fail("interrupted. What was finished is intact; run again to go on.", 130)
         raise
+    finally:
+        # Spares the interpreter a last sweep of every imported object.
+        gc.freeze()
 
 
 def _fail(message: str, status: int) -> None:

@@ -12,8 +12,8 @@ from handsetlab.audio.signal import Audio, Samples, require_size
 from handsetlab.audio.spectra import frames, irfft, rfft
 
 FLAT_SHARE = 0.85
-STOP_DB = 92.0
-_BATCH_SAMPLES = 1 << 16
+STOP_DB = 86.0
+_BATCH_SAMPLES = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ def _taper(length: int) -> NDArray[np.float64]:
 
 @lru_cache(maxsize=64)
 def resampler(from_hz: int, to_hz: int, flat_share: float = FLAT_SHARE) -> Filter:
-    """Flat to `flat_share` of the lower Nyquist frequency, and 90 dB down from that frequency."""
+    """Flat to `flat_share` of the lower Nyquist frequency, and 80 dB down from that frequency."""
     if from_hz == to_hz:
         return Filter(np.ones(1), 0, from_hz)
     nyquist_hz = min(from_hz, to_hz) / 2
@@ -117,10 +117,9 @@ def apply_filters(audio: Audio, filters: tuple[Filter, ...], length: int | None 
         start = first * hop_in - plan.margin_in
         span = excerpt(audio.samples, start, start + len(rows) * hop_in + 2 * plan.margin_in)
         spectra = rfft(frames(span, plan.size_in, hop_in))
-        bins = plan.size_out // 2 + 1
-        # Handing irfft exactly its own number of bins keeps it on its vectorised path.
-        shaped = np.empty((len(rows), bins), np.complex64)
         kept = len(plan.gains)
+        # Handing irfft exactly its own number of bins keeps it on its vectorised path.
+        shaped = np.empty((len(rows), plan.size_out // 2 + 1), np.complex64)
         np.multiply(spectra[:, :kept], plan.gains, out=shaped[:, :kept])
         shaped[:, kept:] = 0
         rows[:] = irfft(shaped, plan.size_out)[:, plan.margin_out : plan.margin_out + hop_out]

@@ -27,18 +27,20 @@ class Audio:
 
     def __init__(self, samples: ArrayLike, rate_hz: int) -> None:
         array = np.asarray(samples)
-        if array.dtype == np.int16:
-            array = array * np.float32(1 / 32768)
-        if array.dtype.kind != "f":
-            raise HandsetlabError(
-                f"samples of type {array.dtype} have no known full scale. Give floats from -1 to 1."
-            )
-        if array.ndim not in (1, 2) or not 1 <= (*array.shape, 1)[1] <= limits.MAX_CHANNELS:
+        channels = 1 if array.ndim == 1 else array.shape[1] if array.ndim == 2 else 0
+        if not 1 <= channels <= limits.MAX_CHANNELS:
             raise HandsetlabError(
                 f"samples shaped {array.shape} are not (frames,) or (frames, channels) with up to "
                 f"{limits.MAX_CHANNELS} channels. If channels come first, transpose them."
             )
-        require_size(len(array), (*array.shape, 1)[1], rate_hz)
+        require_size(len(array), channels, rate_hz)
+        if array.dtype.kind != "f":
+            if array.dtype != np.int16:
+                raise HandsetlabError(
+                    f"samples of type {array.dtype} have no known full scale. Give floats from -1 "
+                    "to 1."
+                )
+            array = array * np.float32(1 / 32768)
         object.__setattr__(self, "samples", np.ascontiguousarray(array, dtype=np.float32))
         object.__setattr__(self, "rate_hz", int(rate_hz))
 
@@ -108,6 +110,10 @@ def require_size(frames: int, channels: int, rate_hz: float) -> None:
     limits.require_at_most(frames * channels, limits.MAX_SAMPLES, "samples")
 
 
+def is_finite(audio: Audio) -> bool:
+    return bool(np.isfinite(audio.samples).all())
+
+
 def require_finite(audio: Audio) -> None:
-    if not np.isfinite(audio.samples).all():
+    if not is_finite(audio):
         raise HandsetlabError("some samples are NaN or infinite.")

@@ -1,4 +1,4 @@
-"""A chain of steps, and the one place that plans how they run."""
+"""A chain of steps."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -7,28 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xxhash
 
-from handsetlab.audio.filters import Filter, apply_filters
-from handsetlab.audio.levels import FULL_SCALE_DB, gain_to_active_db
 from handsetlab.audio.signal import Audio, Band, join_channels, require_finite
 from handsetlab.degrade import fields
-from handsetlab.degrade.step import Draw, LinearStep, Step
+from handsetlab.degrade.running import Degraded, Passage
+from handsetlab.degrade.step import Step
 from handsetlab.runtime import limits
-from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, unknown
+from handsetlab.runtime.errors import UsageError, concerning, unknown
 
 FORMAT_VERSION = 1
-Stage = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Degraded:
-    """A chain's output, and for each step and channel the values drawn and achieved."""
-
-    audio: Audio
-    steps: list[dict[str, Any]]
-    speech_gain_db: list[float]
 
 
 @dataclass(frozen=True)
@@ -81,17 +69,14 @@ class Chain:
         require_finite(audio)
         if key is None:
             key = xxhash.xxh3_128_hexdigest(audio.samples.data)
+        positions = [self.indices_of(condition) for condition in conditions]
         sides = [
-            self._run_side(side, conditions, seed, str(key), number)
+            Passage(self.steps, self._count_of_step, seed, str(key), number).outputs(
+                side, self.speech_db, positions
+            )
             for number, side in enumerate(audio.channels(), start=channel)
         ]
-        for outputs in zip(*sides, strict=True):
-            mono = [output.audio for output in outputs]
-            yield Degraded(
-                mono[0] if audio.samples.ndim == 1 else join_channels(mono),
-                [entry for output in outputs for entry in output.steps],
-                [gain for output in outputs for gain in output.speech_gain_db],
-            )
+        return sides[0] if audio.samples.ndim == 1 else map(_joined, *sides)
 
     @cached_property
     def _impairment_of_step(self) -> tuple[str, ...]:
@@ -150,90 +135,13 @@ class Chain:
         }
         return {key: value for key, value in table.items() if value not in (None, "")}
 
-    def _run_side(
-        self, audio: Audio, conditions: Sequence[Collection[str]], seed: int, key: str, channel: int
-    ) -> Iterator[Degraded]:
-        gain_db = 0.0
-        if self.speech_db is not None:
-            gain_db = gain_to_active_db(audio, self.speech_db - FULL_SCALE_DB)
 
-        def draw_for(index: int) -> Draw:
-            return Draw(seed, key, channel, self.steps[index].label, self._count_of_step[index])
-
-        passed_over = {
-            index
-            for index, step in enumerate(self.steps)
-            if step.probability < 1
-            and draw_for(index).stream("applies").random() >= step.probability
-        }
-        chosen = [self.indices_of(condition) for condition in conditions]
-        plans = [self._stages([at for at in each if at not in passed_over]) for each in chosen]
-        # Only outputs that a later condition starts from are kept, so that long files stay cheap.
-        kept: dict[tuple[Stage, ...], tuple[Audio, dict[int, Draw]]] = {}
-        for number, plan in enumerate(plans):
-            later = {each[:end] for each in plans[number + 1 :] for end in range(len(each) + 1)}
-            done = max((end for end in range(len(plan) + 1) if plan[:end] in kept), default=0)
-            if done:
-                current, draws = kept[plan[:done]]
-            else:
-                current, draws = audio.scaled(gain_db) if gain_db and plan else audio, {}
-            kept = {stages: state for stages, state in kept.items() if stages in later}
-            for end in range(done + 1, len(plan) + 1):
-                draws = draws | {index: draw_for(index) for index in plan[end - 1]}
-                current = self._apply(plan[end - 1], current, draws)
-                if plan[:end] in later:
-                    kept[plan[:end]] = current, draws
-            if current.samples is audio.samples or (gain_db and plan):
-                current = current.scaled(-gain_db if plan else 0)
-            with concerning("the chain's output overflowed"):
-                require_finite(current)
-            log = [self._entry(index, channel, draws.get(index)) for index in chosen[number]]
-            yield Degraded(current, log, [] if self.speech_db is None else [gain_db])
-
-    def _stages(self, indices: Sequence[int]) -> tuple[Stage, ...]:
-        """Steps grouped into passes over the audio: neighbouring linear ones share a pass."""
-        stages: list[Stage] = []
-        for index in indices:
-            if stages and all(
-                isinstance(self.steps[at], LinearStep) for at in (stages[-1][0], index)
-            ):
-                stages[-1] += (index,)
-            else:
-                stages.append((index,))
-        return tuple(stages)
-
-    def _apply(self, stage: Stage, audio: Audio, draws: dict[int, Draw]) -> Audio:
-        filters: list[Filter] = []
-        rate_hz = audio.rate_hz
-        for index in stage:
-            step, draw = self.steps[index], draws[index]
-            with concerning(f"step {index + 1}: {step.label}"):
-                step.draw(draw)
-                if not isinstance(step, LinearStep):
-                    return _apply_alone(step, audio, draw)
-                filters.append(step.design(rate_hz, draw))
-                rate_hz = filters[-1].out_rate_hz or rate_hz
-        return apply_filters(audio, tuple(filters))
-
-    def _entry(self, index: int, channel: int, draw: Draw | None) -> dict[str, Any]:
-        step = self.steps[index]
-        entry: dict[str, Any] = {"name": step.label, "kind": step.kind, "channel": channel + 1}
-        if step.probability < 1:
-            entry["applied"] = draw is not None
-        return entry | (draw.values if draw else {})
-
-
-def _apply_alone(step: Step, audio: Audio, draw: Draw) -> Audio:
-    if len(audio) == 0:
-        return audio
-    with np.errstate(over="ignore", invalid="ignore"):
-        out = step.apply(audio, draw)
-    if (
-        not isinstance(out, Audio)
-        or abs(out.duration_s - audio.duration_s) * min(out.rate_hz, audio.rate_hz) >= 1
-    ):
-        raise HandsetlabError("a step must return Audio as long as its input, so that labels hold.")
-    return out
+def _joined(*sides: Degraded) -> Degraded:
+    return Degraded(
+        join_channels([side.audio for side in sides]),
+        [entry for side in sides for entry in side.steps],
+        [gain_db for side in sides for gain_db in side.speech_gain_db],
+    )
 
 
 def common_band(bands: Sequence[Band | None]) -> Band | None:

@@ -49,6 +49,11 @@ def field_types(record: type) -> dict[str, FieldType]:
     return {each.name: field_type(hints[each.name]) for each in dataclasses.fields(record)}
 
 
+@cache
+def strength_fields(record: type) -> dict[str, Within | None]:
+    return {name: each.within for name, each in field_types(record).items() if each.is_strength}
+
+
 def tidy_keys(table: Mapping[str, Any]) -> dict[str, Any]:
     """Keys in the form that we use, whatever their case, dashes or national spelling."""
     tidy: dict[str, Any] = {}

@@ -107,12 +107,12 @@ class Step:
 
     def draw(self, draw: Draw) -> None:
         """Draw this utterance's values. Subclasses may extend this with values of their own."""
-        for name, wanted in fields.field_types(type(self)).items():
+        for name, within in fields.strength_fields(type(self)).items():
             strength = getattr(self, name)
-            if wanted.is_strength and isinstance(strength, float):
+            if isinstance(strength, float):
                 draw[name] = strength
-            elif wanted.is_strength and strength is not None:
-                draw[name] = draw_strength(strength, draw.stream(name), wanted.within)
+            elif strength is not None:
+                draw[name] = draw_strength(strength, draw.stream(name), within)
 
     def apply(self, audio: Audio, draw: Draw) -> Audio:
         raise NotImplementedError(f"{type(self).__name__} must define apply(audio, draw).")

@@ -10,7 +10,7 @@ from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.limits import MAX_RATE_HZ
 
 EDGE_HZ = 200.0
-STOP_DB = 60.0
+STOP_DB = 56.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,10 @@
 """The options that choose a recogniser."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+import os
+from typing import Annotated, Any
 
 from handsetlab.commands.options import option
-
-if TYPE_CHECKING:
-    from handsetlab.recognize.recognizer import Recognizer
+from handsetlab.runtime.errors import UsageError
 
 FrontEnd = Annotated[
     str | None,
@@ -13,15 +12,30 @@ FrontEnd = Annotated[
 ]
 Band = Annotated[str | None, option("The band to analyse, such as 300-3400, or full.", "LOW-HIGH")]
 Components = Annotated[int | None, option("Gaussians in each model.  [default: 32]", "N", min=1)]
+PlugIn = Annotated[
+    str | None,
+    option("Your own recogniser: an embedding, text or enrol-and-score.", "MODULE:NAME"),
+]
 
 
 def recognizer(
-    front_end: str | None, band: str | None, components: int | None
-) -> "Recognizer[Any, Any] | None":
+    front_end: str | None, band: str | None, components: int | None, plug_in: str | None = None
+) -> Any:
     """The recogniser that the options ask for; None leaves the choice to the study."""
+    import multiprocessing
+
     from handsetlab.recognize.front_end import parse_front_end
     from handsetlab.recognize.recognizer import COMPONENTS, GmmRecognizer
 
-    if front_end is band is components is None:
-        return None
+    if (front_end, band, components) == (None, None, None):
+        if plug_in is not None:
+            # Model runtimes hang after a fork, and would each start a thread for every core.
+            multiprocessing.set_start_method("spawn", force=True)
+            os.environ.setdefault("OMP_NUM_THREADS", "1")
+        return plug_in
+    if plug_in is not None:
+        raise UsageError(
+            "--front-end, --band and --components set the built-in recogniser. Leave them out "
+            "with --recognizer."
+        )
     return GmmRecognizer(parse_front_end(front_end or "plain", band), components or COMPONENTS)

@@ -20,8 +20,10 @@ from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.engine import Experiment, run_experiments
-from handsetlab.study.scores import Run
+from handsetlab.study.plug_ins import PlugIn, RecognizerLike, TextPlugIn, adopt
+from handsetlab.study.scores import Run, Transcribed
 from handsetlab.study.sources import CLEAN, Source, hear
+from handsetlab.study.transcription import spoken_texts, transcribe_all, whole_sentences
 
 REAL = Source(corpus=1)
 _EXAMPLE_S = 3.0
@@ -43,12 +45,25 @@ class Comparison:
         real: StrPath | Corpus | None,
         chain: Chain,
         selection: Selection,
-        recognizer: Recognizer[Any, Any] | None,
+        recognizer: RecognizerLike,
         rotate: bool,
         seed: int,
     ) -> "Comparison":
         corpora = [selection.open(corpus), *([selection.with_channel(real)] if real else [])]
-        return cls(corpora, chain, selection, recognizer or GmmRecognizer(), rotate, seed)
+        adopted = adopt(recognizer, corpora[0])
+        return cls(corpora, chain, selection, adopted, rotate, seed)
+
+    @property
+    def has_plug_in(self) -> bool:
+        return isinstance(self.recognizer, PlugIn)
+
+    @property
+    def of_text(self) -> bool:
+        return isinstance(self.recognizer, TextPlugIn)
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        return spoken_texts(self.corpora[0])
 
     @property
     def has_real(self) -> bool:
@@ -56,6 +71,8 @@ class Comparison:
 
     @cached_property
     def splits(self) -> list[SpeakerSplit]:
+        if self.of_text:
+            return whole_sentences(self.corpora, self._texts)
         return split_speakers(self.corpora, rotate=self.rotate)
 
     @cached_property
@@ -70,10 +87,14 @@ class Comparison:
             [TELEPHONE_BAND_HZ, self.chain.passband_hz(), rate_band(self.corpora[1])]
         )
 
-    def band_hz(self, source: Source) -> Band | None:
-        """The band in which a source is analysed. Beside real speech, simulations share its band."""
+    def own_band_hz(self, source: Source) -> Band | None:
+        """The band that the clean corpus and a source's own impairments leave."""
         own = source.chain.passband_hz(source.impairments) if source.chain else None
-        return common_band([own, self._clean_band, None if source == CLEAN else self._real_band])
+        return common_band([own, self._clean_band])
+
+    def band_hz(self, source: Source) -> Band | None:
+        """The band in which a source is analysed. Beside real speech, simulations share its."""
+        return common_band([self.own_band_hz(source), None if source == CLEAN else self._real_band])
 
     def simulated(self, impairments: Collection[str] | None = None) -> Source:
         """Clean speech through these impairments of the chain; by default, through all."""
@@ -88,7 +109,18 @@ class Comparison:
     def run(self, experiments: Sequence[Experiment], jobs: Jobs) -> Run:
         return run_experiments(self.splits, experiments, seed=self.seed, jobs=jobs)
 
-    def examples(self, run: Run, sources: Mapping[str, Source]) -> list[tuple[str, Audio]]:
+    def outcome(self, experiments: Sequence[Experiment], jobs: Jobs) -> Run | Transcribed:
+        """Like `run`, for studies that also take a recogniser of text."""
+        if not isinstance(self.recognizer, TextPlugIn):
+            return self.run(experiments, jobs)
+        sources = [each.test for each in experiments]
+        return transcribe_all(
+            self.splits, self._texts, sources, self.recognizer, seed=self.seed, jobs=jobs
+        )
+
+    def examples(
+        self, run: Run | Transcribed, sources: Mapping[str, Source]
+    ) -> list[tuple[str, Audio]]:
         """One test sentence of a comfortable length, from each of the named sources."""
         tested = {trial.key for trial in run.trials}
         sentences = [
@@ -101,7 +133,7 @@ class Comparison:
         heard = dict(hear(sentence, list(sources.values()), self.seed))
         return [(name, heard[index]) for index, name in enumerate(sources)]
 
-    def provenance(self, run: Run, **settings: Any) -> dict[str, Any]:
+    def provenance(self, run: Run | Transcribed, **settings: Any) -> dict[str, Any]:
         """The fields of a StudyResult that do not depend on the kind of study."""
         return {
             "seed": self.seed,
@@ -118,8 +150,11 @@ class Comparison:
             "trials": len(run.trials),
             "left_out": run.problems,
             "caveats": (*caveats(self.corpora), *self._unpaired()),
-            "run": run,
-        }
+        } | (
+            {"run": run}
+            if isinstance(run, Run)
+            else {"transcribed": run, "words": sum(trial.words for trial in run.trials)}
+        )
 
     def _unpaired(self) -> list[str]:
         speakers = len(self.corpora[0].speakers) - len(self.splits)
@@ -127,7 +162,8 @@ class Comparison:
             not all(each.recordings) for split in self.splits for each in split.sentences
         )
         counts = {"speakers": speakers, "sentences": sentences}
-        return [
+        untold = len(self.corpora[0].utterances) - len(self._texts) if self.of_text else 0
+        return [f"Left out for having no transcript: {untold} sentences."] * bool(untold) + [
             f"Left out of every condition for being in only one of the corpora: {count} {what}."
             for what, count in counts.items()
             if count

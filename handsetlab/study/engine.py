@@ -14,8 +14,9 @@ import numpy as np
 
 from handsetlab.corpus.split import Sentence, SpeakerSplit
 from handsetlab.recognize.recognizer import Recognizer
-from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.study.plug_ins import NOT_FOR_TEXT, TextPlugIn, safe_jobs
 from handsetlab.study.scores import Run, Trial
 from handsetlab.study.sources import Source, hear
 
@@ -50,11 +51,11 @@ class _Views:
         )
 
     def features(self, sentence: Sentence, seed: int) -> dict[int, Any]:
-        return {
-            view: recognizer.features(audio)
-            for index, audio in hear(sentence, self.sources, seed)
-            for view, recognizer in self.recognizers[index]
-        }
+        features: dict[int, Any] = {}
+        for index, audio in hear(sentence, self.sources, seed):
+            with concerning(sentence.key):
+                features |= {view: each.features(audio) for view, each in self.recognizers[index]}
+        return features
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,9 @@ def run_experiments(
     A sentence that is missing or unusable in one experiment is left out of all, so that their
     trials stay paired.
     """
+    if any(isinstance(each.recognizer, TextPlugIn) for each in experiments):
+        raise UsageError(NOT_FOR_TEXT)
+    jobs = safe_jobs([each.recognizer for each in experiments], jobs)
     training = _Views.of([(each.train, each.recognizer) for each in experiments])
     testing = _Views.of([(each.test, each.recognizer) for each in experiments])
     enrolled = list(
@@ -81,7 +85,7 @@ def run_experiments(
     )
     problems = [problem for each in enrolled for problem in each.problems]
     kept = [(split, each) for split, each in zip(splits, enrolled, strict=True) if each.models]
-    _require(len(kept) >= 2, "a study needs at least two speakers who can be enrolled", problems)
+    require(len(kept) >= 2, "a study needs at least two speakers who can be enrolled", problems)
 
     models = [each.models for _, each in kept]
     batches = [
@@ -97,7 +101,7 @@ def run_experiments(
         trials += batch_trials
         blocks += block
         problems += batch_problems
-    _require(bool(trials), "no test sentence can be used", problems)
+    require(bool(trials), "no test sentence can be used", problems)
     return Run(
         speakers=tuple(split.speaker for split, _ in kept),
         trials=tuple(trials),
@@ -107,7 +111,7 @@ def run_experiments(
     )
 
 
-def _require(condition: bool, message: str, problems: Sequence[str]) -> None:
+def require(condition: bool, message: str, problems: Sequence[str]) -> None:
     if not condition:
         raise HandsetlabError("\n  ".join([f"{message}.", *problems[:10]]))
 

@@ -16,7 +16,7 @@ _Z = 1.959964
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """For each speaker, how many of how many: right answers of trials, or errors of words."""
+    """For each speaker, how many of how many: right answers of trials, or of words."""
 
     hits: NDArray[np.float64]
     counts: NDArray[np.float64]
@@ -43,7 +43,7 @@ class Tally:
         certainty when no trial fails."""
         low, high = interval(self.resampled_pct(seed))
         count = float(self.counts.sum())
-        share = min(1, self.pct / 100)
+        share = min(1, max(0, self.pct / 100))
         middle = share + _Z**2 / (2 * count)
         spread = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
         scale = 100 / (1 + _Z**2 / count)

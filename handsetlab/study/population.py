@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -10,12 +9,13 @@ from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.recognize.front_end import NAMED
-from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer
+from handsetlab.recognize.recognizer import GmmRecognizer
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.comparison import REAL, Comparison, describe
+from handsetlab.study.plug_ins import NOT_FOR_TEXT, RecognizerLike
 from handsetlab.study.scores import Run, StudyResult
 from handsetlab.study.sources import CLEAN
 
@@ -45,7 +45,7 @@ def study_population(
     real: StrPath | Corpus | None = None,
     sizes: Sequence[int] | None = None,
     selection: Selection = EVERYONE,
-    recognizer: Recognizer[Any, Any] | None = None,
+    recognizer: RecognizerLike = None,
     speech_db: float | None = None,
     rotate: bool = False,
     seed: int = 0,
@@ -57,9 +57,13 @@ def study_population(
     """
     loaded = load_chain(chain, speech_db=speech_db)
     clean = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed)
+    if clean.of_text:
+        raise UsageError(NOT_FOR_TEXT)
     if sizes is not None and not (sizes and all(2 <= size <= len(clean.splits) for size in sizes)):
         raise UsageError(f"--sizes must be from 2 to {len(clean.splits)}, the number of speakers.")
-    telephone = replace(clean, recognizer=recognizer or GmmRecognizer(NAMED["1995-ntimit"]))
+    telephone = clean
+    if recognizer is None:
+        telephone = replace(clean, recognizer=GmmRecognizer(NAMED["1995-ntimit"]))
     experiments = {
         "clean": clean.experiment(CLEAN),
         "simulated": telephone.experiment(clean.simulated()),

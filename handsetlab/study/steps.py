@@ -1,23 +1,20 @@
 """The loss at each step: Table 1 of the 1995 paper."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
 
-from handsetlab.audio.signal import Audio, Band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.recognize.recognizer import Recognizer
 from handsetlab.runtime.errors import UsageError, concerning
-from handsetlab.runtime.results import ATTACHED
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.comparison import REAL, Comparison
-from handsetlab.study.intervals import Interval
-from handsetlab.study.scores import StudyResult
-from handsetlab.study.sources import CLEAN, Source
+from handsetlab.study.conditions import Condition, measure_conditions
+from handsetlab.study.plug_ins import RecognizerLike
+from handsetlab.study.scores import HeardResult
+from handsetlab.study.sources import Source
 
 DEFAULT_CHAIN = "ntimit-carbon"
 # Reynolds et al. 1995, Table 1: the 168 test speakers of TIMIT, and of NTIMIT itself.
@@ -33,27 +30,10 @@ DEFAULT_CONDITIONS = (*PAPER_PCT, "band+line+noise+carbon")
 _PAPER_KINDS = {"band": {"bandlimit"}, "line": {"fir", "response"}, "noise": {"noise"}}
 
 
-@dataclass(frozen=True)
-class Condition:
-    """`loss_pts` is from the first condition. `paper_pct` is the 1995 paper's own figure."""
-
-    name: str
-    accuracy_pct: float
-    interval_pct: Interval
-    clean_trained_pct: float
-    loss_pts: float
-    loss_interval_pts: Interval
-    band_hz: Band | None
-    paper_pct: float | None
-
-
 @dataclass(frozen=True, kw_only=True)
-class StepsResult(StudyResult):
+class StepsResult(HeardResult):
     command: str = "study steps"
     conditions: tuple[Condition, ...]
-    examples: Sequence[tuple[str, Audio]] = field(
-        default=(), metadata=ATTACHED, repr=False, compare=False
-    )
 
 
 def study_steps(
@@ -63,7 +43,7 @@ def study_steps(
     conditions: Sequence[str] | None = None,
     real: StrPath | Corpus | None = None,
     selection: Selection = EVERYONE,
-    recognizer: Recognizer[Any, Any] | None = None,
+    recognizer: RecognizerLike = None,
     speech_db: float | None = None,
     rotate: bool = False,
     seed: int = 0,
@@ -86,33 +66,10 @@ def study_steps(
     if real:
         sources["real"] = REAL
 
-    wanted = {
-        (name, train): comparison.experiment(source, train)
-        for name, source in sources.items()
-        for train in (source, CLEAN)
-    }
-    run = comparison.run(list(wanted.values()), jobs)
-    tallies = {pair: run.tally(index) for index, pair in enumerate(wanted)}
-    first = next(iter(tallies.values()))
-    return StepsResult(
-        **comparison.provenance(run, conditions=list(sources)),
-        conditions=tuple(
-            Condition(
-                name,
-                tallies[name, source].pct,
-                tallies[name, source].interval_pct(seed),
-                tallies[name, CLEAN].pct,
-                *first.above(tallies[name, source], seed),
-                comparison.band_hz(source),
-                _paper_pct(source) if _is_papers(loaded) and recognizer is None else None,
-            )
-            for name, source in sources.items()
-        ),
-        experiments=tuple(
-            name if train == sources[name] else f"{name}, trained clean" for name, train in wanted
-        ),
-        examples=comparison.examples(run, sources),
-    )
+    measured, common = measure_conditions(comparison, sources, jobs, conditions=list(sources))
+    if _is_papers(loaded) and recognizer is None:
+        measured = [replace(each, paper_pct=_paper_pct(sources[each.name])) for each in measured]
+    return StepsResult(**common, conditions=tuple(measured))
 
 
 def _named_sources(comparison: Comparison, conditions: Sequence[str]) -> dict[str, Source]:

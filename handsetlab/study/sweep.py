@@ -1,0 +1,74 @@
+"""Accuracy against one field of one step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.degrade.chain_file import ChainLike, load_chain
+from handsetlab.degrade.varying import parse_values, varied
+from handsetlab.runtime import limits
+from handsetlab.runtime.errors import UsageError, concerning
+from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath
+from handsetlab.study.comparison import Comparison
+from handsetlab.study.conditions import Condition, measure_conditions
+from handsetlab.study.plug_ins import RecognizerLike
+from handsetlab.study.scores import HeardResult
+from handsetlab.study.sources import CLEAN, Source
+
+MAX_POINTS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point(Condition):
+    """The whole chain with the field at `value`. Its loss is from clean speech."""
+
+    value: float | bool | str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepResult(HeardResult):
+    command: str = "study sweep"
+    field: str
+    clean: Condition
+    points: tuple[Point, ...]
+
+
+def study_sweep(
+    corpus: StrPath | Corpus,
+    chain: ChainLike = "ntimit",
+    *,
+    vary: str,
+    values: Sequence[Any] | None = None,
+    selection: Selection = EVERYONE,
+    recognizer: RecognizerLike = None,
+    speech_db: float | None = None,
+    rotate: bool = False,
+    seed: int = 0,
+    jobs: Jobs = None,
+) -> SweepResult:
+    """Accuracy through the whole chain at each value of one field, with the same draws at each.
+
+    `vary` is `noise.snr_db=40,30,20`, or `noise.snr_db` with the `values` apart.
+    """
+    loaded = load_chain(chain, speech_db=speech_db)
+    field, _, listed = (part.strip() for part in vary.partition("="))
+    with concerning(f"--vary {field}"):
+        chosen = parse_values(listed if values is None else ",".join(map(str, values)))
+        if not chosen:
+            raise UsageError("give the values too, as in noise.snr_db=40,30,20.")
+        limits.require_at_most(len(chosen), MAX_POINTS, "values")
+        sources = {
+            f"{field} = {text}": Source(0, load_chain(varied(loaded, field, value)))
+            for text, value in chosen.items()
+        }
+    comparison = Comparison.open(corpus, None, loaded, selection, recognizer, rotate, seed)
+    (clean, *rest), common = measure_conditions(
+        comparison, {"clean": CLEAN} | sources, jobs, vary=f"{field}={','.join(chosen)}"
+    )
+    points = (
+        Point(**vars(each), value=value) for each, value in zip(rest, chosen.values(), strict=True)
+    )
+    return SweepResult(**common, field=field, clean=clean, points=tuple(points))

@@ -1,0 +1,207 @@
+"""The studies on whistles, with recognisers so plain that every figure is known beforehand."""
+
+import csv
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import handsetlab as hl
+from handsetlab.degrade.steps.bandlimit import Bandlimit
+from handsetlab.degrade.steps.carrier import FrequencyShift
+from handsetlab.degrade.steps.noise import Noise
+from handsetlab.degrade.steps.packet_loss import PacketLoss
+from handsetlab.degrade.steps.response import Response
+from handsetlab.degrade.varying import parse_values, varied
+from handsetlab.recognize.recognizer import GmmRecognizer
+from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.results import load_result
+from handsetlab.study.blame import BlameResult, study_blame
+from handsetlab.study.steps import study_steps
+from handsetlab.study.sweep import SweepResult, study_sweep
+
+WORDS = [f"w{number}" for number in range(10)]
+SMALL = GmmRecognizer(components=4)
+HEARING = """
+import numpy as np
+
+def hear(audio):
+    # Ten words at 1000 Hz, and one fewer for each 100 Hz away from that.
+    hz = np.argmax(np.abs(np.fft.rfft(audio.samples))) / audio.duration_s
+    return " ".join(f"W{number}," for number in range(10 - round(abs(hz - 1000) / 100)))
+"""
+
+
+def write_whistles(folder, frequency_hz=1000):
+    for speaker in "abc":
+        (folder / speaker).mkdir(parents=True)
+        for name in "xy":
+            tone = 0.1 * np.sin(2 * np.pi * frequency_hz * np.arange(4000) / 8000)
+            hl.write(folder / speaker / f"{name}.wav", hl.Audio(tone, 8000))
+            (folder / speaker / f"{name}.txt").write_text(" ".join(WORDS))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def whistles(tmp_path_factory):
+    return write_whistles(tmp_path_factory.mktemp("whistles"))
+
+
+@pytest.fixture(scope="module")
+def hear(tmp_path_factory):
+    path = tmp_path_factory.mktemp("code") / "hearing.py"
+    path.write_text(HEARING)
+    return f"{path}:hear"
+
+
+def shifts(**hz):
+    return hl.Chain([FrequencyShift(name=name, shift_hz=each) for name, each in hz.items()])
+
+
+def shares(result):
+    return {share.name: share.loss_pts for share in result.shares}
+
+
+def test_shares_and_interaction_of_two_steps_that_partly_cancel(whistles, hear):
+    # Alone they cost 30 and 10 points, and together 20.
+    result = study_blame(whistles, shifts(up=300, down=-100), recognizer=hear)
+    assert shares(result) == pytest.approx({"up": 20, "down": 0})
+    assert result.total_loss_pts == pytest.approx(20)
+    assert result.interactions[0].loss_pts == pytest.approx(-20)
+    assert (result.speakers, result.trials, result.words) == (3, 6, 60)
+
+
+def test_a_real_corpus_adds_the_remainder_beyond_what_is_kept_on(whistles, hear, tmp_path):
+    real = write_whistles(tmp_path / "real", 1700)
+    (real / "a/x.wav").unlink()
+    chain = shifts(base=100, more=200)
+    result = study_blame(whistles, chain, real=real, beyond=["base"], recognizer=hear)
+    assert shares(result) == pytest.approx({"more": 20, "unexplained": 40})
+    assert (result.start_pct, result.total_loss_pts, result.trials) == pytest.approx((90, 60, 5))
+
+
+def test_seven_impairments_are_shared_by_sampling(whistles, hear):
+    result = study_blame(whistles, shifts(**dict.fromkeys("abcdefg", 100)), recognizer=hear)
+    assert not result.exact
+    assert len(result.conditions) < 2**7
+    assert shares(result) == pytest.approx(dict.fromkeys("abcdefg", 10))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThereAndBack(hl.Step):
+    kind = "there-and-back"
+
+    def apply(self, audio, draw):
+        return audio.scaled(7).scaled(-7)
+
+
+def test_steps_that_do_nothing_get_exactly_zero(voices):
+    steps = [ThereAndBack(), Bandlimit(probability=0), Noise(snr_db=5), PacketLoss(loss_pct=0)]
+    result = study_blame(voices, hl.Chain(steps, speech_db=88), recognizer=SMALL, jobs=1)
+    assert result.idle == ("there-and-back", "bandlimit", "packet-loss")
+    assert shares(result) == dict.fromkeys(result.idle, 0) | {"noise": result.total_loss_pts}
+    assert result.total_loss_pts > 0
+    assert [each.name for each in result.conditions] == ["clean", "noise"]
+
+
+def test_a_step_that_changes_only_a_later_sentence_is_not_idle(whistles, hear):
+    chain = hl.Chain([FrequencyShift(shift_hz=100, probability=0.4)])
+    audio = hl.read(whistles / "a/x.wav")
+    seed = next(s for s in range(50) if not chain.run(audio, s, "a/x").steps[0]["applied"])
+    result = study_blame(whistles, chain, recognizer=hear, seed=seed, jobs=1)
+    assert not result.idle
+    assert result.total_loss_pts > 0
+
+
+def test_a_corpus_made_by_the_chain_leaves_nothing_unexplained(cli, voices, tmp_path):
+    (tmp_path / "hiss.toml").write_text('[[step]]\nkind = "noise"\nsnr_db = 10')
+    chain = ["--chain", tmp_path / "hiss.toml", "--jobs", 1]
+    cli("degrade", voices, tmp_path / "real", "--format", "wav", "--encoding", "float", *chain)
+    options = ["--real", tmp_path / "real", "--components", 4, "--out", tmp_path / "out"]
+    printed = cli("study", "blame", voices, *chain, *options).stdout
+    result = load_result(tmp_path / "out", BlameResult)
+    assert shares(result) == {"noise": result.total_loss_pts, "unexplained": 0}
+    assert result.shared_band_hz == (300, 3400)
+    assert "unexplained" in printed
+
+
+def test_blame_and_steps_agree_on_the_whole_chain(voices):
+    chain = hl.Chain([Response(curve="irs-send"), Noise(snr_db=15)])
+    blame = study_blame(voices, chain, recognizer=SMALL, jobs=1)
+    steps = study_steps(voices, chain, recognizer=SMALL, jobs=1)
+    assert sum(shares(blame).values()) == pytest.approx(steps.conditions[-1].loss_pts)
+
+
+def test_a_sweep_of_word_errors_from_the_command_line(cli, whistles, hear, tmp_path):
+    (tmp_path / "shift.toml").write_text('[[step]]\nkind = "frequency-shift"\nshift_hz = 5')
+    options = ["--chain", tmp_path / "shift.toml", "--recognizer", hear, "--out", tmp_path / "out"]
+    cli("study", "sweep", whistles, "--vary", "Frequency_Shift.shift_hz=300, -100,0", *options)
+    points = load_result(tmp_path / "out", SweepResult).points
+    assert [each.value for each in points] == [300, -100, 0]
+    assert [each.wer_pct for each in points] == pytest.approx([30, 10, 0])
+    assert all(each.interval_pct[0] <= each.accuracy_pct <= each.interval_pct[1] for each in points)
+    with (tmp_path / "out/trials.csv").open() as file:
+        assert sum(int(row["errors"]) for row in csv.DictReader(file)) == 6 * (3 + 1)
+
+
+def test_steps_reports_word_errors_and_no_training(cli, whistles, hear, tmp_path):
+    printed = cli(
+        "study", "steps", whistles, "--recognizer", hear, "--out", tmp_path / "out"
+    ).stdout
+    clean = json.loads((tmp_path / "out/results.json").read_text())["conditions"][0]
+    assert (clean["wer_pct"], clean["clean_trained_pct"], clean["paper_pct"]) == (0, None, None)
+    assert "The word error rate is 0.0%" in printed
+
+
+def test_accuracy_falls_with_the_noise(voices):
+    result = study_sweep(voices, vary="noise.snr_db", values=[60, -10], recognizer=SMALL, jobs=1)
+    quiet, loud = result.points
+    assert quiet.accuracy_pct > loud.accuracy_pct + 20
+    assert loud.loss_pts == pytest.approx(result.clean.accuracy_pct - loud.accuracy_pct)
+
+
+def test_one_part_of_a_drawn_strength_or_the_speaking_level_can_be_varied():
+    chain = hl.load_chain("ntimit")
+    assert varied(chain, "noise.snr_db.mean", 31.5).steps[2].snr_db == hl.Normal(31.5, 5.6)
+    assert varied(chain, "bandlimit.high_hz", 3000.0).steps[0].high_hz == 3000
+    assert varied(chain, "speech_db", 98.0).speech_db == 98
+
+
+@pytest.mark.parametrize("typed", ["40,-5", " 40, -5, ", "[40, -5]", "40 -5", "40,40.0,\u22125"])
+def test_values_may_be_typed_in_any_usual_way(typed):
+    assert list(parse_values(typed).values()) == [40, -5]
+
+
+@pytest.mark.parametrize(
+    ("vary", "message"),
+    [
+        ("nois.snr_db=1", "Did you mean 'noise'"),
+        ("noise.snr=1", "Did you mean 'snr_db'"),
+        ("snr_db=1", "write step.field"),
+        ("noise.snr_db", "give the values"),
+        ("noise.snr_db=30,loud", "expected a number, not 'loud'"),
+        ("noise.snr_db.min=1", "has no min"),
+        ("line.file=absent.csv", "give one of curve"),
+    ],
+)
+def test_a_wrong_sweep_is_refused_before_the_corpus_is_opened(vary, message):
+    with pytest.raises(UsageError, match=message):
+        study_sweep("no such corpus", vary=vary)
+
+
+def test_two_steps_of_one_kind_must_be_told_apart():
+    with pytest.raises(UsageError, match="steps 1 and 2 both answer"):
+        varied(shifts(a=1, b=2), "frequency-shift.shift_hz", 3.0)
+
+
+def test_text_needs_transcripts(hear, tmp_path):
+    corpus = write_whistles(tmp_path / "corpus")
+    (corpus / "a/x.txt").unlink()
+    result = study_blame(corpus, shifts(up=100), recognizer=hear)
+    assert result.trials == 5
+    assert "no transcript: 1" in result.caveats[0]
+    for path in corpus.glob("*/*.txt"):
+        path.unlink()
+    with pytest.raises(HandsetlabError, match="has no transcripts"):
+        study_blame(corpus, shifts(up=100), recognizer=hear)

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -31,8 +32,8 @@ class Loop:
 def jack_loop(behaviour="quadratic", rate_hz=48_000, speech=None):
     """Start the server and the device `dut`, and stop both on leaving. Skips where it cannot.
 
-    The device gives x + 0.1 x^2. It can instead be "silent" or "clipping", lose a buffer or two
-    "once" or "often", or be a "talker" that plays the audio file `speech` over and over.
+    The device gives x + 0.1 x^2. It can instead be "silent" or "clipping", lose a buffer
+    "once", or be a "talker" that plays the audio file `speech` over and over.
     """
     if not (shutil.which("jackd") and ctypes.util.find_library("portaudio")):
         pytest.skip("needs jackd2 and libportaudio2")
@@ -55,6 +56,21 @@ def jack_loop(behaviour="quadratic", rate_hz=48_000, speech=None):
         device = running.enter_context(_process(client, env, subprocess.PIPE))
         assert device.stdout.readline() == b"ready\n"
         yield Loop(env, jackd, device)
+
+
+def start(loop, *arguments):
+    """Run the command line in the background, on the loop."""
+    command = [sys.executable, "-m", "handsetlab", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, env=loop.env, text=True, **pipes)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
 
 
 @contextmanager
@@ -82,7 +98,6 @@ def _be_the_device(behaviour, speech):
     client = jack.Client(DEVICE, use_exact_name=True, no_start_server=True)
     heard, played = client.inports.register("in"), client.outports.register("out")
     voice = resample(read(speech), client.samplerate).samples if behaviour == "talker" else None
-    losses = np.random.default_rng(0)
     blocks = sounding_blocks = 0
 
     @client.set_process_callback
@@ -92,7 +107,7 @@ def _be_the_device(behaviour, speech):
         if voice is not None:
             x = voice.take(blocks * frames + np.arange(frames), mode="wrap")
         blocks, sounding_blocks = blocks + 1, sounding_blocks + x.any()
-        lost = {"silent": True, "once": sounding_blocks == 30, "often": losses.random() < 0.08}
+        lost = {"silent": True, "once": sounding_blocks == 30}
         y = np.clip(30 * x, -1, 1) if behaviour == "clipping" else x + 0.1 * x * x
         played.get_array()[:] = 0 if lost.get(behaviour) else y
 

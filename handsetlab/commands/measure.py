@@ -80,12 +80,12 @@ def measure(
 
     Example: handsetlab measure --through carb --out carb-report
     """
-    from handsetlab.measure.session import measure
+    from handsetlab.measure.session import measure_channel
 
     chosen = b.chosen_signals(frequencies, levels, only)
     check_out(out, "measure", rig)
     card = device, input_device, output_device, input_channel, output_channel, card_rate_hz
-    measured = measure(
+    measured = measure_channel(
         b.channel(through, *card, meter_db, calibrate),
         out,
         signals=chosen,

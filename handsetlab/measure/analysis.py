@@ -19,7 +19,7 @@ from handsetlab.measure.recordings import (
 )
 from handsetlab.measure.results import Measurement, Recheck, Response
 from handsetlab.measure.rig import Rig, load_rig
-from handsetlab.measure.signals import SWEEPS, calibration_signals
+from handsetlab.measure.signals import SLOW_SWEEP, SWEEPS, calibration_signals
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
@@ -79,7 +79,6 @@ def analyse(
 
     sweeps = [each.alignment for each in readings if each.response and each.alignment]
     timed = sweeps or [each.alignment for each in readings if each.alignment]
-    polarities = {alignment.polarity for alignment in sweeps}
     made = session or Session(command="", name=folder.resolve().name, source={}, simulated=False)
     rig_path = str(loudspeaker.path) if loudspeaker else None
     return Measurement(
@@ -99,7 +98,6 @@ def analyse(
         notes=notes or made.notes,
         latency_s=round(median(each.delay_s for each in timed) - made.lead_s, 5),
         drift_ppm=_drift_ppm(readings),
-        polarity=polarities.pop() if len(polarities) == 1 else None,
         recheck=_recheck(everything),
         missing=_missing(found, session),
         problems=problems,
@@ -158,9 +156,9 @@ def _recheck(readings: Sequence[Reading]) -> Recheck | None:
 def _missing(found: Sequence[Recording], session: Session | None) -> list[str]:
     """The signals of the session's plan, or of the standard set, that have no recording."""
     present = {recording.take.signal.name for recording in found}
-    planned = [signal.name for signal in calibration_signals(kinds=ANALYSED)]
+    planned = [s.name for s in calibration_signals(kinds=ANALYSED) if s != SLOW_SWEEP]
     if session:
         planned = [name for name in session.settings["signals"] if name.startswith(ANALYSED)]
-    elif not present.issubset(planned):
+    elif present.difference(planned, [SLOW_SWEEP.name]):
         return []
     return [name for name in planned if name not in present]

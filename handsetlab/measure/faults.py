@@ -54,14 +54,7 @@ def dropout_s(
 ) -> float | None:
     """When, counted from the start of `sent`, its recording first has a hole or a jump."""
     heard = found.undo(recorded, sent.duration_s)
-    sent_db, heard_db = _frame_levels_db(sent), _frame_levels_db(heard)
-    count = min(len(sent_db), len(heard_db))
-    # Only frames in the midst of strong sound are judged, since the alignment may be a little off.
-    under_db = sent_db.max() - _around(sent_db[:count], 5, -np.inf).min(axis=1)
-    times_s = [
-        _hole_s(sent_db[:count], heard_db[:count], under_db < 25),
-        _frozen_s(recorded, found, under_db < 45),
-    ]
+    times_s = [_hole_s(sent, heard), _frozen_s(sent, recorded, found)]
     if signal and signal.frequencies_hz:
         times_s += [_phase_jump_s(heard, frequency) for frequency in signal.frequencies_hz]
     elif not signal or signal.kind not in SWEEPS:
@@ -74,38 +67,43 @@ def _telephone_band() -> Filter:
     return windowed_band(350, 3300, 400, 40, _RATE_HZ)
 
 
-def _frame_levels_db(audio: Audio) -> NDArray[np.float64]:
-    band = apply_filters(audio, (resampler(audio.rate_hz, _RATE_HZ), _telephone_band()))
+def _frame_levels_db(audio: Audio, *filters: Filter) -> NDArray[np.float64]:
+    band = apply_filters(audio, (resampler(audio.rate_hz, _RATE_HZ), *filters))
     framed = frames(band.samples, round(_FRAME_S * _RATE_HZ), round(_FRAME_S * _RATE_HZ))
     return decibels(np.vecdot(framed, framed))
 
 
-def _around(values: NDArray[np.float64], reach: int, beyond: float) -> NDArray[np.float64]:
-    padded = np.pad(values, reach, constant_values=beyond)
-    return sliding_window_view(padded, 2 * reach + 1)
+def _around(levels_db: NDArray[np.float64], reach: int) -> NDArray[np.float64]:
+    return sliding_window_view(np.pad(levels_db, reach, constant_values=-300), 2 * reach + 1)
+
+
+def _amid_sound(levels_db: NDArray[np.float64], range_db: float) -> NDArray[np.bool_]:
+    """Frames with loud neighbours too, which can be judged when the alignment is a little off."""
+    return _around(levels_db, 5).min(axis=1) > levels_db.max() - range_db
 
 
 def _first_s(marked: NDArray[np.bool_], hop_s: float) -> float | None:
     return float(np.argmax(marked) * hop_s) if marked.any() else None
 
 
-def _hole_s(
-    sent_db: NDArray[np.float64], heard_db: NDArray[np.float64], strong: NDArray[np.bool_]
-) -> float | None:
+def _hole_s(sent: Audio, heard: Audio) -> float | None:
     """A sudden fall in what was heard, with none in what was sent."""
-    heard_fall = heard_db[:-2] - heard_db[2:]
-    sent_fall = np.ptp(_around(sent_db, 2, -np.inf), axis=1)[2:]
-    return _first_s((heard_fall - sent_fall > _HOLE_DB) & strong[2:], _FRAME_S)
+    sent_db, heard_db = (_frame_levels_db(audio, _telephone_band()) for audio in (sent, heard))
+    count = min(len(sent_db), len(heard_db))
+    fall_db = heard_db[: count - 2] - heard_db[2:count]
+    fall_db -= np.ptp(_around(sent_db, 2), axis=1)[2:count]
+    return _first_s((fall_db > _HOLE_DB) & _amid_sound(sent_db, 25)[2:count], _FRAME_S)
 
 
-def _frozen_s(recorded: Audio, found: Alignment, strong: NDArray[np.bool_]) -> float | None:
+def _frozen_s(sent: Audio, recorded: Audio, found: Alignment) -> float | None:
     """A millisecond of digital silence straight after sound: a buffer that was never filled."""
-    run = max(8, recorded.rate_hz // 1000)
-    peaks = np.abs(frames(recorded.samples, run // 2, run // 2)).max(axis=1)
-    starts = np.flatnonzero((peaks[2:] == 0) & (peaks[:-2] > 0.02 * peaks.max())) + 2
-    times_s = (starts * (run // 2) / recorded.rate_hz - found.delay_s).clip(0)
-    judged = np.append(strong, False)[(times_s / _FRAME_S).astype(int).clip(max=len(strong))]
-    return float(times_s[judged][0]) if judged.any() else None
+    run = max(4, recorded.rate_hz // 2000)
+    peaks = np.abs(frames(recorded.samples, run, run)).max(axis=1)
+    silent = (peaks[2:-1] == 0) & (peaks[3:] == 0) & (peaks[:-3] > 0.02 * peaks.max())
+    times_s = (np.flatnonzero(silent) + 2) * run / recorded.rate_hz - found.delay_s
+    sounding = np.flatnonzero(_amid_sound(_frame_levels_db(sent), 45))
+    times_s = times_s[np.isin(times_s // _FRAME_S, sounding)]
+    return float(times_s[0]) if len(times_s) else None
 
 
 def _phase_jump_s(heard: Audio, frequency_hz: float) -> float | None:

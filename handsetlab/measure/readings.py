@@ -58,12 +58,11 @@ def _reading(take: Take, audio: Audio) -> Reading:
     signal = take.signal
     if signal.kind in SWEEPS:
         response, impulse = analyse_sweep(audio, signal)
-        polarity = 1 if impulse.samples[impulse.peak] > 0 else -1
         return Reading(
             take,
             response=response,
             curves=tuple(analyse_expsweep(audio, signal)) if signal.kind == "expsweep" else (),
-            alignment=Alignment(impulse.delay_s(audio), polarity, 0.0, 1.0),
+            alignment=Alignment(impulse.delay_s(audio), 1, 0.0, 1.0),
         )
     lines = Lines(audio, signal)
     alignment = Alignment(lines.start_s, 1, 0.0, 1.0)

@@ -128,7 +128,6 @@ class Measurement(Result):
     notes: str = ""
     latency_s: float | None = None
     drift_ppm: float | None = None
-    polarity: int | None = None
     recheck: Recheck | None = None
     missing: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

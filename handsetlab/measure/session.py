@@ -36,7 +36,7 @@ MAX_REPEATS = 100
 _HARMFUL_DB = 85
 
 
-def measure(
+def measure_channel(
     channel: Channel | ChainLike,
     out: StrPath,
     *,

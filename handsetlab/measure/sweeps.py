@@ -190,7 +190,8 @@ def analyse_expsweep(recorded: Audio, signal: Signal) -> list[HarmonicCurve]:
     for order in CURVE_ORDERS:
         inputs_hz = CURVE_HZ[order * CURVE_HZ <= top_hz]
         gain_db = impulse.gain_db(order * inputs_hz, -rise_s * math.log(order))
-        hidden_db = impulse.noise_db(order * inputs_hz, gap_s) + READABLE_DB
+        # Above the sweep's top, the gap holds the click of its end.
+        hidden_db = impulse.noise_db(np.minimum(order * inputs_hz, 3800), gap_s) + READABLE_DB
         hidden_db = np.maximum(hidden_db, max(floor_db, fundamental_db.max() - _LEAKAGE_DB))
         curves.append(
             HarmonicCurve(

@@ -1,0 +1,115 @@
+"""How near a twin comes to the real channel, on audio that had no part in making it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from handsetlab.audio.signal import Audio, Samples
+from handsetlab.degrade.chain import Chain
+from handsetlab.degrade.steps.twin_model import Twin
+from handsetlab.degrade.steps.twin_parts import RATE_HZ
+from handsetlab.measure.results import Tone
+from handsetlab.measure.rig import Rig
+from handsetlab.measure.signals import Signal
+from handsetlab.measure.tones import analyse_tone
+from handsetlab.measure.twin.bench import heard_by_handset
+from handsetlab.measure.twin.distance import shapes_db
+from handsetlab.measure.twin.fitter import Fitter, Model, assemble, measure_line
+from handsetlab.measure.twin.loss import Target
+from handsetlab.measure.twin.takes import Take, power, spectra
+from handsetlab.runtime.randomness import generator
+
+_LEVEL_STEP_DB = 6
+_LEAST_FRAMES = 8
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """RMS distances in dB between mel spectra with each frame's level taken out, as in cepstra.
+
+    `error_db` is from the real side. `repeat_db` is between two passes through the model, and so is
+    what its noise alone would give.
+    """
+
+    name: str
+    error_db: float
+    repeat_db: float
+
+
+@dataclass(frozen=True)
+class ByLevel:
+    """For held-out frames of each input level: the gain, and the share that no filter explains."""
+
+    name: str
+    input_dbov: list[float]
+    gain_db: list[float]
+    unexplained_db: list[float]
+
+
+def passes(fitter: Fitter, model: Model, count: int = 2) -> list[list[Samples]]:
+    """The takes that were held out, through the model and each one's own line, `count` times."""
+    material, outputs = fitter.material, []
+    for index, take in enumerate(material.check):
+        measured = measure_line(material, model, take)
+        twin: Twin = assemble(material, model, [measured])
+        given = take.clean / np.float32(twin.input_gain)
+        rngs = [generator(fitter.seed, "check", index, turn) for turn in range(count)]
+        outputs.append([twin(given, twin.lines[0], rng) for rng in rngs])
+    return [list(each) for each in zip(*outputs, strict=True)]
+
+
+def held_out(fitter: Fitter, name: str, outputs: Sequence[Sequence[Samples]]) -> HeldOut:
+    takes, band_hz = fitter.material.check, fitter.material.setting.band_hz
+    real, first, second = (
+        np.concatenate([shapes_db(t, each, band_hz) for t, each in zip(takes, side, strict=True)])
+        for side in ([take.real for take in takes], *outputs)
+    )
+    error_db, repeat_db = (
+        float(np.sqrt(np.mean((first - other) ** 2))) for other in (real, second)
+    )
+    return HeldOut(name, round(error_db, 3), round(repeat_db, 3))
+
+
+def by_level(fitter: Fitter, name: str, outputs: Sequence[Samples]) -> ByLevel:
+    material, rows = fitter.material, []
+    for take, output in zip(material.check, outputs, strict=True):
+        target = Target(
+            Take(take.name, take.clean, output, take.warm_up), material.setting, take.rows()
+        )
+        plain = target.spectra(fitter.linear.handset(take.clean))
+        linear = plain * target.line_gains(target.fit_line(plain))
+        share = np.vecdot(np.abs(linear), np.abs(target.real)) / (power(linear).sum(axis=1) + 1e-20)
+        sent = power(spectra(take.clean)[target.rows]).mean(axis=1) / material.input_gain**2
+        parts = (linear, target.real, target.error(share[:, None] * linear))
+        rows.append([sent, *(power(each).sum(axis=1) for each in parts)])
+    sent, linear_power, heard, left = np.concatenate(rows, axis=1) + 1e-20
+    steps = np.round(10 * np.log10(sent) / _LEVEL_STEP_DB) * _LEVEL_STEP_DB
+    levels = [level for level in np.unique(steps) if np.sum(steps == level) >= _LEAST_FRAMES]
+
+    def ratio_db(over: Samples, under: Samples) -> list[float]:
+        return [
+            round(float(10 * np.log10(np.median((over / under)[steps == at]))), 2) for at in levels
+        ]
+
+    return ByLevel(
+        name, [float(at) for at in levels], ratio_db(heard, linear_power), ratio_db(left, heard)
+    )
+
+
+def example(fitter: Fitter, outputs: Mapping[str, Sequence[Samples]]) -> list[tuple[str, Audio]]:
+    """The held-out take that is nearest to four seconds long, as each source gives it."""
+    takes = fitter.material.check
+    index = min(range(len(takes)), key=lambda at: abs(takes[at].duration_s - 4))
+    take = takes[index]
+    sides = {"clean": take.clean / np.float32(fitter.material.input_gain)}
+    sides |= {name: each[index] for name, each in outputs.items()}
+    return [(name, Audio(samples[take.warm_up :], RATE_HZ)) for name, samples in sides.items()]
+
+
+def tone_through(chain: Chain, signal: Signal, rig: Rig | None, seed: int) -> Tone:
+    sent = signal.audio()
+    padded = sent.with_samples(np.pad(sent.samples, sent.rate_hz // 10))
+    return analyse_tone(
+        chain.unlevelled()(heard_by_handset(padded, rig), seed, signal.name), signal
+    )

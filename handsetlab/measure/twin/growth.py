@@ -1,0 +1,161 @@
+"""Growing a handset part by part, keeping each part only if held-out takes bear it out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from handsetlab.degrade.steps.twin_handset import AFTER, BEFORE, SHARES, Feed, Handset
+from handsetlab.degrade.steps.twin_parts import LEVELS_DB, Curve, Detector, Fir, Response
+from handsetlab.measure.twin.ballistics import Ballistics
+from handsetlab.measure.twin.blocks import Bend, Block, FeedFilter, Front, Table
+from handsetlab.measure.twin.solver import State, improve
+from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Setting
+
+CURVE_KNOTS = 49
+FEED_KNOTS = 21
+HEADROOM = 1.3
+PROMISING = 0.004
+FIRST_DETECTORS = (
+    Detector(attack_ms=5, release_ms=5, exponent=2),
+    Detector(attack_ms=25, release_ms=25, exponent=2),
+    Detector(attack_ms=20, release_ms=20, exponent=2, lead_ms=15),
+    Detector(attack_ms=4, release_ms=100),
+    Detector(attack_ms=20, release_ms=400, smooth_ms=3),
+    Detector(attack_ms=400, release_ms=400, exponent=2),
+)
+
+
+def all_blocks(handset: Handset, ballistics: bool = True) -> list[Block]:
+    blocks: list[Block] = [Front(), Bend()] if handset.curve else []
+    rows = [BEFORE, AFTER] if handset.curve else [BEFORE]
+    for index, feed in enumerate(handset.feeds):
+        blocks += [FeedFilter(index), Bend(index)] if feed.curve else [FeedFilter(index)]
+        rows.append(SHARES + index)
+    for detector in range(len(handset.detectors)):
+        blocks += [Table(row, detector) for row in rows]
+        blocks += [Ballistics(detector)] if ballistics else []
+    return blocks
+
+
+def _best_start(
+    state: State, handsets: Sequence[Handset], blocks: Sequence[Block], steps: int
+) -> State | None:
+    """Try each handset briefly on half of the targets, and go on with the best if it promises."""
+    few = State(state.handset, state.targets[::2], state.lines[::2])
+    tried = [improve(few.with_handset(handset), blocks, steps) for handset in handsets]
+    best = min(tried, key=lambda each: each.loss)
+    if best.loss > improve(few, [], 1).loss - PROMISING:
+        return None
+    return state.with_handset(best.handset).with_lines_refitted()
+
+
+def with_detector(handset: Handset, detector: Detector) -> Handset:
+    tables = np.pad(handset.tables, ((0, 0), (0, 1), (0, 0)))
+    return replace(handset, tables=tables, detectors=(*handset.detectors, detector))
+
+
+def add_detector(state: State) -> State:
+    handset, new = state.handset, len(state.handset.detectors)
+    starts = [with_detector(handset, detector) for detector in FIRST_DETECTORS]
+    blocks = [b for b in all_blocks(starts[0]) if isinstance(b, Table) and b.detector == new]
+    best = _best_start(state, starts, blocks, 1 if new else 2)
+    return improve(best, all_blocks(best.handset), 6 if new else 4) if best else state
+
+
+def _peak(signals: Iterator[np.ndarray]) -> float:
+    return HEADROOM * max(max(float(np.abs(each).max()) for each in signals), 1e-6)
+
+
+def _straight(reach: float, knots: int, slope: float = 1.0) -> Curve:
+    return Curve(reach, slope * Curve.knots_within(reach, knots))
+
+
+def _fronts(output: Fir, setting: Setting) -> list[Response]:
+    """Guesses at how much of the whole response lies ahead of the curve."""
+    gains = np.abs(output.response(FRAME))
+    gains = np.convolve(gains, np.hanning(7) / 3, "same") / gains[setting.bins].mean()
+    inside = np.interp(BIN_HZ, BIN_HZ[BIN_HZ < 3000], gains[BIN_HZ < 3000])
+    return [np.ones(len(BIN_HZ), complex), *(_minimum_phase(each) for each in (gains, inside))]
+
+
+def _minimum_phase(gains: np.ndarray) -> Response:
+    cepstrum = np.fft.irfft(np.log(np.maximum(gains, 0.1)))
+    cepstrum[1 : FRAME // 2] *= 2
+    cepstrum[FRAME // 2 + 1 :] = 0
+    return np.exp(np.fft.rfft(cepstrum))
+
+
+def with_front(state: State, response: Response) -> Handset:
+    """The same handset with `response` moved from its output to its front, and a straight curve."""
+    handset, front = state.handset, Fir.from_response(response)
+    output = handset.output.response() / front.response(len(handset.output.taps))
+    moved = replace(handset, front=front, output=Fir.from_response(output))
+    reach = _peak(trace.drive for trace in state.with_handset(moved).traces)
+    return replace(moved, curve=_straight(reach, CURVE_KNOTS))
+
+
+def respanned(state: State) -> State:
+    """Spread the curve's knots over what now reaches it."""
+    curve = state.handset.curve
+    if curve is None:
+        return state
+    reach = _peak(trace.drive for trace in state.traces)
+    if 0.8 < reach / curve.reach < 1.1:
+        return state
+    values = np.interp(Curve.knots_within(reach, CURVE_KNOTS), curve.knots, curve.values)
+    return state.with_handset(replace(state.handset, curve=Curve(reach, values)))
+
+
+def add_curve(state: State) -> State:
+    fronts = _fronts(state.handset.output, state.setting)
+    starts = [with_front(state, response) for response in fronts]
+    best = _best_start(state, starts, all_blocks(starts[0], ballistics=False), 5)
+    return improve(respanned(best), all_blocks(best.handset), 10) if best else state
+
+
+def _with_feed(handset: Handset, feed: Feed, share: np.ndarray | float) -> Handset:
+    tables = np.pad(handset.tables, ((0, 1), (0, 0), (0, 0)))
+    tables[-1, :1] = share
+    return replace(handset, feeds=(*handset.feeds, feed), tables=tables)
+
+
+def add_level_feed(state: State) -> State:
+    """A feed whose share grows with level, so that the response changes shape."""
+    levels_db = np.concatenate([trace.levels_db[0] for trace in state.traces])
+    ramp = np.tanh((LEVELS_DB - np.quantile(levels_db, 0.6)) / 12) - 1
+    handset = _with_feed(state.handset, Feed(Fir(np.zeros(FRAME))), ramp)
+    return improve(respanned(state.with_handset(handset)), all_blocks(handset), 8)
+
+
+def add_bent_feed(state: State) -> State:
+    """A feed with its own filter and curve: backlash, or a band that overloads by itself."""
+    front, tilt = state.handset.front.response(), 1j * BIN_HZ / 1000
+    starts = []
+    low, high = 1 / (1 + 1.4 * tilt + tilt**2), tilt**2 / (1 + 1.4 * tilt + tilt**2)
+    for shape, bypass in ((tilt / (1 + tilt / 3), False), (low, False), (low, True), (high, True)):
+        fir = Fir.from_response(front * shape)
+        reach = _peak(fir(trace.given) for trace in state.traces)
+        starts.append(
+            _with_feed(state.handset, Feed(fir, _straight(reach, FEED_KNOTS, 0), bypass), 0)
+        )
+    new = len(state.handset.feeds)
+    best = _best_start(state, starts, [Front(), Bend(), Bend(new), FeedFilter(new)], 3)
+    return improve(respanned(best), all_blocks(best.handset), 8) if best else state
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    grow: Callable[[State], State]
+    applies: Callable[[Handset], bool]
+    distorts: bool
+
+
+STAGES = (
+    Stage("gain by level", add_detector, lambda handset: True, False),
+    Stage("curve", add_curve, lambda handset: True, True),
+    Stage("response by level", add_level_feed, lambda handset: bool(handset.detectors), False),
+    Stage("second curve", add_bent_feed, lambda handset: bool(handset.curve), True),
+    Stage("second detector", add_detector, lambda h: bool(h.detectors or h.curve), False),
+)

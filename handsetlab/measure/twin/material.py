@@ -1,0 +1,132 @@
+"""Getting takes ready for a fit: sharing them out, and learning what kind of channel made them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from handsetlab.audio.levels import FULL_SCALE_DB, gain_to_active_db, mean_square
+from handsetlab.audio.signal import Audio
+from handsetlab.degrade.steps.twin_parts import RATE_HZ, Response
+from handsetlab.measure.twin.linear import (
+    linear_handset,
+    phase_is_kept,
+    shared_response,
+    straightened,
+)
+from handsetlab.measure.twin.loss import Target
+from handsetlab.measure.twin.takes import Setting, Take, power, survey
+from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.randomness import derive_seed
+
+LEAST_S = 8.0
+_WORKING_RMS = 0.04
+_EXCERPT_S = 3.5
+_HELD_OUT_S = 25.0
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """Takes to `fit` to, takes to `choose` the model's size on, and takes only to `check` it.
+
+    All have been through `prepared`, which any further take of the channel needs too.
+    """
+
+    fit: list[Take]
+    choose: list[Take]
+    check: list[Take]
+    setting: Setting
+    response: Response
+    input_gain: float
+    speech_db: float | None = None
+
+    def prepared(self, take: Take) -> Take:
+        take = _levelled(take, self.speech_db).scaled(self.input_gain, 1)
+        return straightened(take, self.response, self.setting) if self.setting.coherent else take
+
+    def targets(self, takes: Sequence[Take]) -> list[Target]:
+        return [Target(take, self.setting, take.rows()) for take in takes]
+
+    def excerpts(self, takes: Sequence[Take], seconds: float, turn: int = 0) -> list[Target]:
+        """About `seconds` of the takes, the loudest passages among them, with pauses thinned."""
+        pieces = [piece for take in takes for piece in take.pieces(_EXCERPT_S)]
+        pieces.sort(key=lambda piece: -float(np.abs(piece.clean[piece.warm_up :]).max()))
+        mean_s = sum(piece.duration_s for piece in pieces) / len(pieces)
+        count = min(len(pieces), round(seconds / mean_s))
+        ranks = np.linspace(0, 1, count) ** 1.3 * (len(pieces) - count) + np.arange(count)
+        chosen = [pieces[(round(rank) + turn) % len(pieces)] for rank in ranks]
+        return [_thinned(target) for target in self.targets(chosen)]
+
+
+def _thinned(target: Target) -> Target:
+    loudness = (power(target.real) / (target.setting.floor[target.setting.bins] + 1e-14)).mean(
+        axis=1
+    )
+    pause = loudness < min(3, np.median(loudness))
+    return replace(target, rows=target.rows[~pause | (target.rows % 4 == 0)])
+
+
+def _levelled(take: Take, speech_db: float | None) -> Take:
+    if speech_db is None:
+        return take
+    gain = 10 ** (gain_to_active_db(Audio(take.clean, RATE_HZ), speech_db - FULL_SCALE_DB) / 20)
+    return take.scaled(gain, gain)
+
+
+def gather(
+    takes: Sequence[Take],
+    only_fitted: Sequence[Take] = (),
+    *,
+    speech_db: float | None = None,
+    most_s: float = np.inf,
+    one_line: bool = False,
+    seed: int = 0,
+    threads: int = 1,
+) -> Material:
+    total_s = sum(take.duration_s for take in takes)
+    if total_s < LEAST_S:
+        raise HandsetlabError(
+            f"only {total_s:.1f} s of usable audio, and a fit needs {LEAST_S:g} s. Give more: a "
+            "few minutes of speech are best."
+        )
+    used_s = min(total_s, most_s)
+    longest_s = min(20.0, max(2.5, used_s / 10))
+    pieces = [piece for take in takes for piece in _levelled(take, speech_db).pieces(longest_s)]
+    if total_s > most_s:
+        kept = np.linspace(0, len(pieces) - 1, max(3, round(len(pieces) * most_s / total_s)))
+        pieces = [pieces[round(index)] for index in kept]
+    check, choose, fit = _share_out(pieces, min(_HELD_OUT_S, used_s / 8), seed)
+    gain = _WORKING_RMS / float(
+        np.sqrt(np.median([mean_square(take.clean) for take in fit])) + 1e-9
+    )
+    groups = [
+        [take.scaled(gain, 1) for take in each] for each in ([*fit, *only_fitted], choose, check)
+    ]
+    setting = replace(survey(groups[0]), one_line=one_line, threads=threads)
+    first = shared_response(groups[0], setting)
+    straight = [
+        setting.each(lambda take: straightened(take, first, setting), each) for each in groups
+    ]
+    response = shared_response(straight[0], setting)
+    if phase_is_kept(linear_handset(response), straight[0][:12], setting):
+        groups = straight
+    else:
+        setting = replace(setting, coherent=False)
+        response = shared_response(groups[0], setting)
+    return Material(groups[0], groups[1], groups[2], setting, response, gain, speech_db)
+
+
+def _share_out(takes: list[Take], held_s: float, seed: int) -> list[list[Take]]:
+    """Two held-out sets of about `held_s`, then the rest. Speakers stay whole if they are many."""
+    speakers = [take.name.partition("/")[0] for take in takes]
+    by_speaker = len(set(speakers)) >= 8
+    groups: dict[str | int, list[Take]] = {}
+    for index, (speaker, take) in enumerate(zip(speakers, takes, strict=True)):
+        groups.setdefault(speaker if by_speaker else index, []).append(take)
+    waiting = [groups[name] for name in sorted(groups, key=lambda name: derive_seed(seed, name))]
+    shares: list[list[Take]] = [[], []]
+    for share in shares:
+        share += waiting.pop()
+        while len(waiting) > 3 and sum(take.duration_s for take in share) < 0.75 * held_s:
+            share += waiting.pop()
+    return [*shares, [take for group in waiting for take in group]]

@@ -1,0 +1,256 @@
+"""How much of a real channel's loss each simulation explains."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from handsetlab.audio.signal import Band
+from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.degrade.chain import Chain, common_band
+from handsetlab.degrade.chain_file import ChainLike, load_chain
+from handsetlab.measure.twin.chains import chain_files
+from handsetlab.measure.twin.checks import HeldOut
+from handsetlab.measure.twin.fitter import PARTS
+from handsetlab.measure.twin.paired import MINUTES, mismatched
+from handsetlab.measure.twin.variants import Variants, fit_variants
+from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.randomness import derive_seed
+from handsetlab.runtime.results import ATTACHED
+from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath
+from handsetlab.study.comparison import REAL, Comparison
+from handsetlab.study.engine import Experiment
+from handsetlab.study.intervals import Interval, Tally
+from handsetlab.study.plug_ins import RecognizerLike
+from handsetlab.study.scores import HeardResult
+from handsetlab.study.shapley import Apportioning
+from handsetlab.study.sources import CLEAN, Source
+
+MOST_FITTED_SPEAKERS = 40
+# Reynolds et al. 1995, section 4.2: models of NTIMIT, tested on the simulation of it.
+PAPER_REAL_TRAINED_PCT = 39.0
+
+
+@dataclass(frozen=True)
+class GapModel:
+    """Accuracy with models trained on the same kind of speech, and with models of real speech.
+
+    Each `above_real` is that accuracy less the real one, with its paired interval.
+    """
+
+    name: str
+    accuracy_pct: float
+    interval_pct: Interval
+    above_real_pts: float
+    above_real_interval_pts: Interval
+    real_trained_pct: float
+    real_trained_interval_pct: Interval
+    real_trained_above_real_pts: float
+    real_trained_above_real_interval_pts: Interval
+
+
+@dataclass(frozen=True)
+class PartShare:
+    """A part's Shapley share of what the twin gains over the linear model.
+
+    `gain_pts` is in real-trained accuracy and `error_db` in held-out spectral error. A part that
+    the fit did not `find` has no share.
+    """
+
+    name: str
+    found: bool
+    gain_pts: float = 0.0
+    interval_pts: Interval | None = None
+    error_db: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class GapResult(HeardResult):
+    """`unexplained_pts` is the real accuracy less that of real-trained models on the twin."""
+
+    command: str = "study gap"
+    models: tuple[GapModel, ...]
+    clean_pct: float
+    clean_in_band_pct: float
+    band_hz: Band | None
+    parts: tuple[PartShare, ...]
+    unexplained_pts: float
+    unexplained_interval_pts: Interval
+    held_out: tuple[HeldOut, ...]
+    coherent: bool
+    fitted_speakers: tuple[str, ...]
+    mismatched: tuple[str, ...]
+    fitted: Mapping[str, Chain] = field(
+        default_factory=dict, metadata=ATTACHED, repr=False, compare=False
+    )
+
+    def files(self, folder: StrPath) -> dict[str, bytes]:
+        """The twin's chain, as it is to stand in `folder`, and the linear one's below it."""
+        linear = chain_files(self.fitted["linear"], Path(folder) / "linear")
+        twin = chain_files(self.fitted["twin"], Path(folder))
+        return twin | {f"linear/{name}": content for name, content in linear.items()}
+
+
+def study_gap(
+    clean: StrPath | Corpus,
+    real: StrPath | Corpus,
+    chains: Sequence[ChainLike] = (),
+    *,
+    selection: Selection = EVERYONE,
+    recognizer: RecognizerLike = None,
+    minutes: float = MINUTES,
+    speech_db: float | None = None,
+    rotate: bool = False,
+    seed: int = 0,
+    jobs: Jobs = None,
+) -> GapResult:
+    """Fit a linear model and a twin on some speakers, and score them beside the real on others.
+
+    `selection` chooses who is scored. `chains` are scored too, each as a further row.
+    """
+    further = _further(chains, speech_db)
+    whole, heard = selection.with_channel(clean), selection.with_channel(real)
+    fitted, scored = _divide(whole, heard, selection)
+    comparison = Comparison.open(scored, heard, Chain(()), EVERYONE, recognizer, rotate, seed)
+    if comparison.of_text:
+        raise UsageError("study gap trains on real speech, so it needs a speaker recogniser.")
+    variants = fit_variants(
+        fitted, heard, minutes=minutes, speech_db=speech_db, seed=seed, jobs=jobs
+    )
+    wrong = mismatched(scored, heard, variants.typical, jobs)
+    kept = tuple(each for each in heard.utterances if each not in wrong)
+    comparison = replace(
+        comparison,
+        corpora=[scored, replace(heard, utterances=kept)],
+        chain=variants.twin,
+        selection=selection,
+    )
+    return _score(
+        comparison, variants, further, fitted, [*variants.left_out, *wrong.values()], jobs
+    )
+
+
+def _further(chains: Sequence[ChainLike], speech_db: float | None) -> dict[str, Chain]:
+    named: dict[str, Chain] = {}
+    for source in [chains] if isinstance(chains, str | Path | Chain) else chains:
+        chain = load_chain(source, speech_db=speech_db)
+        taken = {"real", "clean", "linear", "twin", *named}
+        names = [chain.name, *(f"{chain.name}-{count}" for count in range(2, len(taken) + 2))]
+        named[next(name for name in names if name not in taken)] = chain
+    return named
+
+
+def _divide(clean: Corpus, real: Corpus, selection: Selection) -> tuple[Corpus, Corpus]:
+    """The speakers to fit on and those to score, who are never the same."""
+    shared = [name for name in clean.speakers if name in real.speakers]
+    subsets = {each.subset for each in clean.utterances if each.speaker in real.speakers}
+    if selection.subset is None and {"train", "test"} <= subsets:
+        selection = replace(selection, subset="test")
+    selected = selection.open(clean)
+    scored = [name for name in shared if name in selected.speakers]
+    others = [name for name in shared if name not in selected.speakers]
+    if selection.subset == "test" and "train" in subsets:
+        others = [name for name in others if clean.speakers[name][0].subset == "train"]
+    wanted = min(MOST_FITTED_SPEAKERS, max(1, round(len(shared) / 4)))
+    if not others or (selection == replace(EVERYONE, channel=selection.channel)):
+        others = sorted(scored, key=lambda name: derive_seed(0, "fitted", name))[:wanted]
+        scored = [name for name in scored if name not in others]
+    if len(scored) < 2 or not others:
+        raise HandsetlabError(
+            f"{clean.root} and {real.root} have {len(shared)} speakers in common, and the "
+            "study needs one to fit on and two to score. Give them the same speaker names."
+        )
+    return _only(clean, others), _only(selected, scored)
+
+
+def _only(corpus: Corpus, speakers: Iterable[str]) -> Corpus:
+    utterances = (each for name in speakers for each in corpus.speakers[name])
+    return replace(corpus, utterances=tuple(utterances))
+
+
+def _score(
+    comparison: Comparison,
+    variants: Variants,
+    further: Mapping[str, Chain],
+    fitted: Corpus,
+    wrong: Sequence[str],
+    jobs: Jobs,
+) -> GapResult:
+    rows = {"linear": variants.linear, "twin": variants.twin, **further}
+    partial_names = {parts: "+".join(["linear", *sorted(parts)]) for parts in variants.chains}
+    partial_names |= {frozenset(variants.parts): "twin", frozenset(): "linear"}
+    chains = {name: variants.chains[parts] for parts, name in partial_names.items()} | rows
+    # A side of its own keeps each from sharing noise with a "real" corpus that `degrade` made.
+    sources = {name: Source(0, chain, side=f"gap {name}") for name, chain in chains.items()}
+    band_hz = common_band([comparison.band_hz(source) for source in (REAL, *sources.values())])
+    in_band = comparison.recognizer.within(band_hz)
+    experiments = {
+        "clean": comparison.experiment(CLEAN),
+        "clean, in band": Experiment(CLEAN, CLEAN, in_band),
+        "real": Experiment(REAL, REAL, in_band),
+        **{name: Experiment(sources[name], sources[name], in_band) for name in rows},
+        **{_real_trained(name): Experiment(REAL, each, in_band) for name, each in sources.items()},
+    }
+    run = comparison.run(list(experiments.values()), jobs)
+    tallies = {name: run.tally(index) for index, name in enumerate(experiments)}
+    tallies[_real_trained("real")] = real = tallies["real"]
+    seed = comparison.seed
+    unexplained = real.above(tallies[_real_trained("twin")], seed)
+    by_parts = {parts: tallies[_real_trained(name)] for parts, name in partial_names.items()}
+    provenance = comparison.provenance(
+        run, chains={name: chain.to_table() for name, chain in further.items()}, **variants.settings
+    )
+    return GapResult(
+        **provenance | {"chain": variants.twin.to_table(Path.cwd())},
+        models=tuple(
+            _row(name, tallies[name], tallies[_real_trained(name)], real, seed)
+            for name in ("real", *rows)
+        ),
+        clean_pct=tallies["clean"].pct,
+        clean_in_band_pct=tallies["clean, in band"].pct,
+        band_hz=band_hz,
+        parts=_shares(variants, by_parts),
+        unexplained_pts=unexplained[0],
+        unexplained_interval_pts=unexplained[1],
+        held_out=tuple(
+            replace(variants.held_out[parts], name=name) for parts, name in partial_names.items()
+        ),
+        coherent=variants.coherent,
+        fitted_speakers=tuple(fitted.speakers),
+        mismatched=tuple(wrong),
+        fitted={"linear": variants.linear, "twin": variants.twin},
+        experiments=tuple(experiments),
+        examples=comparison.examples(
+            run, {"clean": CLEAN, "real": REAL, **{name: sources[name] for name in rows}}
+        ),
+    )
+
+
+def _real_trained(name: str) -> str:
+    return f"{name}, trained on real"
+
+
+def _row(name: str, matched: Tally, crossed: Tally, real: Tally, seed: int) -> GapModel:
+    return GapModel(
+        name,
+        matched.pct,
+        matched.interval_pct(seed),
+        *matched.above(real, seed),
+        crossed.pct,
+        crossed.interval_pct(seed),
+        *crossed.above(real, seed),
+    )
+
+
+def _shares(variants: Variants, tallies: Mapping[frozenset[str], Tally]) -> tuple[PartShare, ...]:
+    apportioning = Apportioning(variants.parts)
+    hits = {parts: tally.hits for parts, tally in tallies.items()}
+    gains = apportioning.shares(hits, tallies[frozenset()].counts)
+    # Shares come as percentages of the trials, so a hundred trials give them back in dB.
+    falls = {parts: [-each.error_db] for parts, each in variants.held_out.items()}
+    found = {
+        gain.name: PartShare(gain.name, True, gain.loss_pts, gain.interval_pts, fall.loss_pts)
+        for gain, fall in zip(gains, apportioning.shares(falls, [100]), strict=True)
+    }
+    return tuple(found.get(name, PartShare(name, False)) for name in PARTS)

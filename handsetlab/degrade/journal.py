@@ -54,10 +54,11 @@ def earlier_lines(out: Path) -> dict[str, bytes]:
 
 
 @contextmanager
-def logging_to(out: Path) -> Iterator[Callable[[bytes, bool], None]]:
+def logging_to(out: Path, *, tidy: bool) -> Iterator[Callable[[bytes, bool], None]]:
     """A function that takes each line in order, and whether it is new.
 
     New lines reach the disk at once. The log takes its final name when the last line is in.
+    `tidy` looks for half-written files even after a first run: a cluster may have lost a worker.
     """
     resuming = has_log(out)
     with writing_to(out / UNFINISHED_FILE):
@@ -75,7 +76,7 @@ def logging_to(out: Path) -> Iterator[Callable[[bytes, bool], None]]:
 
             yield record
         (out / UNFINISHED_FILE).unlink()
-        if resuming:
+        if resuming or tidy:
             remove_partials(out)
 
 

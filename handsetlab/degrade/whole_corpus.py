@@ -15,6 +15,7 @@ from handsetlab.degrade import journal
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.one_file import Recipe, copy_beside
 from handsetlab.degrade.planning import Job, plan_corpus
+from handsetlab.runtime.cluster import Cluster
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.results import to_json
 from handsetlab.runtime.version import __version__
@@ -76,7 +77,7 @@ def degrade_corpus(
     task = partial(_do, recipe, fingerprint, source.absolute(), out.absolute())
     made = already_done = clipped = 0
     failures = []
-    with journal.logging_to(out) as record:
+    with journal.logging_to(out, tidy=isinstance(jobs, Cluster)) as record:
         outcomes = parallel_map(task, work, jobs=jobs, label="degrading")
         for job, outcome in zip(plan.jobs, outcomes, strict=True):
             record(outcome.line, outcome.is_new)

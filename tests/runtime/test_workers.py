@@ -1,0 +1,99 @@
+"""The same work gives the same bytes by fork, by spawn and on a cluster."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+from sounds import put, tone, tree
+
+import handsetlab as hl
+
+BY_SPAWN = """
+import multiprocessing
+from handsetlab.cli import main
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method("spawn")
+    main()
+"""
+STUDY = ["--conditions", "clean,band+noise", "--components", "4"]
+
+
+def test_workers_start_by_spawn(voices, tmp_path, cli):
+    (script := tmp_path / "by_spawn.py").write_text(BY_SPAWN)
+    for name, words in {
+        "degrade": ["degrade", voices],
+        "study": ["study", "steps", voices, *STUDY, "--out"],
+    }.items():
+        cli(*words, tmp_path / name, "--jobs", 1)
+        command = [sys.executable, script, *words, tmp_path / "spawn" / name, "--jobs", "2"]
+        subprocess.run(command, check=True, capture_output=True)
+        assert tree(tmp_path / "spawn" / name) == tree(tmp_path / name)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A real scheduler and two workers on loopback: its address, and the workers' processes."""
+    contact = tmp_path / "scheduler.json"
+    shared = ["--host", "127.0.0.1", "--scheduler-file", contact, "--no-dashboard"]
+    loopback = ["--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", "--nthreads", "1", "--no-nanny", "--local-directory", tmp_path]
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "dask", *role, *shared, *loopback],
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+        )
+        for role in (["scheduler", "--port", "0"], worker, worker)
+    ]
+    try:
+        from distributed import Client
+
+        with Client(scheduler_file=str(contact), timeout=120) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield json.loads(contact.read_text())["address"], processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_local_bytes(cluster, voices, tmp_path, cli):
+    address, workers = cluster
+    cli("study", "steps", voices, *STUDY, "--out", tmp_path / "study")
+    cli(
+        "study", "steps", voices, *STUDY, "--out", "far-study", "--scheduler", address, cwd=tmp_path
+    )
+    assert tree(tmp_path / "far-study") == tree(tmp_path / "study")
+
+    put(tmp_path, *(f"in/{number}.wav" for number in range(200)), audio=tone(500))
+    words = [sys.executable, "-m", "handsetlab", "degrade", "in", "far", "--chain", "ntimit-carbon"]
+    run = subprocess.Popen([*words, "--scheduler", address], cwd=tmp_path)
+    while run.poll() is None and len(list(tmp_path.glob("far/*.wav"))) < 10:
+        time.sleep(0.005)
+    os.kill(workers[0].pid, signal.SIGKILL)
+    assert len(list(tmp_path.glob("far/*.wav"))) < 200
+    assert run.wait(120) == 0
+    hl.degrade_corpus(tmp_path / "in", tmp_path / "near", "ntimit-carbon")
+    assert tree(tmp_path / "far") == tree(tmp_path / "near")
+    assert not list(tmp_path.glob("far/.*"))
+
+
+def test_a_missing_scheduler_is_reported(voices, tmp_path, monkeypatch):
+    monkeypatch.setattr("handsetlab.runtime.cluster.CONNECT_S", 0.2)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        nobody = hl.Cluster(f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+        with pytest.raises(hl.HandsetlabError, match="no Dask scheduler answers"):
+            hl.degrade_corpus(voices, tmp_path, jobs=nobody)
+
+
+def test_a_missing_extra_says_how_to_install_it(voices, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(hl.HandsetlabError, match=r'pip install "\.\[cluster\]"'):
+        hl.degrade_corpus(voices, tmp_path, jobs=hl.Cluster("unused"))

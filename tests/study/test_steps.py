@@ -1,0 +1,129 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy.stats import hypergeom
+from sounds import put
+
+import handsetlab as hl
+from handsetlab.study.intervals import Tally
+from handsetlab.study.population import default_sizes, population_curve
+from handsetlab.study.scores import Run, Trial
+
+SMALL = hl.GmmRecognizer(components=4)
+
+
+def test_the_papers_pattern_shows_on_real_speech(shared_data):
+    names = ["clean", "band", "band+line+noise"]
+    result = hl.study_steps(shared_data / "an4", conditions=names)
+    clean, band, linear = (each.accuracy_pct for each in result.conditions)
+    assert (result.speakers, result.trials) == (82, 164)
+    assert clean >= 98
+    assert band >= 95
+    assert linear <= clean - 8
+
+
+def test_the_command_writes_the_papers_columns_and_every_score(voices, tmp_path, cli):
+    printed = cli("study", "steps", voices, "--components", 4, "--out", tmp_path).stdout
+    saved = json.loads((tmp_path / "results.json").read_text())
+    names = [
+        "clean",
+        "band",
+        "band+noise",
+        "band+line",
+        "band+line+noise",
+        "band+line+noise+carbon",
+    ]
+    assert [each["name"] for each in saved["conditions"]] == names
+    assert [each["band_hz"] for each in saved["conditions"]] == [None] + [[300, 3400]] * 5
+    assert "synthetic" in printed
+    arrays = np.load(tmp_path / "scores.npz")
+    own = [key.split("/")[2].lower() for key in arrays["utterances"]]
+    for each in saved["conditions"]:
+        scores = arrays["scores"][arrays["conditions"].tolist().index(each["name"])]
+        right = arrays["speakers"][scores.argmax(axis=1)] == own
+        assert each["accuracy_pct"] == pytest.approx(100 * right.mean())
+    train, test = (
+        {row["utterance"] for row in csv.DictReader((tmp_path / name).read_text().splitlines())}
+        for name in ("train.csv", "test.csv")
+    )
+    assert (len(train), {key[-5:] for key in test}) == (32, {"SX105", "SX106"})
+    assert not train & test
+
+
+def test_a_study_hears_what_degrade_writes(voices, tmp_path):
+    hl.degrade_corpus(voices, tmp_path, "ntimit", seed=4, format="wav", encoding="float", jobs=1)
+    result = hl.study_steps(voices, "ntimit", real=tmp_path, recognizer=SMALL, seed=4, jobs=1)
+    names = [each.name for each in result.conditions]
+    assert names == ["clean", "band", "band+line", "band+line+noise", "real"]
+    simulated, real = (result.run.scores[result.experiments.index(name)] for name in names[-2:])
+    np.testing.assert_array_equal(simulated, real)
+    assert any("itself a simulation" in caveat for caveat in result.caveats)
+
+
+def test_rotation_tests_each_sentence_once_and_never_trains_on_it(voices):
+    run = hl.study_steps(voices, conditions=["clean"], recognizer=SMALL, rotate=True, jobs=1).run
+    assert len({trial.key for trial in run.trials}) == len(run.trials) == 48
+    assert all(trial.key not in run.trained_on[trial.speaker][trial.fold] for trial in run.trials)
+
+
+def test_a_bad_file_is_named_and_the_rest_are_studied(voices, tmp_path, cli):
+    corpus = shutil.copytree(voices, tmp_path / "in")
+    next(corpus.rglob("SX106.WAV")).write_bytes(b"")
+    done = cli(
+        "study", "steps", corpus, "--conditions", "clean", "--out", tmp_path / "out", status=1
+    )
+    assert "SX106.WAV: the file is empty" in done.stderr
+    assert json.loads((tmp_path / "out/results.json").read_text())["trials"] == 15
+
+
+def test_two_talkers_in_one_file_are_never_mixed(voices, tmp_path):
+    speakers = list(hl.open_corpus(voices).speakers.values())
+    for number in range(3):
+        for one, other in zip(speakers[number], speakers[number + 1], strict=True):
+            sides = np.stack([each.read().samples[:24000] for each in (one, other)], axis=1)
+            put(tmp_path, f"call{number}/{one.sentence}.wav", audio=hl.Audio(sides, 16000))
+    with pytest.raises(hl.HandsetlabError, match="--channel"):
+        hl.study_steps(tmp_path, conditions=["clean"], jobs=1)
+    result = hl.study_steps(
+        tmp_path, conditions=["clean"], selection=hl.Selection(channel=2), jobs=1
+    )
+    assert result.trials == 6
+
+
+def test_a_mistyped_condition_gets_the_nearest_name(voices, tmp_path, cli):
+    done = cli("study", "steps", voices, "--conditions", "band+nosie", "--out", tmp_path, status=2)
+    assert "Did you mean 'noise'" in done.stderr
+
+
+def test_intervals_resample_speakers_rather_than_trials():
+    # Each of 100 speakers is always right or always wrong, so only 100 trials are independent.
+    speakers = np.repeat(np.arange(100), 20)
+    assert Tally.of(speakers, speakers < 50).interval_pct(0) == pytest.approx((40.2, 59.8), abs=1.2)
+
+
+def test_population_accuracy_is_the_chance_of_missing_every_rival():
+    # Each speaker loses to the next three, so is right when none of those is in the set.
+    total, names = 40, tuple(map(str, range(40)))
+    ahead = (np.arange(total) - np.arange(total)[:, None]) % total
+    scores = np.select([ahead == 0, ahead <= 3], [1, 2], 0).astype(np.float32)
+    run = Run(names, tuple(Trial(name, name, 0) for name in names), scores[None], {}, ())
+    curve = population_curve("test", run, 0, (10, 20, 40), seed=0)
+    expected = [100 * hypergeom(total - 1, 3, size - 1).pmf(0) for size in curve.sizes]
+    assert curve.accuracy_pct == pytest.approx(expected, abs=4)
+
+
+def test_timits_population_sizes_are_the_papers():
+    assert default_sizes(630) == [10, 100, 200, 300, 400, 500, 600, 630]
+
+
+def test_population_command(voices, tmp_path, cli):
+    cli("study", "population", voices, "--components", 4, "--sizes", "2,8", "--out", tmp_path)
+    curves = json.loads((tmp_path / "results.json").read_text())["curves"]
+    assert [(each["name"], each["sizes"]) for each in curves] == [
+        ("clean", [2, 8]),
+        ("simulated", [2, 8]),
+    ]
+    assert all(each["accuracy_pct"][0] >= each["accuracy_pct"][1] - 5 for each in curves)

@@ -1,0 +1,85 @@
+"""The benchmark chain in other tools, on two workers: peer_degrade.py PEER IN OUT.
+
+Their band filters are gentler than ours, and sox adds no noise; both favour the peer.
+"""
+
+import io
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@cache
+def pedalboard_chain() -> Callable:
+    import numpy as np
+    import soxr
+    from pedalboard import Distortion, HighpassFilter, LowpassFilter, Pedalboard
+
+    board = Pedalboard([HighpassFilter(300), LowpassFilter(3400), Distortion(drive_db=6)])
+    rng = np.random.default_rng(0)
+
+    def chain(samples, rate_hz):
+        bent = board(soxr.resample(samples, rate_hz, 8000), 8000)
+        return bent + rng.standard_normal(len(bent), np.float32) * (bent.std() * 10 ** (-30 / 20))
+
+    return chain
+
+
+@cache
+def audiomentations_chain() -> Callable:
+    import audiomentations as am
+    import numpy as np
+
+    resample = am.Resample(8000, 8000, p=1)
+    rest = am.Compose(
+        [
+            am.HighPassFilter(300, 300, 24, 24, p=1),
+            am.LowPassFilter(3400, 3400, 24, 24, p=1),
+            # Its own TanhDistortion also finds a percentile and restores the level, and is slower.
+            am.Lambda(lambda samples, _: np.tanh(2 * samples), p=1),
+            am.AddGaussianSNR(30, 30, p=1),
+        ]
+    )
+    return lambda samples, rate_hz: rest(resample(samples, rate_hz), 8000)
+
+
+CHAINS = {"pedalboard": pedalboard_chain, "audiomentations": audiomentations_chain}
+
+
+def through_python(peer: str, source: Path, target: Path) -> None:
+    import soundfile
+
+    samples, rate_hz = soundfile.read(source, dtype="float32")
+    # Encoded in memory, which spares the peer soundfile's sync to disk.
+    encoded = io.BytesIO()
+    soundfile.write(
+        encoded, CHAINS[peer]()(samples, rate_hz).clip(-1, 1), 8000, "ULAW", format="WAV"
+    )
+    target.write_bytes(encoded.getvalue())
+
+
+def main(peer: str, root: Path, out: Path) -> None:
+    sources = sorted(root.rglob("*.wav"))
+    targets = [out / source.relative_to(root) for source in sources]
+    for folder in {target.parent for target in targets}:
+        folder.mkdir(parents=True)
+    if peer == "sox":
+        effects = "rate 8000 sinc 300-3400 overdrive 6"
+        lines = [f"{a} -e u-law {b} {effects}" for a, b in zip(sources, targets, strict=True)]
+        subprocess.run(
+            ["xargs", "-P2", "-L1", "sox", "-V0"], input="\n".join(lines).encode(), check=True
+        )
+        return
+    CHAINS[peer]()
+    with ProcessPoolExecutor(2) as pool:
+        list(pool.map(partial(through_python, peer), sources, targets, chunksize=32))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))

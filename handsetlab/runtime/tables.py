@@ -10,6 +10,8 @@ from pathlib import Path
 from handsetlab.runtime.errors import HandsetlabError
 
 _SEPARATORS = ("\t", ";", ",", "|")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_UNITS = re.compile(r"(?i)[(\[]?(hz|db|s|-+|)[)\]]?")
 
 
 def read_text(path: Path) -> str:
@@ -23,20 +25,25 @@ def read_text(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Row:
-    """One row of a table: its cells by column name, and its place for messages."""
+    """One row of a table: its cells by column name, and its place for messages.
+
+    `decimal_marks` are those that the table shows beyond doubt; they settle a number such as 1,000.
+    """
 
     place: str
     cells: Mapping[str, str]
+    decimal_marks: str = "."
 
     def __getitem__(self, column: str) -> str:
         return self.cells[column]
 
     def number(self, column: str) -> float:
         text = re.sub(r"(?i)\s|hz$|db$", "", self[column]).replace("\N{MINUS SIGN}", "-")
-        if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+        grouped = _GROUPED.fullmatch(text)
+        if grouped and grouped[1] not in self.decimal_marks:
             raise HandsetlabError(
-                f"{self.place}: the comma in '{self[column]}' could mark thousands or decimals. "
-                "Write the number with no thousands separator and a decimal point."
+                f"{self.place}: the mark in '{self[column]}' could be for thousands or for "
+                "decimals. Save the table with no thousands separator."
             )
         text = text.replace(",", ".")
         if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
@@ -56,18 +63,19 @@ def read_table(
     lines = [
         (number, line)
         for number, line in enumerate(read_text(path).splitlines(), start=1)
-        if line.strip(' \t;,|"') and not line.lstrip().startswith(("#", "sep="))
+        if line.strip(' \t;,|"') and not line.lstrip().startswith(("#", "sep=", "```"))
     ]
     required = [name for name in columns if name not in optional]
     separator = _separator([line for _, line in lines], len(required))
     rows = [(number, _cells(line, separator, f"{path}, line {number}")) for number, line in lines]
     header, places = _header(rows, columns, required)
+    marks = _decimal_marks([cell for _, cells in rows for cell in cells], separator)
     table = []
     for number, cells in rows:
-        if number < header[0] or cells == header[1]:
+        if number < header[0] or cells == header[1] or all(map(_UNITS.fullmatch, cells)):
             continue
         found = {name: cells[at] if at < len(cells) else "" for name, at in places.items()}
-        row = Row(f"{path}, line {number}", dict.fromkeys(columns, "") | found)
+        row = Row(f"{path}, line {number}", dict.fromkeys(columns, "") | found, marks)
         missing = [name for name in required if not row[name]]
         if missing or any(cells[len(header[1]) or len(columns) :]):
             cause = f"no {missing[0]} in this row" if missing else "more cells than columns"
@@ -79,6 +87,13 @@ def read_table(
     if not table:
         raise HandsetlabError(f"{path}: no rows. It should have: {', '.join(required)}.")
     return table
+
+
+def _decimal_marks(cells: Sequence[str], separator: str | None) -> str:
+    clear = (cell for cell in cells if not _GROUPED.fullmatch(cell))
+    marks = {found[1] for cell in clear if (found := re.fullmatch(r"\W?\d*([.,])\d+", cell))}
+    # Spreadsheets separate by semicolons where the decimal mark is a comma.
+    return "".join(marks) or ("" if separator == ";" else ".")
 
 
 def _separator(lines: Sequence[str], width: int) -> str | None:

@@ -63,6 +63,7 @@ def test_a_response_table_as_people_save_it(tmp_path, table):
     ("table", "cause"),
     [
         ("hz;db\n1,000;0\n", "line 2.*thousands"),
+        ("hz;db\n300;-6,5\n1.000;0\n", "line 3.*thousands"),
         ("hz,db\n300,-6,5\n", "line 2: more cells"),
         ("hz,db\n300,low\n", "line 2.*not a number"),
         ("0.3,-6\n3.4,0\n", "not kHz"),

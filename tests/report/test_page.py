@@ -18,9 +18,10 @@ addEventListener("load", () => {
     title: document.title,
     images: [...document.images].map(image => image.naturalWidth),
     seconds: [...document.querySelectorAll("audio")].map(audio => audio.duration),
-    fetched: performance.getEntriesByType("resource").filter(e => !e.name.startsWith("data:")).length,
+    outside: [...document.querySelectorAll("[src], [href]")].filter(
+      each => !(each.src || each.href).startsWith("data:")).length,
     overflow: document.documentElement.scrollWidth - innerWidth,
-    cells: [...document.querySelectorAll("#conditions td:first-child")].map(cell => cell.textContent),
+    cells: [...document.querySelectorAll("#conditions td:first-child")].map(td => td.textContent),
   };
   document.body.textContent = "FOUND" + encodeURIComponent(JSON.stringify(found)) + "END";
 });
@@ -55,7 +56,7 @@ def test_the_page_stands_alone_in_a_browser(report, tmp_path):
     assert len(found["images"]) == 3
     assert min(found["images"]) > 100
     assert found["seconds"] == pytest.approx([2.1, 2.1], abs=0.3)
-    assert found["fetched"] == 0
+    assert found["outside"] == 0
     assert found["overflow"] <= 0
 
 

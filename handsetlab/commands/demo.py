@@ -1,3 +1,27 @@
+"""`demo`."""
+
+from functools import partial
+from pathlib import Path
+
 import typer
 
+from handsetlab.commands import options as o
+from handsetlab.commands.output import publish_study
+
 app = typer.Typer()
+
+
+@app.command()
+def demo(out: o.Out = Path("demo"), seed: o.Seed = 0, jobs: o.JobsOption = None) -> None:
+    """Try the whole loop, with no data and no sound card.
+
+    It studies the loss on synthetic voices, measures a simulated handset, fits a twin of it, and
+    compares the two.
+
+    Example: handsetlab demo --out demo
+    """
+    from handsetlab.report.demo import demo_page
+    from handsetlab.study.demo import run_demo
+
+    result = run_demo(out, seed=seed, jobs=jobs, say=partial(typer.echo, err=True))
+    publish_study(out, result, demo_page(result))

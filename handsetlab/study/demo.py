@@ -1,0 +1,82 @@
+"""The whole loop on synthetic voices and a simulated handset, with no data and no sound card."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from handsetlab.corpus.selection import EVERYONE
+from handsetlab.corpus.voices import write_voices
+from handsetlab.degrade.chain import Chain
+from handsetlab.degrade.whole_corpus import degrade_corpus
+from handsetlab.measure.results import Measurement
+from handsetlab.measure.session import measure_channel
+from handsetlab.measure.takes import Say, silently
+from handsetlab.measure.twin.fit import fit_twin
+from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath, claim_folder
+from handsetlab.study.comparison import REAL, Comparison
+from handsetlab.study.engine import Experiment
+from handsetlab.study.gap import GapModel, _row
+from handsetlab.study.sources import Source
+from handsetlab.study.steps import StepsResult, study_steps
+
+HANDSET = "carb"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoResult(StepsResult):
+    """The loss study, the stand-in handset's measurement, and the handset beside its models."""
+
+    command: str = "demo"
+    measurement: Measurement
+    models: tuple[GapModel, ...]
+
+
+def run_demo(out: StrPath, *, seed: int = 0, jobs: Jobs = None, say: Say = silently) -> DemoResult:
+    """Make voices and study their loss; then measure a handset, fit it, degrade, score, compare."""
+    root = Path(out)
+    claim_folder(root, DemoResult.command)
+    say("1/5 Making synthetic voices")
+    voices = write_voices(root / "voices", seed=seed, jobs=jobs)
+    say("2/5 Scoring them after each step of a simulated telephone channel")
+    steps = study_steps(voices, seed=seed, jobs=jobs)
+    say(f"3/5 Playing tones and sweeps through {HANDSET}, a simulated handset")
+    measurement = measure_channel(HANDSET, root / "measurement", seed=seed, jobs=jobs)
+    say("4/5 Fitting a linear model and a twin to those recordings")
+    fits = [
+        fit_twin(recordings=root / "measurement", model=model, seed=seed, jobs=jobs)
+        for model in ("linear", "twin")
+    ]
+    for fit in fits:
+        fit.save(root / fit.model)
+    say("5/5 Sending the voices through the handset and through both models, and comparing")
+    degrade_corpus(voices, root / "through-handset", HANDSET, seed=seed, jobs=jobs)
+    comparison = Comparison.open(
+        voices, root / "through-handset", Chain(()), EVERYONE, None, False, seed
+    )
+    sources = {"handset": REAL} | {fit.model: Source(0, fit.fitted, side=fit.model) for fit in fits}
+    models = _compare(comparison, sources, jobs)
+    shared = {
+        each.name: getattr(steps, each.name) for each in fields(steps) if each.name != "command"
+    }
+    return DemoResult(**shared, measurement=measurement, models=models)
+
+
+def _compare(
+    comparison: Comparison, sources: dict[str, Source], jobs: Jobs
+) -> tuple[GapModel, ...]:
+    in_band = comparison.recognizer.within(comparison.band_hz(REAL))
+    pairs = list(
+        dict.fromkeys((train, test) for test in sources.values() for train in (test, REAL))
+    )
+    run = comparison.run([Experiment(*pair, in_band) for pair in pairs], jobs)
+    tallies = {pair: run.tally(index) for index, pair in enumerate(pairs)}
+    return tuple(
+        _row(
+            name,
+            tallies[source, source],
+            tallies[REAL, source],
+            tallies[REAL, REAL],
+            comparison.seed,
+        )
+        for name, source in sources.items()
+    )

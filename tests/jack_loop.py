@@ -46,7 +46,7 @@ def jack_loop(behaviour="quadratic", rate_hz=48_000, speech=None):
         "JACK_NO_AUDIO_RESERVATION": "1",
     }
     # In synchronous mode (-S) the server waits for a slow client instead of losing its block.
-    server = ["jackd", "-n", name, "--no-realtime", "-S", "-t", "2000"]
+    server = ["jackd", "-n", name, "--no-realtime", "-S", "-t", "1000"]
     server += ["-d", "dummy", "-r", str(rate_hz), "-p", "1024"]
     with ExitStack() as running:
         jackd = running.enter_context(_process(server, env, subprocess.DEVNULL))

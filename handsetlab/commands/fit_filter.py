@@ -36,6 +36,7 @@ def fit_filter(
 
     Example: handsetlab fit filter recorded.wav --stimulus sweep_088db.wav --out line
     """
+    from handsetlab.degrade.chain_file import load_chain
     from handsetlab.measure.filter_fit import fit_filter
     from handsetlab.report.filter_fit import filter_page
 
@@ -46,3 +47,5 @@ def fit_filter(
     publish(out, fit, filter_page(fit), fit.files(out))
     typer.echo(f"Chain: {out / 'chain.toml'}")
     fail_if_any(fit.problems, "left out")
+    # The table can only be checked against the filters once they are written.
+    load_chain(out)

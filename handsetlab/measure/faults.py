@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from handsetlab.audio.filters import Filter, apply_filters, excerpt, resampler, windowed_band
-from handsetlab.audio.signal import Audio
+from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
 from handsetlab.audio.spectra import frames
 from handsetlab.measure.align import Alignment, align
 from handsetlab.measure.signals import SWEEPS, Signal
@@ -15,12 +15,11 @@ from handsetlab.measure.sweeps import deconvolve, require_whole
 from handsetlab.measure.tones import CutShortError, Envelope, Lines, NotFoundError, decibels
 
 LEAST_MATCH = 0.12
+BUILD_UP_S = 0.3
 _FULL_SCALE = 0.9995
 _FRAME_S = 0.005
 _RATE_HZ = 8000
 _HOLE_DB = 20.0
-_SLIP_S = 0.001
-_PIECE_S = 1.5
 
 
 def locate(sent: Audio, recorded: Audio, signal: Signal | None = None) -> Alignment:
@@ -57,8 +56,8 @@ def dropout_s(
     times_s = [_hole_s(sent, heard), _frozen_s(sent, recorded, found)]
     if signal and signal.frequencies_hz:
         times_s += [_phase_jump_s(heard, frequency) for frequency in signal.frequencies_hz]
-    elif not signal or signal.kind not in SWEEPS:
-        times_s.append(_slip_s(sent, heard))
+    else:
+        times_s.append(_slip_s(sent, heard, signal is not None and signal.kind in SWEEPS))
     return min((time_s for time_s in times_s if time_s is not None), default=None)
 
 
@@ -109,33 +108,35 @@ def _frozen_s(sent: Audio, recorded: Audio, found: Alignment) -> float | None:
 def _phase_jump_s(heard: Audio, frequency_hz: float) -> float | None:
     """Lost or repeated samples break a tone's phase, while drift only turns it steadily."""
     envelope = Envelope.of(heard, frequency_hz)
-    settling = round(0.06 / envelope.hop_s)
-    values = envelope.values[settling:-settling]
+    values = envelope.values[: -round(0.06 / envelope.hop_s)]
     turns = values[2:] * values[:-2].conj()
     jumps = np.abs(np.angle(turns * turns.sum().conj()))
-    time_s = _first_s(jumps > max(0.1, 10 * float(np.median(jumps))), envelope.hop_s)
-    return None if time_s is None else time_s + (settling + 2) * envelope.hop_s
+    # The phase also wanders at first, while the room's echoes build up.
+    wander = 4 * np.exp(-np.arange(len(jumps)) * envelope.hop_s / (BUILD_UP_S / 4))
+    return _first_s(jumps > max(0.1, 10 * float(np.median(jumps))) + wander, envelope.hop_s)
 
 
-def _slip_s(sent: Audio, heard: Audio) -> float | None:
-    """The first piece of speech or noise that is out of step with the rest."""
-    for start_s in np.arange(0, sent.duration_s - _PIECE_S / 2, _PIECE_S):
-        pieces = [
-            audio.with_samples(
-                excerpt(
-                    audio.samples,
-                    *(round(s * audio.rate_hz) for s in (start_s, start_s + _PIECE_S)),
-                )
-            )
-            for audio in (sent, heard)
-        ]
-        found = align(*pieces, drift_ppm=0.0)
-        if found.match > 0.5 and abs(found.delay_s) > _SLIP_S and _broadband(pieces[0]):
-            return float(start_s)
+def _slip_s(sent: Audio, heard: Audio, sweep: bool) -> float | None:
+    """The first piece that is out of step with the whole.
+
+    A sweep's pieces each have their own frequencies, which the channel may delay a little.
+    """
+    piece_s, allowed_s, share = (sent.duration_s / 8, 0.008, 0.25) if sweep else (1.5, 0.001, 0.03)
+    for start_s in np.arange(0, sent.duration_s - piece_s / 2, piece_s).tolist():
+        played, back = (_piece(audio, start_s, piece_s) for audio in (sent, heard))
+        found = align(played, back, drift_ppm=0.0)
+        if found.match > 0.5 and abs(found.delay_s) > allowed_s and _timed_share(played) > share:
+            return start_s
     return None
 
 
-def _broadband(audio: Audio) -> bool:
-    """Whether a sound can be timed to within a period, as a lone tone cannot."""
+def _piece(audio: Audio, start_s: float, duration_s: float) -> Audio:
+    start, length = round(start_s * audio.rate_hz), round(duration_s * audio.rate_hz)
+    return audio.with_samples(excerpt(audio.samples, start, start + length))
+
+
+def _timed_share(audio: Audio) -> float:
+    """How much of a sound lies in the telephone band, apart from any one tone there."""
     power = np.abs(np.fft.rfft(audio.samples)) ** 2
-    return bool(np.sort(power)[-10:].sum() < 0.5 * power.sum())
+    band = power[slice(*(round(hz * audio.duration_s) for hz in TELEPHONE_BAND_HZ))]
+    return float(np.sort(band)[: -round(60 * audio.duration_s)].sum() / power.sum())

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from handsetlab.audio.encodings import Storage
-from handsetlab.audio.files import encoded, read
+from handsetlab.audio.files import encoded
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.model import key_of
 from handsetlab.degrade.chain import Chain
@@ -17,17 +17,16 @@ from handsetlab.degrade.chain_file import CHAIN_FILE, chain_text
 from handsetlab.degrade.sources import audio_files
 from handsetlab.degrade.steps.fir import Fir
 from handsetlab.measure.magnitude import design_filter, measure_magnitude, smoothed_db
+from handsetlab.measure.recordings import read_take
 from handsetlab.measure.results import rounded
 from handsetlab.measure.rig import Rig, load_rig
 from handsetlab.measure.sweep_law import SweepLaw, find_sweep
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
-from handsetlab.runtime.limits import require_at_most
 from handsetlab.runtime.results import ATTACHED, Result
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath, claim_folder, write_together
 
 FILTERS_FOLDER = "filters"
-MAX_SWEEP_S = 300
 _GRID_HZ = 1000 * 2 ** (np.arange(-103, 104) / 24)
 
 
@@ -159,12 +158,9 @@ def _names(paths: Sequence[Path]) -> list[str]:
 
 
 def _read_sweep(path: Path, channel: int | None) -> Audio:
-    audio = read(path)
-    with concerning(path):
-        require_at_most(audio.duration_s, MAX_SWEEP_S, "seconds of sweep")
-        audio = audio.mono(channel)
-        if audio.duration_s < 0.1 or np.ptp(audio.samples) == 0:
-            raise HandsetlabError("it is silent or too short to hold a sweep.")
+    audio = read_take(path, channel)
+    if audio.duration_s < 0.1 or np.ptp(audio.samples) == 0:
+        raise HandsetlabError(f"{path}: it is silent or too short to hold a sweep.")
     return audio
 
 

@@ -16,6 +16,7 @@ from handsetlab.measure.tones import decibels
 GOOD_FIT_DB = 0.1
 _LONGEST_FILTER_S = 1.0
 _JUDGED_RANGE_DB = 40.0
+_LOWEST_JUDGED_HZ = 100.0
 _BEFORE_S = 0.05
 _TAILS_S = (0.008, 0.016, 0.032, 0.064, 0.128, 0.256, 0.512)
 _GRID_S = 2
@@ -94,7 +95,7 @@ def design_filter(target: Magnitude, taps: int | None = None) -> tuple[Floats, F
 
     Over an even grid, that filter is the middle of the target's own impulse response. Unless the
     length is given it doubles until the fit is good. The error is the RMS in dB, after smoothing,
-    where the target is clear of the noise and within 40 dB of its peak.
+    from 100 Hz up, where the target is clear of the noise and within 40 dB of its peak.
     """
     ideal = np.fft.irfft(target.gain)
     octaves = math.log2(target.range_hz[1] / target.range_hz[0])
@@ -102,6 +103,7 @@ def design_filter(target: Magnitude, taps: int | None = None) -> tuple[Floats, F
     wanted_db = smoothed_db(target.gain, centres_hz)
     clear_db = wanted_db - smoothed_db(target.noise, centres_hz)
     judged = (wanted_db > wanted_db.max() - _JUDGED_RANGE_DB) & (clear_db > 10)
+    judged &= centres_hz >= _LOWEST_JUDGED_HZ
     judged[np.argmax(wanted_db)] = True
     longest = round(_LONGEST_FILTER_S * target.rate_hz / 2)
     half = min(taps // 2, longest) if taps else max(1, longest // 256)

@@ -130,7 +130,7 @@ class _Log:
     def check_marker(self, made: Recorded, speaker: str) -> None:
         """A carbon button's gain wanders over the hours, and a knob may be turned in a break."""
         doubts = [made.warning] if made.warning else []
-        marker = made.alignment.undo(made.audio, MARKER.audio().duration_s + GAP_S, -GAP_S / 2)
+        marker = made.alignment.undo(made.audio, MARKER.duration_s + GAP_S, -GAP_S / 2)
         with suppress(NotFoundError, CutShortError):
             level_db = analyse_tone(marker, MARKER).fundamental_db
             if self.record.marker_db is None:

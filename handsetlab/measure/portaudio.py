@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from handsetlab.runtime.errors import HandsetlabError, UsageError
@@ -21,18 +22,15 @@ T = TypeVar("T")
 Direction = Literal["input", "output"]
 
 PATIENCE_S = 6.0
-_START_UP_S = 15.0
+# After one of its clients is killed, a JACK server may take 20 s to admit the next.
+_START_UP_S = 30.0
 _USUAL_RATES_HZ = (48_000, 44_100, 96_000, 32_000, 16_000, 8_000)
 # PortAudio may still call into a stream that could not be closed, so it must not be collected.
-_abandoned: list[object] = []
+_open_streams: list[object] = []
 
 
 class CardLostError(HandsetlabError):
-    def __init__(self, cause: str) -> None:
-        super().__init__(
-            f"the sound card {cause}. Check its cable and its sound server, and that no other "
-            "program holds it; then run again."
-        )
+    """PortAudio has failed or stopped answering, and is not to be called again."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +122,7 @@ def common_rate(sides: Sequence[tuple[Device, Direction, int]], wanted_hz: int |
 
     usual = dict.fromkeys([*(device.rate_hz for device, _, _ in sides), *_USUAL_RATES_HZ])
     for rate_hz in [wanted_hz] if wanted_hz else usual:
-        if _in_time(lambda rate_hz=rate_hz: takes(rate_hz)):  # type: ignore[misc]
+        if _in_time(partial(takes, rate_hz)):
             return rate_hz
     names = " and ".join(dict.fromkeys(str(device) for device, _, _ in sides))
     if wanted_hz:
@@ -140,18 +138,19 @@ def streaming(kind: Literal["Stream", "InputStream"], **settings: Any) -> Iterat
     """Run a float32 callback stream. It stops on leaving, also on Ctrl-C."""
     sd = sounddevice()
     stream = _in_time(lambda: getattr(sd, kind)(dtype="float32", latency="high", **settings))
+    _open_streams.append(stream)
+    lost = False
     try:
         _in_time(stream.start)
         yield
     except CardLostError:
-        _abandon(stream)
+        lost = True
         raise
     finally:
-        if stream not in _abandoned:
-            _abandoned.append(stream)
+        if not lost:
             # Closing a running stream discards what is queued, as aborting it would.
             _in_time(stream.close)
-            _abandoned.remove(stream)
+            _open_streams.remove(stream)
 
 
 class Watchdog:
@@ -164,7 +163,7 @@ class Watchdog:
         if frames != self._frames:
             self._frames, self._moved_at = frames, time.monotonic()
         elif time.monotonic() - self._moved_at > PATIENCE_S:
-            raise CardLostError("stopped")
+            raise _lost("stopped")
 
 
 def _in_time(call: Callable[[], T], seconds: float = PATIENCE_S) -> T:
@@ -180,18 +179,19 @@ def _in_time(call: Callable[[], T], seconds: float = PATIENCE_S) -> T:
     try:
         return outcome.result(seconds)
     except TimeoutError:
-        _abandon(call)
-        raise CardLostError("does not answer") from None
+        raise _lost("does not answer") from None
     except Exception as error:
         # By name, since the class is out of reach when the import itself has failed.
         if type(error).__name__ != "PortAudioError":
             raise
-        _abandon(call)
-        raise CardLostError(f"failed ({error.args[0]})") from None
+        raise _lost(f"failed ({error.args[0]})") from None
 
 
-def _abandon(stuck: object) -> None:
-    _abandoned.append(stuck)
+def _lost(cause: str) -> CardLostError:
     # sounddevice would shut PortAudio down at exit, and hang there.
     if shut_down := getattr(sys.modules.get("sounddevice"), "_exit_handler", None):
         atexit.unregister(shut_down)
+    return CardLostError(
+        f"the sound card {cause}. Check its cable and its sound server, and that no other program "
+        "holds it; then run again."
+    )

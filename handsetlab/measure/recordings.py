@@ -17,6 +17,7 @@ from handsetlab.runtime.writing import StrPath, is_litter
 
 RECORDINGS_FOLDER = "recordings"
 SESSION_FILE = "session.json"
+MAX_TAKE_S = 120
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,7 @@ class Recording:
     path: Path
 
     def read(self, channel: int | None = None) -> Audio:
-        audio = read(self.path)
-        with concerning(self.path):
-            return audio.mono(channel)
+        return read_take(self.path, channel)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +66,15 @@ class AlignedRecording:
     sent: Audio
     recorded: Audio
     alignment: Alignment
+
+
+def read_take(path: Path, channel: int | None = None) -> Audio:
+    """One channel of one signal's recording."""
+    audio = read(path, end_s=MAX_TAKE_S + 1)
+    with concerning(path):
+        if audio.duration_s > MAX_TAKE_S:
+            raise HandsetlabError(f"longer than {MAX_TAKE_S} s. Cut it down to the one signal.")
+        return audio.mono(channel)
 
 
 def recordings_folder(folder: StrPath) -> Path:

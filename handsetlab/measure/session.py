@@ -146,7 +146,7 @@ def _record(
 
 def _announcement(waiting: Sequence[Take], done: int, calibrated: bool) -> str:
     levels_db = [take.signal.level_db for take in waiting]
-    seconds = sum(take.signal.audio().duration_s + 0.7 for take in waiting)
+    seconds = sum(take.signal.duration_s + 0.7 for take in waiting)
     return (
         (f"Going on after {done} takes. " if done else "")
         + f"Playing {len(waiting)} takes in about {seconds:.0f} s, from quiet to loud, up to "

@@ -72,6 +72,10 @@ class Signal:
         frequencies = "".join(f"_{frequency:04g}hz" for frequency in self.frequencies_hz)
         return f"{self.kind}{frequencies}_{self.level_db:03g}db"
 
+    @property
+    def duration_s(self) -> float:
+        return _DURATIONS_S.get(self.kind) or self.audio().duration_s
+
     def audio(self) -> Audio:
         if self.kind == "probe":
             from handsetlab.measure.probe import speech_probe
@@ -143,7 +147,7 @@ def calibration_signals(
 
 
 def write_signals(folder: StrPath, signals: Sequence[Signal] | None = None) -> list[Path]:
-    """Write the signals, by default all of them, as 16-bit WAV files."""
+    """Write the signals, by default all of them, as WAV files."""
     for path in Path(folder).glob("*"):
         # Recordings have the signals' names, so only the content tells which this is.
         signal = signal_named(path.name)
@@ -158,7 +162,9 @@ def write_signals(folder: StrPath, signals: Sequence[Signal] | None = None) -> l
 
 
 def _wav(signal: Signal) -> bytes:
-    return b"".join(encoded(signal.audio(), Storage("wav")))
+    # A tone's rounding error repeats with it, and at 16 bits would pass for its harmonics.
+    storage = Storage("wav", "pcm24" if signal.kind == "tone" else "pcm16")
+    return b"".join(encoded(signal.audio(), storage))
 
 
 def _within(values: Sequence[float], limits: tuple[int, int]) -> bool:

@@ -15,7 +15,8 @@ from handsetlab.measure.signals import MARKER_HZ, SPEAKING_DB, Signal
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
 METER_TOLERANCE_DB = 0.5
-METER_LIMITS_DB = (85.5, 108.0)
+# The loudest signals leave no room to raise the output by more than the tolerance.
+METER_LIMITS_DB = (SPEAKING_DB - METER_TOLERANCE_DB, 108.0)
 _POLL_S = 0.01
 # Cards flag the first few buffers while they settle, and only silence is played then.
 SETTLING_S = 0.1

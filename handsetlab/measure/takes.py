@@ -12,7 +12,7 @@ from handsetlab.audio.signal import Audio, Channel
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.measure.align import Alignment
-from handsetlab.measure.faults import dropout_s, locate, reaches_full_scale
+from handsetlab.measure.faults import BUILD_UP_S, dropout_s, locate, reaches_full_scale
 from handsetlab.measure.signals import Signal
 from handsetlab.measure.soundcard import SoundCard
 from handsetlab.measure.tones import CutShortError, NotFoundError
@@ -110,8 +110,7 @@ class Recorder:
             if broken_s is None and flags > 1:
                 doubt = "the driver reported lost samples, though none show in the recording."
                 return Recorded(audio, found, doubt)
-            # Accidents do not strike twice in one place; a device's notch or gate does.
-            if not (signal and signal.frequencies_hz) and _same_place(broken_s, earlier_s):
+            if _is_the_devices_own(signal, broken_s, earlier_s):
                 return Recorded(audio, found, f"it breaks off {broken_s:.2f} s in, on every take.")
             earlier_s = broken_s
             self._say("Samples were lost; playing that again.")
@@ -169,5 +168,11 @@ def joined_notes(earlier: str, new: str | None) -> str:
     return earlier if not new or new in earlier else f"{earlier}\n{new}".strip()
 
 
-def _same_place(first_s: float | None, second_s: float | None) -> bool:
-    return first_s is not None and second_s is not None and abs(first_s - second_s) < _SAME_PLACE_S
+def _is_the_devices_own(signal: Signal | None, now_s: float | None, before_s: float | None) -> bool:
+    """Accidents do not strike twice in one place, as a notch, a gate or an echo does.
+
+    None of those can break a steady tone once it has settled.
+    """
+    if now_s is None or before_s is None or abs(now_s - before_s) > _SAME_PLACE_S:
+        return False
+    return not (signal and signal.frequencies_hz) or now_s < BUILD_UP_S

@@ -72,7 +72,7 @@ def find_tone(recorded: Audio, signal: Signal) -> tuple[float, float]:
     if len(envelope.values) * envelope.hop_s < _SHORTEST_S + 2 * _SETTLING_S - 0.05:
         raise CutShortError(f"only {recorded.duration_s:.2f} s long. Record the whole signal.")
     height = np.abs(envelope.values)
-    span = min(len(height), round(signal.audio().duration_s / envelope.hop_s))
+    span = min(len(height), round(signal.duration_s / envelope.hop_s))
     first = int(np.argmax(np.convolve(height, np.ones(span), "valid")))
     inside = height[first : first + span]
     # A recording that starts late or stops early holds less than the tone's full length.

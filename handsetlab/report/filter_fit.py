@@ -57,8 +57,8 @@ def _table(fit: FilterFit) -> Table:
         [each.name, sweep(each), each.rate_hz, each.taps, each.error_db] for each in fit.filters
     ]
     caption = (
-        "The error is the RMS difference after twelfth-octave smoothing, where the sweep is clear "
-        "of the noise and within 40 dB of its peak."
+        "The error is the RMS difference after twelfth-octave smoothing, from 100 Hz up, where "
+        "the sweep is clear of the noise and within 40 dB of its peak."
     )
     columns = ["Filter", "Sweep heard", "Rate Hz", "Taps", "Error dB"]
     return Table("filters", columns, rows, caption, 2, printed=len(rows) <= _PRINTED_ROWS)

@@ -11,6 +11,7 @@ import pytest
 from bench_devices import second_harmonic_db
 from jack_loop import jack_loop, start, wait_for
 
+PROGRESS = ("Playing", "Samples", "Recording")
 ONE_TONE = ("--frequencies", 1000, "--levels", 88, "--only", "tone")
 
 
@@ -20,7 +21,7 @@ def results(folder):
 
 def one_message(stderr):
     [message] = [
-        line for line in stderr.splitlines() if not line.startswith(("Playing", "Samples"))
+        line for line in filter(None, stderr.splitlines()) if not line.startswith(PROGRESS)
     ]
     assert message.startswith("handsetlab: ")
     return message
@@ -87,7 +88,7 @@ def test_a_dead_server_gets_one_message_and_loses_no_take(tmp_path, fate):
         loop.server.send_signal(fate)
         _, stderr = measuring.communicate(timeout=40)
     assert measuring.returncode == 1
-    assert "the sound card" in one_message(stderr)
+    assert one_message(stderr).count("the sound card") == 1
     assert first.exists()
 
 

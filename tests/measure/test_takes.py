@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from bench_devices import band, quadratic, recorded
+from scipy.signal import oaconvolve
 from sounds import tree
 
 from handsetlab.corpus.layouts import open_corpus
@@ -49,13 +50,23 @@ def test_a_good_take_is_played_once_and_one_with_a_hole_twice(signal):
         assert (len(device.peaks), made.warning) == (takes, None)
 
 
-def test_lost_samples_are_noticed_in_tones_and_speech(voices):
+def test_lost_samples_are_noticed_in_tones_sweeps_and_speech(voices):
     sentences = [each.read().samples for each in open_corpus(voices).utterances[:3]]
     speech = TONES[0].audio().with_samples(np.concatenate(sentences))
-    for sent, signal in ((TONES[1].audio(), TONES[1]), (speech, None)):
+    played = [(signal.audio(), signal) for signal in (TONES[1], Signal("sweep", 88))]
+    for sent, signal in [*played, (speech, None)]:
         for device, takes in ((Device(), 1), (Device(slip, [1]), 2)):
             Recorder(device).take(sent, "", signal)
             assert len(device.peaks) == takes
+
+
+def test_a_rooms_echoes_are_no_dropout():
+    echoes = np.random.default_rng(0).standard_normal(6000) * np.exp(-np.arange(6000) / 900)
+    room, device = np.r_[0.5, 0.02 * echoes], Device()
+    recorder = Recorder(lambda audio: device(audio.with_samples(oaconvolve(audio.samples, room))))
+    signals = calibration_signals(levels_db=[88], kinds=["tone", "twotone", "sweep", "expsweep"])
+    assert [recorder.take(s.audio(), "", s).warning for s in signals] == [None] * 6
+    assert len(device.peaks) == 6
 
 
 def test_a_long_latency_gets_a_longer_take():

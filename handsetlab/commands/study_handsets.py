@@ -1,3 +1,152 @@
+"""`study handsets` and `study compensation`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from handsetlab.commands import options as o
+from handsetlab.commands import recognizers as r
+from handsetlab.commands.output import check_out, publish_study
+from handsetlab.commands.recognize import names
+
 app = typer.Typer()
+
+Tree = Annotated[
+    Path,
+    typer.Argument(
+        metavar="CORPUS", help="<handset>/<speaker>/<file>, or clean speech to simulate."
+    ),
+]
+Simulate = Annotated[
+    bool, typer.Option("--simulate", help="Send clean speech through the ten stand-in handsets.")
+]
+Chains = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--chain", "--chains", metavar="C", help="Simulate these chains instead, one a handset."
+    ),
+]
+Handsets = Annotated[list[str] | None, o.option("Only these handsets, such as cb1,el1.", "LIST")]
+
+
+@app.command()
+def handsets(
+    corpus: Tree,
+    out: o.Out,
+    simulate: Simulate = False,
+    chain: Chains = None,
+    handsets: Handsets = None,
+    clean: Annotated[
+        Path | None, o.option("The same speech clean, for the control.", "CORPUS")
+    ] = None,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
+    rotate: o.Rotate = False,
+    front_end: r.FrontEnd = None,
+    band: r.Band = None,
+    components: r.Components = None,
+    recognizer: r.PlugIn = None,
+    speech_db: o.SpeechDb = None,
+    seed: o.Seed = 0,
+    jobs: o.JobsOption = None,
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Train on each handset and test on each: Table 2 of the 1997 paper.
+
+    The front end is that paper's, unless --front-end names another.
+
+    Example: handsetlab study handsets TIMIT --subset test --simulate --out handsets
+    """
+    from handsetlab.study.handsets import PAPER_FRONT_END, study_handsets
+
+    check_out(out, "study handsets", corpus, clean)
+    front_end = front_end or (None if recognizer else PAPER_FRONT_END)
+    result = study_handsets(
+        corpus,
+        simulate=names(chain) or simulate,
+        handsets=names(handsets),
+        clean=clean,
+        selection=o.selection(subset, sex, speakers, channel),
+        recognizer=r.recognizer(front_end, band, components, recognizer),
+        speech_db=speech_db,
+        rotate=rotate,
+        seed=seed,
+        jobs=o.workers(jobs, scheduler),
+    )
+    from handsetlab.report.handsets import handsets_page
+
+    publish_study(out, result, handsets_page(result))
+
+
+@app.command()
+def compensation(
+    corpus: Tree,
+    out: o.Out,
+    simulate: Simulate = False,
+    chain: Chains = None,
+    handsets: Handsets = None,
+    enrol_on: Annotated[
+        list[str] | None, o.option("Enrol on only these handsets.  [default: each]", "LIST")
+    ] = None,
+    split: Annotated[int, o.option("Enrol on one handset at a time, or on two.", "1|2")] = 1,
+    systems: Annotated[
+        list[str] | None, o.option("Such as cep-cms,1996-hnorm,robust.  [default: all]", "LIST")
+    ] = None,
+    train_s: Annotated[
+        float | None, o.option("Seconds of speech to train on, at most.", "S")
+    ] = None,
+    test_s: Annotated[float | None, o.option("Seconds of speech in a test, at most.", "S")] = None,
+    detector: Annotated[
+        Path | None, o.option("Labels handsets for H-norm.  [default: trained here]", "FILE")
+    ] = None,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
+    front_end: Annotated[
+        str | None, o.option("The front end of the rows that compare ways of scoring.", "NAME")
+    ] = None,
+    band: Annotated[str | None, o.option("The band of the band-limited rows.", "LOW-HIGH")] = None,
+    components: r.Components = None,
+    recognizer: r.PlugIn = None,
+    speech_db: o.SpeechDb = None,
+    seed: o.Seed = 0,
+    jobs: o.JobsOption = None,
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Each remedy on matched and mismatched handsets: the 1996 paper's tables.
+
+    CORPUS may also be a table of file, speaker, handset and role (train or test).
+
+    Example: handsetlab study compensation TIMIT --subset test --simulate --out remedies
+    """
+    from handsetlab.recognize.recognizer import COMPONENTS
+    from handsetlab.study.compensation import study_compensation
+    from handsetlab.study.systems import BEST_LINEAR
+
+    check_out(out, "study compensation", corpus, detector)
+    result = study_compensation(
+        corpus,
+        simulate=names(chain) or simulate,
+        handsets=names(handsets),
+        enrol_on=names(enrol_on),
+        split=split,
+        systems=names(systems),
+        front_end=front_end or BEST_LINEAR,
+        band=band,
+        components=components or COMPONENTS,
+        recognizer=r.recognizer(None, None, None, recognizer),
+        detector=detector,
+        train_s=train_s,
+        test_s=test_s,
+        selection=o.selection(subset, sex, speakers, channel),
+        speech_db=speech_db,
+        seed=seed,
+        jobs=o.workers(jobs, scheduler),
+    )
+    from handsetlab.report.compensation import claim_files, compensation_page
+
+    publish_study(out, result, compensation_page(result), claim_files(result))

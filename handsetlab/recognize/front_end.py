@@ -52,6 +52,12 @@ class FrontEnd:
         parts = ["+".join(streams), band, remedies, "" if self.speech_detector else "nosad"]
         return "-".join(filter(None, parts))
 
+    @property
+    def width(self) -> int:
+        """The features in a frame. With no band, that is for audio at 16 kHz or more."""
+        filters = len(filterbank.centres_hz(self.band_hz or (0, filterbank.TOP_HZ)))
+        return (filters - 1) * (1 + self.deltas) + self.pitch
+
     def within(self, band_hz: Band | None) -> "FrontEnd":
         """The same front end, confined to what its band shares with `band_hz`."""
         if band_hz is None:
@@ -61,12 +67,12 @@ class FrontEnd:
 
     def features(self, audio: Audio) -> Features:
         """Float32 features shaped (frames, dimensions); there may be no frames."""
-        powers = filterbank.mel_powers(audio, self.band_hz or filterbank.full_band(audio.rate_hz))
+        band_hz = self.band_hz or filterbank.full_band(audio.rate_hz)
+        powers = filterbank.mel_powers(audio, band_hz)
         totals = filterbank.frame_totals(powers)
         sounding = totals > _SILENT_POWER
         if not sounding.any():
-            width = (powers.shape[1] - 1) * (1 + self.deltas) + self.pitch
-            return np.empty((0, width), np.float32)
+            return np.empty((0, self.within(band_hz).width), np.float32)
         if not sounding.all():
             powers, totals = powers[sounding], totals[sounding]
         cepstra = filterbank.cepstra(powers)

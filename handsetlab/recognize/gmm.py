@@ -43,6 +43,14 @@ class Gmm:
     means: Features
     variances: Features
 
+    def require_sound(self, width: int) -> None:
+        """Refuse a stored mixture that is not one over `width` dimensions."""
+        shape = (self.weights.size, width)
+        fits = self.weights.ndim == 1 and self.means.shape == self.variances.shape == shape
+        if not (fits and shape[0] and self.weights.min() > 0 and self.variances.min() > 0):
+            raise ValueError("a mixture has the wrong shape or impossible values")
+        limits.require_at_most(shape[0], limits.MAX_COMPONENTS, "Gaussians")
+
     def coefficients(self, centre: Features) -> Doubles:
         """The rows that turn `moments(frames, centre)` into log weighted densities."""
         return log_density_coefficients(self.weights, self.means - centre, self.variances)

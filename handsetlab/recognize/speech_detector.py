@@ -22,7 +22,7 @@ def speech_mask(levels_db: Features) -> NDArray[np.bool_]:
     count = len(levels_db)
     if count < 3:
         return np.ones(count, bool)
-    smooth_db = (levels_db[:-2] + levels_db[1:-1] + levels_db[2:]) / 3
+    smooth_db = np.convolve(levels_db, np.full(3, 1 / 3, np.float32), "valid")
     floor_db, peak_db = _nearby(np.minimum, smooth_db), _nearby(np.maximum, smooth_db)
     # A long pause has no peak of its own, so the recording's typical peak stands in.
     peak_db = np.maximum(peak_db, np.sort(peak_db)[len(peak_db) * 9 // 10] - 15)

@@ -1,0 +1,66 @@
+"""`identify`: which of the enrolled speakers is this?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from handsetlab.recognize.enrolment import MODELS_FILE, SpeakerModels
+from handsetlab.recognize.filterbank import Features
+from handsetlab.recognize.gmm import Gmm
+from handsetlab.recognize.likelihood import mean_log_likelihoods
+from handsetlab.recognize.speech import judge_files
+from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath
+
+
+@dataclass(frozen=True)
+class Match:
+    """A file's likeliest `speakers`, best first, and their mean log-likelihoods a frame."""
+
+    file: str
+    speakers: tuple[str, ...]
+    scores: tuple[float, ...]
+
+    @property
+    def speaker(self) -> str:
+        return self.speakers[0]
+
+
+@dataclass(frozen=True)
+class Identification:
+    matches: tuple[Match, ...]
+    problems: tuple[str, ...]
+
+
+def identify(
+    models: StrPath | SpeakerModels,
+    files: Sequence[StrPath],
+    *,
+    top: int = 1,
+    channel: int | None = None,
+    jobs: Jobs = None,
+) -> Identification:
+    """The `top` likeliest speakers of each file, or each file in a folder.
+
+    The set is closed: a stranger gets the name of whoever sounds most like them.
+    """
+    loaded = MODELS_FILE.load(models)
+    judge = partial(_matches, loaded.speakers, [voice.model for voice in loaded.voices], top)
+    return Identification(*judge_files(files, loaded.front_end.features, judge, channel, jobs))
+
+
+def _matches(
+    speakers: Sequence[str],
+    models: Sequence[Gmm],
+    top: int,
+    files: list[str],
+    tests: list[Features],
+) -> list[Match]:
+    scores = mean_log_likelihoods(models, tests)
+    ranks = np.argsort(-scores, axis=1, kind="stable")[:, :top]
+    return [
+        Match(file, tuple(speakers[at] for at in best), tuple(row[best].tolist()))
+        for file, row, best in zip(files, scores, ranks, strict=True)
+    ]

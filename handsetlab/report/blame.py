@@ -156,7 +156,7 @@ def _sharing(result: BlameResult) -> str:
     text = (
         "A share is a Shapley value: the loss that an impairment adds to those already on, "
         f"averaged over {orders}. Those that are on always act in the chain's order, with the same "
-        "random draws. Intervals are Student's, from the differences among speakers."
+        "random draws. Intervals come from the differences among speakers."
     )
     if result.shared_band_hz:
         low_hz, high_hz = result.shared_band_hz

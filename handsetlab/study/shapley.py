@@ -168,8 +168,14 @@ def paired_loss(
         degrees = len(by_order) - 1
         parts.append((max(0, np.sum(overall**2) - counted) / degrees / len(by_order), degrees))
     variance = sum(part for part, _ in parts)
-    reach = 0.0
-    if variance > 0:
-        freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
-        reach = stdtrit(freedom, 0.975) * math.sqrt(variance)
-    return float(100 * loss), (float(100 * (loss - reach)), float(100 * (loss + reach)))
+    if variance == 0:
+        return float(100 * loss), (float(100 * loss), float(100 * loss))
+    freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
+    quantile = stdtrit(freedom, 0.975)
+    # When few trials change, and all one way, Student's interval falls short on that side. It is
+    # stretched there by half of the lean that Wilson's has; the whole lean overshoots.
+    lean = quantile**2 * np.sum(pulls**3) / variance / 4
+    reach = quantile * math.sqrt(variance)
+    stretched = abs(lean) + math.hypot(reach, lean)
+    below, above = (reach, stretched) if lean > 0 else (stretched, reach)
+    return float(100 * loss), (float(100 * (loss - below)), float(100 * (loss + above)))

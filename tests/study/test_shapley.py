@@ -92,12 +92,18 @@ def test_intervals_cover_a_known_answer_92_to_98_times_in_100(count, speakers, r
     assert 0.92 <= np.mean(covered) <= 0.98
 
 
-def test_with_equal_trials_the_interval_is_the_paired_t_interval():
+def test_intervals_cover_a_loss_of_only_a_few_trials():
+    added = np.random.default_rng(0).binomial(2, 0.03, (2000, 82))
+    lows, highs = np.transpose([paired_loss(each, np.full(82, 2))[1] for each in added])
+    assert 0.92 <= np.mean((lows <= 3) & (highs >= 3)) <= 0.98
+
+
+def test_with_equal_trials_and_no_skew_the_interval_is_the_paired_t_interval():
     from scipy.stats import ttest_1samp
 
-    added = np.array([0, 1, 0, 2, -1, 1, 0, 0, 1])
+    added = np.array([0, 1, 0, 2, -1, 1, 0, 1])
     expected = ttest_1samp(50 * added, 0).confidence_interval()
-    assert paired_loss(added, np.full(9, 2))[1] == pytest.approx(tuple(expected))
+    assert paired_loss(added, np.full(8, 2))[1] == pytest.approx(tuple(expected))
 
 
 def test_too_many_impairments_are_refused_at_once():

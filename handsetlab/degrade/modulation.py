@@ -31,12 +31,11 @@ def angle(turns: NDArray[np.float64]) -> Samples:
 
 def turn_phase(audio: Audio, radians: OfTime) -> Audio:
     """Advance every component's phase by `radians`, as a wandering carrier does."""
-    phase = sampled(radians, audio)
-    quadrature = _hilbert(audio.rate_hz)(audio).samples
-    quadrature *= np.sin(phase)
-    out = np.cos(phase, out=phase)
-    out *= audio.samples
-    out -= quadrature
+    out = _hilbert(audio.rate_hz)(audio).samples
+    out *= sampled(lambda times_s: -np.sin(radians(times_s)), audio)
+    in_phase = sampled(lambda times_s: np.cos(radians(times_s)), audio)
+    in_phase *= audio.samples
+    out += in_phase
     return audio.with_samples(out)
 
 

@@ -11,7 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from handsetlab.audio.encodings import count_clipped, quantise
-from handsetlab.audio.filters import FLAT_SHARE, apply_filters, excerpt, resample, resampler
+from handsetlab.audio.filters import FLAT_SHARE, apply_filters, resample, resampler
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.degrade.step import Draw
 from handsetlab.runtime.errors import UsageError
@@ -59,18 +59,21 @@ class Coder(ABC):
         """Whole frames, coded and decoded; and their packets, if the decoder can conceal."""
 
     def __call__(self, audio: Audio, draw: Draw) -> Audio:
-        narrow = resample(audio, self.rate_hz)
-        draw["clipped_samples"] = count_clipped(narrow.samples, "pcm16")
-        frame = round(self.frame_s * self.rate_hz)
-        frames = (len(narrow) + self._delay) // frame + 1
-        pcm = excerpt(quantise(narrow.samples, 16), 0, frames * frame)  # type: ignore[arg-type]
-        decoded, packets = self.transmit(pcm.view(np.int16))
+        decoded, packets = self.transmit(self._whole_frames(audio, draw))
         heard = self.placed(decoded, audio)
         if not isinstance(self, ConcealingCoder):
             return heard
         received = _Received(heard.samples, heard.rate_hz)
         object.__setattr__(received, "stream", Stream(self, packets, _digest(heard)))
         return received
+
+    def _whole_frames(self, audio: Audio, draw: Draw) -> Pcm:
+        """The audio as the encoder takes it, followed by silence enough to push it all through."""
+        samples = resample(audio, self.rate_hz).samples
+        draw["clipped_samples"] = count_clipped(samples, "pcm16")
+        frame = round(self.frame_s * self.rate_hz)
+        length = ((len(samples) + self._delay) // frame + 1) * frame
+        return np.pad(quantise(samples, 16).view(np.int16), (0, length - len(samples)))
 
     def placed(self, decoded: Pcm, like: Audio) -> Audio:
         """The decoder's output with its delay removed, at the rate and length of `like`."""

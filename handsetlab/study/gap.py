@@ -111,7 +111,7 @@ def study_gap(
     """
     further = _further(chains, speech_db)
     whole, heard = selection.with_channel(clean), selection.with_channel(real)
-    fitted, scored = _divide(whole, heard, selection)
+    fitted, scored = divide_speakers(whole, heard, selection)
     comparison = Comparison.open(scored, heard, Chain(()), EVERYONE, recognizer, rotate, seed)
     if comparison.of_text:
         raise UsageError("study gap trains on real speech, so it needs a speaker recogniser.")
@@ -141,7 +141,7 @@ def _further(chains: Sequence[ChainLike], speech_db: float | None) -> dict[str, 
     return named
 
 
-def _divide(clean: Corpus, real: Corpus, selection: Selection) -> tuple[Corpus, Corpus]:
+def divide_speakers(clean: Corpus, real: Corpus, selection: Selection) -> tuple[Corpus, Corpus]:
     """The speakers to fit on and those to score, who are never the same."""
     shared = [name for name in clean.speakers if name in real.speakers]
     subsets = {each.subset for each in clean.utterances if each.speaker in real.speakers}

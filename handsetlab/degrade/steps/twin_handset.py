@@ -1,6 +1,6 @@
 """The repeatable part of a twin: what the handset does to a waveform.
 
-    feeds -> sum -> gain -> curve -> gain -> (+ touches) -> output filter
+    feeds -> sum -> gain -> backlash -> curve -> gain -> (+ touches) -> output filter
 
 Detectors listen to the input, and their levels set the two gains and the share of each feed.
 """
@@ -13,6 +13,7 @@ import numpy as np
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.steps.twin_parts import (
     TICK,
+    Backlash,
     Curve,
     Detector,
     Fir,
@@ -49,6 +50,8 @@ class Trace:
     direct: Samples
     filtered: list[Samples]
     bent: list[Samples]
+    pushed: Samples
+    slack: Samples
     drive: Samples
     inner: Samples
 
@@ -62,6 +65,7 @@ class Handset:
     tables: Values
     detectors: tuple[Detector, ...] = ()
     feeds: tuple[Feed, ...] = ()
+    backlash: Backlash | None = None
     curve: Curve | None = None
     touches: tuple[Fir, ...] = ()
     input_limit: float | None = None
@@ -92,10 +96,16 @@ class Handset:
         shares = list(zip(self.feeds, controls[SHARES:], bent, strict=True))
         joining = (share * part for feed, share, part in shares if not feed.bypass)
         bypassing = (share * part for feed, share, part in shares if feed.bypass)
-        drive = controls[BEFORE] * sum(joining, direct)
+        drive = pushed = controls[BEFORE] * sum(joining, direct)
+        slack = pushed[:0]
+        if self.backlash:
+            slack = self.backlash.slack(pushed)
+            drive = pushed - np.float32(self.backlash.share) * slack
         curved = self.curve(drive, self.oversample) if self.curve else drive
         inner = controls[AFTER] * sum(bypassing, curved)
-        return Trace(samples, levels_db, controls, direct, filtered, bent, drive, inner)
+        return Trace(
+            samples, levels_db, controls, direct, filtered, bent, pushed, slack, drive, inner
+        )
 
     def finish(self, trace: Trace) -> Samples:
         inner = trace.inner

@@ -152,3 +152,24 @@ class Curve:
 
     def __call__(self, samples: Samples, oversample: int = 1) -> Samples:
         return oversampled(Audio(samples, RATE_HZ), oversample, self._bend).samples
+
+
+@dataclass(frozen=True)
+class Backlash:
+    """A `share` of the signal goes through a loose joint, with `width` of play either way."""
+
+    width: float
+    share: float
+
+    def slack(self, samples: Samples) -> Samples:
+        """How far the joint lags behind the signal."""
+        low, high = samples - np.float32(self.width), samples + np.float32(self.width)
+        # Two clamps in a row are one clamp, so the whole past can be folded in by doubling.
+        shift = 1
+        while shift < len(samples):
+            floor, ceiling = low[shift:], high[shift:]
+            low[shift:], high[shift:] = [
+                np.minimum(np.maximum(bound[:-shift], floor), ceiling) for bound in (low, high)
+            ]
+            shift *= 2
+        return samples - np.minimum(np.maximum(low, 0), high)

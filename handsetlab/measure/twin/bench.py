@@ -1,30 +1,61 @@
 """Material from bench recordings of the calibration signals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
 
 from handsetlab.audio.files import rate_of
 from handsetlab.audio.signal import Audio
-from handsetlab.degrade.steps.twin_parts import RATE_HZ
-from handsetlab.measure.recordings import Recording, aligned_recordings, find_recordings
+from handsetlab.degrade.steps.twin_model import Twin
+from handsetlab.degrade.steps.twin_parts import RATE_HZ, Values
+from handsetlab.measure.recordings import (
+    AlignedRecording,
+    Recording,
+    aligned_recordings,
+    find_recordings,
+)
 from handsetlab.measure.rig import Rig
 from handsetlab.measure.signals import SPEAKING_DB, SWEEPS
+from handsetlab.measure.twin.fitter import Model
+from handsetlab.measure.twin.lines import assemble, measure_line, with_lines
 from handsetlab.measure.twin.material import Material, gather
 from handsetlab.measure.twin.pairs import Pair, Typical, join
-from handsetlab.measure.twin.takes import Take
+from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Take, power, spectra
 from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.writing import StrPath
 
 _FOUND = 0.2
+_ONE_LINE_DB = 1.0
+_COMPARED = (BIN_HZ >= 500) & (BIN_HZ <= 3000)
 
 
 @dataclass(frozen=True, eq=False)
 class Bench:
-    """`tones` take no part in the fit, and so can check it."""
+    """`tones` take no part in the fit, and so can check it.
+
+    `calls` are recordings that seem each to have come over a line of its own.
+    """
 
     material: Material
     pairs: list[Pair]
     tones: list[Recording]
+    calls: list[Take]
     rate_hz: int
+
+    def twin(self, model: Model) -> Twin:
+        material = self.material
+        twin = assemble(material, model, material.fit)
+        free = replace(material, setting=replace(material.setting, one_line=False))
+        lines = [measure_line(free, model, free.prepared(take)) for take in self.calls]
+        gains_db = [
+            20 * np.log10(each.line.gains(BIN_HZ[_COMPARED], twin.band_hz)) for each in lines
+        ]
+        # What the handset's own level dependence explains is no difference between lines.
+        if lines and np.sqrt(np.var(gains_db, axis=0).mean()) > _ONE_LINE_DB:
+            return with_lines(twin, lines)
+        return twin
 
 
 def heard_by_handset(sent: Audio, rig: Rig | None) -> Audio:
@@ -36,27 +67,23 @@ def open_bench(
 ) -> Bench:
     """The probe stands in for speech. Sweeps and noise add the levels and bands that it lacks."""
     recordings = [each for each in find_recordings(folder) if not each.take.recheck]
-    pairs, speech, others = [], [], []
-    for recording in recordings:
-        if recording.take.signal.kind == "probe":
-            sent = heard_by_handset(recording.take.signal.audio(), rig)
-            named = Pair(recording.take.name, str(recording.path))
-            found, take = join(named, sent, recording.read(channel))
-            pairs.append(Typical(0, 0).judged(found))
-            speech += [take] * (not pairs[-1].left_out)
-    for each in aligned_recordings(folder, (*SWEEPS, "noise"), channel=channel):
-        way = each.alignment
-        found = Pair(each.signal.name, str(each.path), None, way.delay_s, way.polarity)
-        found = replace(found, drift_ppm=way.drift_ppm, coherence=way.match)
-        if way.match < _FOUND:
-            found = replace(found, left_out=f"{each.path}: {each.signal.name} was not found in it.")
-        elif not speech or each.signal.kind in ("sweep", "noise"):
-            sent = heard_by_handset(each.sent, rig)
-            others.append(Take(each.signal.name, sent.samples, each.recorded.samples))
-        else:
-            continue
-        pairs.append(found)
-    if not speech and not others:
+    probes = [_probe(r, rig, channel) for r in recordings if r.take.signal.kind == "probe"]
+    wide = list(aligned_recordings(folder, (*SWEEPS, "noise"), channel=channel))
+    pairs = [*(pair for pair, _ in probes), *map(_pair, wide)]
+    wide = [each for each in wide if each.alignment.match >= _FOUND]
+    others = [
+        Take(each.signal.name, heard_by_handset(each.sent, rig).samples, each.recorded.samples)
+        for each in wide
+    ]
+    speech = [take for pair, take in probes if not pair.left_out]
+    calls: list[Take] = []
+    if not speech:
+        speech, others = others, []
+    elif _lines_differ(wide):
+        speech, calls, others = speech[:1], [*speech, *others], []
+    else:
+        others = [t for t, each in zip(others, wide, strict=True) if each.signal.kind != "expsweep"]
+    if not speech:
         causes = [each.left_out or "" for each in pairs[:5]]
         raise HandsetlabError(
             "\n  ".join(
@@ -64,8 +91,36 @@ def open_bench(
             )
         )
     with concerning(folder):
-        groups = (speech, others) if speech else (others, [])
-        material = gather(*groups, one_line=True, seed=seed, threads=threads)
+        material = gather(speech, others, most_s=300, one_line=True, seed=seed, threads=threads)
     tones = [r for r in recordings if r.take.signal.kind == "tone" and r.take.repeat == 1]
     rate_hz = min(RATE_HZ, *(rate_of(each.path) for each in recordings))
-    return Bench(replace(material, speech_db=SPEAKING_DB), pairs, tones, rate_hz)
+    return Bench(material, pairs, tones, calls, rate_hz)
+
+
+def _probe(recording: Recording, rig: Rig | None, channel: int | None) -> tuple[Pair, Take]:
+    sent = heard_by_handset(recording.take.signal.audio(), rig)
+    pair, take = join(Pair(recording.take.name, str(recording.path)), sent, recording.read(channel))
+    return Typical(0, 0).judged(pair), take
+
+
+def _pair(each: AlignedRecording) -> Pair:
+    way, name = each.alignment, each.signal.name
+    cause = f"{each.path}: {name} was not found in it." if way.match < _FOUND else None
+    return Pair(name, str(each.path), cause, way.delay_s, way.polarity, way.drift_ppm, way.match)
+
+
+def _lines_differ(recordings: Sequence[AlignedRecording]) -> bool:
+    """Whether sweeps of one level came back with different responses."""
+    sweeps = [(r.signal.level_db, _gains_db(r)) for r in recordings if r.signal.kind in SWEEPS]
+    gaps_db = [
+        np.sqrt(np.mean((first - second) ** 2))
+        for (level_db, first), (other_db, second) in combinations(sweeps, 2)
+        if level_db == other_db >= SPEAKING_DB - 10
+    ]
+    return bool(gaps_db) and bool(np.median(gaps_db) > _ONE_LINE_DB)
+
+
+def _gains_db(sweep: AlignedRecording) -> Values:
+    sent, heard = (power(spectra(s.samples, FRAME // 4)) for s in (sweep.sent, sweep.recorded))
+    # Weighing each frame by what was sent in that bin keeps harmonics and noise out.
+    return 10 * np.log10((sent * heard).sum(axis=0) / (sent * sent).sum(axis=0) + 1e-20)[_COMPARED]

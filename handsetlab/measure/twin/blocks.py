@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from handsetlab.degrade.steps.twin_handset import Handset
 from handsetlab.degrade.steps.twin_parts import (
     LEVELS_DB,
+    Backlash,
     Curve,
     Fir,
     Values,
@@ -170,3 +171,25 @@ class Table(Block):
         same = np.eye(len(LEVELS_DB))
         matrix = np.vstack([2 * same, 8 * np.diff(same, axis=0), 25 * np.diff(same, 2, axis=0)])
         return matrix, matrix @ handset.tables[self.row, self.detector]
+
+
+class Play(Block):
+    """The backlash's log width, and its share."""
+
+    def columns(self, slopes: Slopes) -> Spectra:
+        backlash, trace = slopes.handset.backlash, slopes.trace
+        assert backlash is not None
+        if self not in slopes.shared:
+            wider = Backlash(1.02 * backlash.width, backlash.share).slack(trace.pushed)
+            slopes.shared[self] = (wider - trace.slack) * np.float32(backlash.share / 0.02)
+        changes = np.array([slopes.framed(each) for each in (slopes.shared[self], trace.slack)])
+        return slopes.heard(-changes * slopes.to_drive)
+
+    def moved(self, handset: Handset, step: Values) -> Handset:
+        assert handset.backlash is not None
+        width = handset.backlash.width * float(np.exp(np.clip(step[0], -0.7, 0.7)))
+        share = float(np.clip(handset.backlash.share + step[1], -1, 1))
+        return replace(handset, backlash=Backlash(width, share))
+
+    def prior(self, handset: Handset) -> tuple[Values, Values]:
+        return 4 * np.eye(2), np.zeros(2)

@@ -7,7 +7,6 @@ import numpy as np
 
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.degrade.chain import Chain
-from handsetlab.degrade.steps.twin_model import Twin
 from handsetlab.degrade.steps.twin_parts import RATE_HZ
 from handsetlab.measure.results import Tone
 from handsetlab.measure.rig import Rig
@@ -15,7 +14,8 @@ from handsetlab.measure.signals import Signal
 from handsetlab.measure.tones import analyse_tone
 from handsetlab.measure.twin.bench import heard_by_handset
 from handsetlab.measure.twin.distance import shapes_db
-from handsetlab.measure.twin.fitter import Fitter, Model, assemble, measure_line
+from handsetlab.measure.twin.fitter import Fitter, Model
+from handsetlab.measure.twin.lines import assemble, measure_line
 from handsetlab.measure.twin.loss import Target
 from handsetlab.measure.twin.takes import Take, power, spectra
 from handsetlab.runtime.randomness import generator
@@ -52,10 +52,10 @@ def passes(fitter: Fitter, model: Model, count: int = 2) -> list[list[Samples]]:
     material, outputs = fitter.material, []
     for index, take in enumerate(material.check):
         measured = measure_line(material, model, take)
-        twin: Twin = assemble(material, model, [measured])
+        twin = assemble(material, model, [take])
         given = take.clean / np.float32(twin.input_gain)
         rngs = [generator(fitter.seed, "check", index, turn) for turn in range(count)]
-        outputs.append([twin(given, twin.lines[0], rng) for rng in rngs])
+        outputs.append([twin(given, measured.line, rng) for rng in rngs])
     return [list(each) for each in zip(*outputs, strict=True)]
 
 

@@ -17,7 +17,7 @@ from handsetlab.measure.collection import load_collection
 from handsetlab.measure.recordings import load_session, recordings_folder
 from handsetlab.measure.results import Tone
 from handsetlab.measure.rig import Rig, load_rig
-from handsetlab.measure.signals import Signal, calibration_signals
+from handsetlab.measure.signals import SPEAKING_DB, Signal, calibration_signals
 from handsetlab.measure.tones import analyse_tone
 from handsetlab.measure.twin import checks
 from handsetlab.measure.twin.bench import open_bench
@@ -28,8 +28,6 @@ from handsetlab.measure.twin.fitter import (
     Choice,
     Fitter,
     Model,
-    assemble,
-    measure_line,
 )
 from handsetlab.measure.twin.paired import MINUTES, open_pairs, threads_for
 from handsetlab.measure.twin.pairs import Pair
@@ -160,12 +158,10 @@ def _from_bench(
 ) -> TwinFit:
     rig = None if rig_path is None else load_rig(rig_path)
     bench = open_bench(folder, rig, channel=channel, seed=seed, threads=threads_for(jobs))
-    material = bench.material
-    fitter = Fitter(material, seed)
+    fitter = Fitter(bench.material, seed)
     model = fitter.model(MODELS[name])
-    twin = assemble(material, model, [measure_line(material, model, t) for t in material.fit])
     about = f"A model of {Path(folder).resolve().name}, fitted to bench recordings"
-    chain = twin_chain(twin, name, about, bench.rate_hz, speech_db or material.speech_db)
+    chain = twin_chain(bench.twin(model), name, about, bench.rate_hz, speech_db or SPEAKING_DB)
     session = load_session(recordings_folder(folder))
     signals = [each.take.signal for each in bench.tones] or calibration_signals(kinds=["tone"])
     fit = _checked(

@@ -2,18 +2,29 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from handsetlab.audio.levels import mean_square
+from handsetlab.audio.signal import Samples
 from handsetlab.degrade.steps.twin_handset import AFTER, BEFORE, SHARES, Feed, Handset
-from handsetlab.degrade.steps.twin_parts import LEVELS_DB, Curve, Detector, Fir, Response
+from handsetlab.degrade.steps.twin_parts import (
+    LEVELS_DB,
+    Backlash,
+    Curve,
+    Detector,
+    Fir,
+    Response,
+    Values,
+)
 from handsetlab.measure.twin.ballistics import Ballistics
-from handsetlab.measure.twin.blocks import Bend, Block, FeedFilter, Front, Table
+from handsetlab.measure.twin.blocks import Bend, Block, FeedFilter, Front, Play, Table
 from handsetlab.measure.twin.solver import State, improve
 from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Setting
 
 CURVE_KNOTS = 49
-FEED_KNOTS = 21
+FEED_KNOTS = 25
 HEADROOM = 1.3
 PROMISING = 0.004
 FIRST_DETECTORS = (
@@ -28,6 +39,7 @@ FIRST_DETECTORS = (
 
 def all_blocks(handset: Handset, ballistics: bool = True) -> list[Block]:
     blocks: list[Block] = [Front(), Bend()] if handset.curve else []
+    blocks += [Play()] if handset.backlash else []
     rows = [BEFORE, AFTER] if handset.curve else [BEFORE]
     for index, feed in enumerate(handset.feeds):
         blocks += [FeedFilter(index), Bend(index)] if feed.curve else [FeedFilter(index)]
@@ -63,7 +75,7 @@ def add_detector(state: State) -> State:
     return improve(best, all_blocks(best.handset), 6 if new else 4) if best else state
 
 
-def _peak(signals: Iterator[np.ndarray]) -> float:
+def _peak(signals: Iterator[Samples]) -> float:
     return HEADROOM * max(max(float(np.abs(each).max()) for each in signals), 1e-6)
 
 
@@ -79,7 +91,7 @@ def _fronts(output: Fir, setting: Setting) -> list[Response]:
     return [np.ones(len(BIN_HZ), complex), *(_minimum_phase(each) for each in (gains, inside))]
 
 
-def _minimum_phase(gains: np.ndarray) -> Response:
+def _minimum_phase(gains: Values) -> Response:
     cepstrum = np.fft.irfft(np.log(np.maximum(gains, 0.1)))
     cepstrum[1 : FRAME // 2] *= 2
     cepstrum[FRAME // 2 + 1 :] = 0
@@ -114,7 +126,15 @@ def add_curve(state: State) -> State:
     return improve(respanned(best), all_blocks(best.handset), 10) if best else state
 
 
-def _with_feed(handset: Handset, feed: Feed, share: np.ndarray | float) -> Handset:
+def add_backlash(state: State) -> State:
+    size = float(np.sqrt(np.mean([mean_square(trace.drive) for trace in state.traces])))
+    starts = [replace(state.handset, backlash=Backlash(size * part, 0)) for part in (0.03, 0.2)]
+    tables = [block for block in all_blocks(state.handset) if isinstance(block, Table)]
+    best = _best_start(state, starts, [Play(), Bend(), *tables], 3)
+    return improve(best, all_blocks(best.handset), 8) if best else state
+
+
+def _with_feed(handset: Handset, feed: Feed, share: Values | float) -> Handset:
     tables = np.pad(handset.tables, ((0, 1), (0, 0), (0, 0)))
     tables[-1, :1] = share
     return replace(handset, feeds=(*handset.feeds, feed), tables=tables)
@@ -144,18 +164,42 @@ def add_bent_feed(state: State) -> State:
     return improve(respanned(best), all_blocks(best.handset), 8) if best else state
 
 
+def split_in_two(linear: State, state: State) -> State:
+    """A fresh start, in which low and high frequencies meet curves of their own.
+
+    No small step leads there from a single curve, so it has to be tried as a rival.
+    """
+    low = 1 / (1 + (BIN_HZ / 1300) ** 4)
+    front, side = Fir.from_response(low), Fir.from_response(1 - low)
+    reaches = [_peak(fir(trace.given) for trace in linear.traces) for fir in (front, side)]
+    handset = replace(linear.handset, front=front, curve=_straight(reaches[0], CURVE_KNOTS))
+    handset = _with_feed(handset, Feed(side, _straight(reaches[1], FEED_KNOTS), bypass=True), 0)
+    best = _best_start(state, [handset], all_blocks(handset), 6)
+    return improve(respanned(best), all_blocks(handset), 8) if best else state
+
+
 @dataclass(frozen=True)
 class Stage:
     name: str
     grow: Callable[[State], State]
     applies: Callable[[Handset], bool]
-    distorts: bool
 
 
-STAGES = (
-    Stage("gain by level", add_detector, lambda handset: True, False),
-    Stage("curve", add_curve, lambda handset: True, True),
-    Stage("response by level", add_level_feed, lambda handset: bool(handset.detectors), False),
-    Stage("second curve", add_bent_feed, lambda handset: bool(handset.curve), True),
-    Stage("second detector", add_detector, lambda h: bool(h.detectors or h.curve), False),
-)
+def stages(linear: State, level: bool, distortion: bool) -> list[Stage]:
+    def is_split(handset: Handset) -> bool:
+        return any(feed.curve for feed in handset.feeds)
+
+    return [
+        Stage("gain by level", add_detector, lambda _: level),
+        Stage("curve", add_curve, lambda _: distortion),
+        Stage("two paths instead", partial(split_in_two, linear), lambda h: bool(h.curve)),
+        Stage(
+            "gain by level, again",
+            add_detector,
+            lambda h: level and bool(h.curve) and not h.detectors,
+        ),
+        Stage("response by level", add_level_feed, lambda h: bool(h.detectors)),
+        Stage("backlash", add_backlash, lambda h: bool(h.curve)),
+        Stage("second curve", add_bent_feed, lambda h: bool(h.curve) and not is_split(h)),
+        Stage("second detector", add_detector, lambda h: len(h.detectors) == 1),
+    ]

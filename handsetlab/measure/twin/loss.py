@@ -27,6 +27,7 @@ from handsetlab.measure.twin.takes import (
 
 NEGLIGIBLE = 0.003
 """An error this far under the cell's own power is not worth trading for any other."""
+NEPER_DB = 10 / np.log(10)
 LINE_SIZE = 2 * LINE_TERMS + 2
 """A line's numbers: log gain by shape, phase by shape, delay and clock drift."""
 

@@ -11,8 +11,9 @@ from handsetlab.degrade.chain import Chain
 from handsetlab.measure.collection import collected_speech_db
 from handsetlab.measure.signals import SPEAKING_DB
 from handsetlab.measure.twin.chains import twin_chain
-from handsetlab.measure.twin.fitter import Fitter, MeasuredLine, Model, assemble, measure_line
+from handsetlab.measure.twin.fitter import Fitter, Model
 from handsetlab.measure.twin.levelling import was_levelled
+from handsetlab.measure.twin.lines import MeasuredLine, assemble, measure_line, with_lines
 from handsetlab.measure.twin.material import Material, gather
 from handsetlab.measure.twin.pairs import Pair, Typical, read_pair
 from handsetlab.measure.twin.takes import Take
@@ -44,7 +45,7 @@ class PairedSpeech:
         """The model with the line of each pair that was read, and `more` lines."""
         material = self.fitter.material
         lines = material.setting.each(partial(measure_line, _bare(material), model), self._prepared)
-        twin = assemble(material, model, [*lines, *more])
+        twin = with_lines(assemble(material, model, self._prepared), [*lines, *more])
         rate_hz = min(each.rate_hz for each in self.pairs if each.rate_hz and not each.left_out)
         about = f"A model of {self.source}, fitted to paired speech"
         return twin_chain(twin, name, about, rate_hz, material.speech_db)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
+from scipy.ndimage import maximum_filter1d
 
 from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames
@@ -49,7 +50,7 @@ class Slopes:
     bins: slice
     onward: Spectra
     predicted: Spectra
-    shared: dict[Any, Values]
+    shared: dict[Any, Any]
 
     def heard(self, windowed: Samples) -> Spectra:
         return fft.rfft(windowed, norm="ortho")[..., self.bins] * self.onward
@@ -75,8 +76,18 @@ class Slopes:
         return self.to_bent * self.steepness(self.handset.curve, self.framed(self.trace.drive))
 
     @cached_property
+    def to_pushed(self) -> Samples:
+        """A joint that has just moved passes on a small change; one that is stuck does not."""
+        backlash = self.handset.backlash
+        if backlash is None:
+            return self.to_drive
+        moving = np.abs(self.framed(self.trace.slack)) > 0.999 * backlash.width
+        stuck = ~maximum_filter1d(moving, 7, origin=3)
+        return self.to_drive * (1 - np.float32(backlash.share) * stuck)
+
+    @cached_property
     def to_sum(self) -> Samples:
-        return self.to_drive * self.framed(self.trace.controls[BEFORE])
+        return self.to_pushed * self.framed(self.trace.controls[BEFORE])
 
     def _to_share(self, feed: int) -> Samples:
         return self.to_bent if self.handset.feeds[feed].bypass else self.to_sum
@@ -86,7 +97,7 @@ class Slopes:
 
     def to_control(self, row: int) -> Samples:
         if row == BEFORE:
-            return self.to_drive * self.framed(self.trace.drive)
+            return self.to_pushed * self.framed(self.trace.pushed)
         if row == AFTER:
             return WINDOW * self.framed(self.trace.inner)
         return self._to_share(row - SHARES) * self.framed(self.trace.bent[row - SHARES])

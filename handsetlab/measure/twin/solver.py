@@ -77,7 +77,7 @@ class State:
 
 
 def start(handset: Handset, targets: Sequence[Target]) -> State:
-    return State(handset, targets, np.zeros((len(targets), LINE_SIZE))).with_lines_refitted(5)
+    return State(handset, targets, np.zeros((len(targets), LINE_SIZE))).with_lines_refitted(4)
 
 
 def improve(state: State, blocks: Sequence[Block], steps: int) -> State:

@@ -1,5 +1,6 @@
 """Samples together with their rate."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -111,7 +112,10 @@ def require_size(frames: int, channels: int, rate_hz: float) -> None:
 
 
 def is_finite(audio: Audio) -> bool:
-    return bool(np.isfinite(audio.samples).all())
+    # A NaN or an infinity shows in an extreme, which needs no array of flags as long as the audio.
+    return math.isfinite(audio.samples.min(initial=0)) and math.isfinite(
+        audio.samples.max(initial=0)
+    )
 
 
 def require_finite(audio: Audio) -> None:

@@ -1,6 +1,7 @@
 """NIST SPHERE headers. libsndfile ignores their sample count and drops their other fields."""
 
 import re
+from functools import lru_cache
 from typing import BinaryIO
 
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage, quantise
@@ -67,8 +68,9 @@ def _count(fields: dict[str, str], name: str, default: int | None) -> int:
     return int(found[1])
 
 
+@lru_cache(maxsize=1)
 def unshorten(content: bytes) -> bytes:
-    """A shorten-compressed SPHERE file as a plain WAV file."""
+    """A shorten-compressed SPHERE file as plain WAV. The last is kept, for its other segments."""
     import desphere
 
     try:

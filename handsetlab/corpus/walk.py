@@ -28,7 +28,9 @@ def _walk(
     real = folder.resolve()
     if real in above:
         return
-    audio, others, folders = [], [], []
+    audio: list[str] = []
+    others: list[str] = []
+    folders: list[str] = []
     try:
         with os.scandir(folder) as entries:
             for entry in entries:

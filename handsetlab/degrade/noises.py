@@ -17,6 +17,7 @@ from handsetlab.runtime.errors import HandsetlabError
 Colour = Literal["white", "pink", "brown", "telephone"]
 
 _LOWEST_HZ = 50.0
+_BLOCK = 1 << 20
 
 
 @lru_cache(maxsize=32)
@@ -38,8 +39,14 @@ def coloured_noise(rng: np.random.Generator, length: int, colour: Filter | None)
     if colour is None:
         return gaussian_noise(rng, length)
     # Filtered with a run-in and a run-out, so that it is as steady at the ends as in the middle.
-    white = Audio(gaussian_noise(rng, length + len(colour.taps)), colour.rate_hz)
-    return colour(white).samples[colour.delay : colour.delay + length]
+    noise = gaussian_noise(rng, length + len(colour.taps))
+    # In place: a block's output overwrites only input that no later block needs.
+    for start in range(0, length, _BLOCK):
+        size = min(_BLOCK, length - start)
+        white = Audio(noise[start : start + size + len(colour.taps)], colour.rate_hz)
+        ahead = len(colour.taps) - 1 - colour.delay
+        noise[start : start + size] = colour(white).samples[ahead : ahead + size]
+    return noise[:length]
 
 
 def recorded_noise(source: Path, length: int, rate_hz: int, draw: Draw) -> Samples:

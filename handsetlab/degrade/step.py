@@ -107,7 +107,8 @@ class Step:
 
     def draw(self, draw: Draw) -> None:
         """Draw this utterance's values. Subclasses may extend this with values of their own."""
-        for name, within in fields.strength_fields(type(self)).items():
+        own: type = type(self)
+        for name, within in fields.strength_fields(own).items():
             strength = getattr(self, name)
             if isinstance(strength, float):
                 draw[name] = strength

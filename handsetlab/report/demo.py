@@ -53,6 +53,6 @@ def _table(result: DemoResult) -> Table:
             ]
             for each in result.models
         ],
-        "Matched is with speaker models trained on the same kind of speech; handset-trained is with "
-        "those trained through the handset.",
+        "Matched is with speaker models trained on the same kind of speech; handset-trained is "
+        "with those trained through the handset.",
     )

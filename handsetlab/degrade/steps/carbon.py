@@ -74,7 +74,8 @@ def _button(audio: Audio, tick: int, factor: int, draw: Draw) -> Samples:
     ringing = _resonance(draw["resonance_hz"], audio.rate_hz)(audio).samples
     swing = audio.samples * _glide(gain, tick) + ringing * _glide(gain * peak, tick)
 
-    limit, depth, makeup = _curve(draw["overload_db"], draw["second_harmonic_db"])
+    limit, depth, makeup, harmonic_db = _curve(draw["overload_db"], draw["second_harmonic_db"])
+    draw["achieved_second_harmonic_db"] = harmonic_db
 
     def distortion(samples: Samples) -> Samples:
         return _current(samples, limit, depth) * makeup - samples
@@ -111,8 +112,9 @@ def _current(swing: Samples, limit: float, depth: float) -> Samples:
 
 
 @lru_cache(maxsize=16)
-def _curve(overload_db: float, second_harmonic_db: float) -> tuple[float, float, float]:
-    """The limit, and the depth and gain that give a nominal tone its harmonic and its own level."""
+def _curve(overload_db: float, second_harmonic_db: float) -> tuple[float, float, float, float]:
+    """The limit, the depth and gain that give a nominal tone its harmonic and its own level, and
+    the harmonic that it then has."""
     limit, amplitude = sine_amplitude(overload_db), sine_amplitude(NOMINAL_DB)
     tone = (amplitude * np.sin(np.linspace(0, 2 * np.pi, 64, endpoint=False))).astype(np.float32)
     # The depth stays under 1, where the resistance would vanish.
@@ -120,7 +122,8 @@ def _curve(overload_db: float, second_harmonic_db: float) -> tuple[float, float,
     harmonics = np.abs(np.fft.rfft([_current(tone, limit, depth) for depth in depths])) / 32
     ratios = harmonics[:, 2] / harmonics[:, 1]
     depth = float(np.interp(10 ** (second_harmonic_db / 20), ratios, depths))
-    return limit, depth, float(amplitude / np.interp(depth, depths, harmonics[:, 1]))
+    makeup = float(amplitude / np.interp(depth, depths, harmonics[:, 1]))
+    return limit, depth, makeup, min(second_harmonic_db, 20 * math.log10(ratios[-1]))
 
 
 @lru_cache(maxsize=16)

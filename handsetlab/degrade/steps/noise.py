@@ -46,8 +46,7 @@ class Noise(AddedSound):
     def sound(self, audio: Audio, draw: Draw) -> Samples:
         if self.file:
             return recorded_noise(self.file, len(audio), audio.rate_hz, draw)
+        colour = named_colour(self.colour or "white", audio.rate_hz)
         if self.match and self.colour is None:
             colour = matching.pause_colour(self.match, audio.rate_hz)
-        else:
-            colour = named_colour(self.colour or "white", audio.rate_hz)
         return coloured_noise(draw.rng, len(audio), colour)

@@ -1,0 +1,16 @@
+import json
+
+import handsetlab as hl
+
+
+def test_the_demo_shows_the_loss_and_a_twin_that_is_nearer_than_a_filter(tmp_path, cli):
+    printed = cli("demo", cwd=tmp_path).stdout
+    saved = json.loads((tmp_path / "demo/results.json").read_text())
+    clean, *_, telephone = (each["accuracy_pct"] for each in saved["conditions"])
+    assert clean >= 95
+    assert telephone <= clean - 8
+    handset, linear, twin = (each["real_trained_pct"] for each in saved["models"])
+    assert abs(twin - handset) <= abs(linear - handset)
+    assert "synthetic" in printed
+    assert "synthetic" in (tmp_path / "demo/report.html").read_text()
+    assert hl.load_chain(tmp_path / "demo/twin").speech_db == 88

@@ -119,7 +119,10 @@ class _Booth:
 
         limit_s = prompt.seconds or LONGEST_S
         watchdog, shown, frames = Watchdog(), 0, 0
-        settings = {"device": self.device.index, "channels": self.channel}
+        settings = {
+            "device": self.device.index,
+            "channels": self.device.to_open("input", self.channel),
+        }
         with streaming("InputStream", samplerate=self.card_rate_hz, callback=keep, **settings):
             self.terminal.show("Recording. Enter stops.")
             while frames < limit_s * self.card_rate_hz and self.terminal.typed(_METER_S) is None:

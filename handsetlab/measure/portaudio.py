@@ -48,6 +48,10 @@ class Device:
     def channels(self, direction: Direction) -> int:
         return self.inputs if direction == "input" else self.outputs
 
+    def to_open(self, direction: Direction, channel: int) -> int:
+        """How many channels reach this one. Drivers may mix or copy both into a lone channel."""
+        return min(self.channels(direction), max(2, channel))
+
 
 def sounddevice() -> Any:
     """The module, which starts PortAudio and reads the list of devices when first imported."""
@@ -108,12 +112,13 @@ def find_device(wanted: str | int, direction: Direction, channel: int) -> Device
 
 
 def common_rate(sides: Sequence[tuple[Device, Direction, int]], wanted_hz: int | None) -> int:
-    """A rate that every side takes with that many channels; their own comes first."""
+    """A rate that every device takes on that channel; their own comes first."""
     sd = sounddevice()
 
     def takes(rate_hz: int) -> bool:
         try:
-            for device, direction, channels in sides:
+            for device, direction, channel in sides:
+                channels = device.to_open(direction, channel)
                 check = getattr(sd, f"check_{direction}_settings")
                 check(device=device.index, channels=channels, dtype="float32", samplerate=rate_hz)
         except sd.PortAudioError:

@@ -53,7 +53,7 @@ PROMPTS = (
 
 def read_prompts(path: StrPath) -> list[Prompt]:
     """One prompt a line. One that ends like `[40 s]` is a subject to talk about for that long."""
-    lines = [line.strip() for line in read_text(Path(path)).splitlines()]
+    lines = [" ".join(line.split()) for line in read_text(Path(path)).splitlines()]
     prompts = []
     for number, line in enumerate((x for x in lines if x and not x.startswith("#")), start=1):
         timed = re.fullmatch(r"(?i)(.*?)\s*\[\s*(\d+(?:[.,]\d+)?)\s*s[a-z]*\s*\]", line)

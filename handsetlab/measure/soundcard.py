@@ -67,7 +67,7 @@ class SoundCard:
                 "`handsetlab devices` lists them."
             )
         rate_hz = common_rate(
-            [(source, "input", input_channel), (sink, "output", _opened(sink, output_channel))],
+            [(source, "input", input_channel), (sink, "output", output_channel)],
             rate_hz,
         )
         return cls(
@@ -106,7 +106,10 @@ class SoundCard:
         with streaming(
             "Stream",
             device=(self.input.index, self.output.index),
-            channels=(self.input_channel, _opened(self.output, self.output_channel)),
+            channels=(
+                self.input.to_open("input", self.input_channel),
+                self.output.to_open("output", self.output_channel),
+            ),
             samplerate=self.rate_hz,
             callback=transfer,
         ):
@@ -115,11 +118,6 @@ class SoundCard:
                 watchdog.check(transfer.position)
                 time.sleep(_POLL_S)
         return Audio(transfer.recorded, self.rate_hz), transfer.flagged
-
-
-def _opened(output: Device, channel: int) -> int:
-    """How many outputs to open. Some drivers copy a lone channel to both loudspeakers."""
-    return min(output.outputs, max(2, channel))
 
 
 class _Transfer:

@@ -14,9 +14,8 @@ class Terminal:
     """Lines are read on a thread, so that a recording can go on while it waits for one."""
 
     def __init__(self) -> None:
-        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
-        self._ended = threading.Event()
-        threading.Thread(target=self._read, daemon=True).start()
+        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._reading = False
 
     def show(self, text: str) -> None:
         print("\n".join(textwrap.fill(line, 80) for line in text.split("\n")), flush=True)
@@ -30,10 +29,15 @@ class Terminal:
 
     def typed(self, wait_s: float) -> str | None:
         """Like `ask`, or None if no line came in time. The end of the input reads as `q`."""
+        if not self._reading:
+            self._reading = True
+            threading.Thread(target=self._read_line, daemon=True).start()
         try:
-            return self._lines.get(timeout=wait_s).strip().lower()[:1]
+            line = self._lines.get(timeout=wait_s)
         except queue.Empty:
-            return "q" if self._ended.is_set() and self._lines.empty() else None
+            return None
+        self._reading = False
+        return line.decode(errors="replace").strip().lower()[:1] if line else "q"
 
     def meter(self, peak_dbov: float, clock: str) -> None:
         peak_dbov = max(peak_dbov, -99)
@@ -42,13 +46,11 @@ class Terminal:
         bar = ("#" * filled).ljust(_METER_WIDTH, ".")
         print(f"\r[{bar}] {peak_dbov:3.0f} dB  {clock}  {verdict:8}", end="", flush=True)
 
-    def _read(self) -> None:
-        # Not sys.stdin itself, whose lock would still be held here when Python exits.
-        pending = b""
+    def _read_line(self) -> None:
+        # Not through sys.stdin, whose lock would still be held here if Python exits meanwhile.
+        line = b""
         try:
-            while chunk := os.read(sys.stdin.fileno(), 1024):
-                *lines, pending = (pending + chunk).split(b"\n")
-                for line in lines:
-                    self._lines.put(line.decode(errors="replace"))
+            while not line.endswith(b"\n") and (byte := os.read(sys.stdin.fileno(), 1)):
+                line += byte
         finally:
-            self._ended.set()
+            self._lines.put(line)

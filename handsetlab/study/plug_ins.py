@@ -1,6 +1,7 @@
 """Users' own recognisers, in the form that studies run."""
 
 import multiprocessing
+import pickle
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -107,7 +108,10 @@ class SpeakerPlugIn(PlugIn):
 
     def enrol(self, speaker: str, features: Sequence[Any], seed: int) -> Any:
         with concerning(f"speaker {speaker}"), reporting_faults("enrol(audios)"):
-            return _enrol_method(self.target)(list(features))
+            model = _enrol_method(self.target)(list(features))
+        if multiprocessing.parent_process():
+            _require_portable(model)
+        return model
 
     def score(self, models: Sequence[Any], tests: Sequence[Any]) -> Scores:
         score = self.target.score
@@ -187,6 +191,16 @@ def _first_speech(corpus: Corpus) -> tuple[str, list[Audio]]:
 
 def _enrol_method(target: Any) -> Any:
     return getattr(target, "enrol", None) or getattr(target, "enroll", None)
+
+
+def _require_portable(model: Any) -> None:
+    try:
+        pickle.dumps(model)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"the model from enrol(audios) cannot be sent between workers ({error}). Return plain "
+            "data, such as arrays, or give --jobs 1."
+        ) from None
 
 
 def _copy(audio: Audio) -> Audio:

@@ -2,6 +2,7 @@ import dataclasses
 import pickle
 import sys
 
+import av
 import numpy as np
 import pytest
 
@@ -10,7 +11,6 @@ from handsetlab.audio.filters import resample
 from handsetlab.audio.signal import Audio
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain
-from handsetlab.degrade.codecs import ffmpeg
 from handsetlab.degrade.codecs.catalogue import CODERS
 from handsetlab.degrade.steps import codec as codec_step
 from handsetlab.degrade.steps.codec import Codec
@@ -20,7 +20,7 @@ from handsetlab.degrade.steps.response import Response
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
 # AMR-NB is tested wherever PyAV has it; elsewhere its refusal is.
-HAS_AMR = ffmpeg.is_built_in("libopencore_amrnb")
+HAS_AMR = "libopencore_amrnb" in av.codecs_available
 NAMES = [name for name in CODERS if HAS_AMR or name != "amr-nb"]
 SETTINGS = [(name, kbps) for name in NAMES for kbps in CODERS[name].bitrates_kbps]
 SETTINGS += [("opus", 8), ("opus", 64)]
@@ -183,6 +183,6 @@ def test_without_pyav_the_chain_is_refused_on_loading(monkeypatch):
 def test_without_the_amr_encoder_the_chain_is_refused_on_loading(monkeypatch):
     codec_step._try_out.cache_clear()
     if HAS_AMR:
-        monkeypatch.setattr(ffmpeg, "is_built_in", lambda name: False)
-    with pytest.raises(HandsetlabError, match=r"no AMR-NB encoder.*av==17\.1\.0"):
+        monkeypatch.setattr(CODERS["amr-nb"], "ffmpeg_name", "absent")
+    with pytest.raises(HandsetlabError, match=r"amr-nb: the installed PyAV.*av==17\.1\.0"):
         load_chain(Chain([Codec(codec="amr-nb")]))

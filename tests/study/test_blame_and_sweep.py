@@ -3,6 +3,7 @@
 import csv
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -205,3 +206,9 @@ def test_text_needs_transcripts(hear, tmp_path):
         path.unlink()
     with pytest.raises(HandsetlabError, match="has no transcripts"):
         study_blame(corpus, shifts(up=100), recognizer=hear)
+
+
+def test_results_saved_in_format_1_open():
+    samples = Path(__file__).parents[1] / "samples"
+    assert list(shares(load_result(samples / "blame", BlameResult))) == ["line", "noise"]
+    assert [each.value for each in load_result(samples / "sweep", SweepResult).points] == [30, 10]

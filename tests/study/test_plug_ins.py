@@ -132,6 +132,16 @@ def test_a_wrong_recognizer_option_is_a_usage_error(cli, whistlers, tmp_path, op
     assert not (tmp_path / "out").exists()
 
 
+def test_a_model_that_cannot_leave_its_worker_has_a_way_out(cli, whistlers, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "class Closure:\n"
+        "    def enrol(self, audios): return lambda audio: 0.0\n"
+        "    def score(self, model, audio): return model(audio)\n"
+    )
+    arguments = ["study", "blame", whistlers, "--out", "out", "--recognizer", "mine:Closure"]
+    assert "--jobs 1" in cli(*arguments, "--jobs", 2, status=2, cwd=tmp_path).stderr
+
+
 @given(*[st.lists(st.sampled_from("abc"), max_size=7).map(tuple)] * 2)
 def test_word_errors_are_the_edit_distance(said, heard):
     @cache

@@ -12,7 +12,7 @@ from handsetlab.audio import g711
 from handsetlab.audio.signal import Band
 from handsetlab.degrade.codecs import ffmpeg
 from handsetlab.degrade.codecs.coder import Coder, ConcealingCoder, Pcm
-from handsetlab.runtime.errors import HandsetlabError, unknown
+from handsetlab.runtime.errors import unknown
 
 
 class MuLaw(Coder):
@@ -126,14 +126,6 @@ class AmrNb(_FfmpegCoder):
     bitrates_kbps = (12.2, 4.75, 5.15, 5.9, 6.7, 7.4, 7.95, 10.2)
     delay_s = 40 / 8000
     erasure = b"\x7c"  # frame type 15: no data
-
-    def encode(self, pcm: Pcm) -> Sequence[bytes]:
-        if not ffmpeg.is_built_in(self.ffmpeg_name):
-            raise HandsetlabError(
-                "the installed PyAV has no AMR-NB encoder. Install one that has, with: "
-                'pip install "av==17.1.0"; or use codec = "gsm".'
-            )
-        return super().encode(pcm)
 
 
 CODERS: dict[str, type[Coder]] = {

@@ -6,27 +6,24 @@ from typing import Any
 import numpy as np
 
 from handsetlab.degrade.codecs.coder import Coder, Pcm
-from handsetlab.runtime.errors import import_extra
+from handsetlab.runtime.errors import HandsetlabError, import_extra
 
 _BLOCK = 1 << 16
 
 
 def _av() -> Any:
-    return import_extra("av", "codecs", "it")
-
-
-def is_built_in(name: str) -> bool:
-    av = _av()
-    try:
-        av.Codec(name, "w")
-        av.Codec(name, "r")
-    except av.codec.codec.UnknownCodecError:
-        return False
-    return True
+    return import_extra("av", "codecs", "this codec")
 
 
 def _context(name: str, mode: str, coder: Coder, options: dict[str, str]) -> Any:
-    context = _av().CodecContext.create(name, mode)
+    av = _av()
+    try:
+        context = av.CodecContext.create(name, mode)
+    except av.codec.codec.UnknownCodecError:
+        raise HandsetlabError(
+            f"the installed PyAV ({av.__version__}) was built without {name}. Choose another "
+            'codec, or install a build that has them all, with: pip install "av==17.1.0"'
+        ) from None
     context.sample_rate = coder.rate_hz
     context.layout = "mono"
     context.bit_rate = round(coder.bitrate_kbps * 1000)

@@ -11,7 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from handsetlab.audio.encodings import count_clipped, quantise
-from handsetlab.audio.filters import FLAT_SHARE, apply_filters, resample, resampler
+from handsetlab.audio.filters import apply_filters, resample, resampler
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.degrade.step import Draw
 from handsetlab.runtime.errors import UsageError
@@ -41,8 +41,8 @@ class Coder(ABC):
 
     @classmethod
     def passband_hz(cls, bitrate_kbps: float) -> Band | None:
-        """The band to which the codec confines wideband speech, if it does."""
-        return (0, FLAT_SHARE * 4000) if cls.rates_hz == (8000,) else None
+        """For a narrowband codec, all that 8 kHz audio has: it takes no band from such audio."""
+        return (0, 4000) if cls.rates_hz == (8000,) else None
 
     @classmethod
     def require_bitrate(cls, kbps: float) -> None:

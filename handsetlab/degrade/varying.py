@@ -59,7 +59,8 @@ def _step_with(chain: Chain, owner: str, name: str) -> int:
     of_kind = [at for at, step in enumerate(chain.steps) if _key(step.kind) == _key(owner)]
     candidates = chain.indices_of(named) or of_kind
     if not candidates:
-        raise unknown(f"step of {chain.name}", owner, chain.impairments)
+        mistake = unknown("step", owner, chain.impairments)
+        raise UsageError(f"{mistake} Those are the steps of {chain.name}; --chain names another.")
     having = [at for at in candidates if name in vars(chain.steps[at])]
     if not having or name == "name":
         offered = (each.name for at in candidates for each in fields(chain.steps[at]))

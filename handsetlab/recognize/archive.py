@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
+import xxhash
 
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
@@ -20,7 +21,7 @@ MAX_BYTES = 4_000_000_000
 
 @dataclass(frozen=True)
 class Archive(Generic[T]):
-    """One kind of file: a line that names the kind, then the version and the `content`.
+    """One kind of file: a line that names the kind, then the version, the `content` and a checksum.
 
     A folder that exists stands for the file `<kind>.msgpack` in it.
     """
@@ -55,7 +56,7 @@ class Archive(Generic[T]):
     def save(self, path: StrPath, content: T) -> Path:
         file = self.check_out(path)
         packed = msgspec.msgpack.encode((FORMAT_VERSION, content), enc_hook=_pack)
-        write_bytes(file, self._first_line + packed)
+        write_bytes(file, b"".join([self._first_line, packed, xxhash.xxh3_64_digest(packed)]))
         return file
 
     def load(self, path: StrPath | T) -> T:
@@ -69,6 +70,9 @@ class Archive(Generic[T]):
             limits.require_at_most(file.stat().st_size, MAX_BYTES, "bytes")
         try:
             packed = memoryview(file.read_bytes())[len(self._first_line) :]
+            packed, checksum = packed[:-8], packed[-8:]
+            if xxhash.xxh3_64_digest(packed) != checksum:
+                raise ValueError("it was cut short or changed")
             version, rest = msgspec.msgpack.decode(packed, type=tuple[int, msgspec.Raw])
             require_known_format(file, version, FORMAT_VERSION)
             with concerning(file):

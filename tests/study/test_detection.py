@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from handset_trees import write_tree
+
+from handsetlab.recognize.detector import FRONT_END, Example, fit_detector, label_handsets
+from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.study import detection
+from handsetlab.study.detection import train_detector, types_by_name
+
+
+@pytest.fixture(scope="module")
+def tree(voices, tmp_path_factory):
+    root = tmp_path_factory.mktemp("htimit")
+    return root, write_tree(root, voices, {"cb3": "cb3", "el1": "el1", "senh": "senh"}, speakers=4)
+
+
+def test_train_and_label_on_new_speakers_and_handsets(cli, tree, voices, tmp_path):
+    done = cli("detector", "train", tree[0], "--out", tmp_path / "detector", "--jobs", 1)
+    assert "carbon (cb3) and electret (el1)" in done.stdout
+    paths = write_tree(tmp_path, voices, {"carbon": "cb4", "electret": "el3"}, speakers=8)
+    known = {speaker for _, speaker, _ in tree[1]}
+    new = {path: kind for (kind, speaker, _), path in paths.items() if speaker not in known}
+    lines = cli("detector", "label", tmp_path / "detector", *new, "--jobs", 1).stdout.splitlines()
+    labels = [line.split("\t") for line in lines]
+    assert (
+        np.mean([label[1] == kind for label, kind in zip(labels, new.values(), strict=True)]) >= 0.9
+    )
+    assert all(0.5 <= float(label[2]) <= 1 for label in labels)
+
+
+def test_two_folders_train_the_same_detector_as_a_tree(tree):
+    root, paths = tree
+    whole = train_detector(root, components=8, jobs=1)
+    apart = train_detector(carbon=[root / "cb3"], electret=[root / "el1"], components=8, jobs=2)
+    files = list(paths.values())[::9]
+    assert label_handsets(whole.detector, files) == label_handsets(apart.detector, files)
+
+
+def test_the_posterior_is_calibrated():
+    rng = np.random.default_rng(0)
+
+    def example(number):
+        features = rng.normal(size=(25, FRONT_END.width)).astype("f4")
+        features[:, 0] += 0.4 * (number % 2)
+        return Example(f"s{number // 100}", bool(number % 2), features)
+
+    detector = fit_detector([example(number) for number in range(4000)], FRONT_END, 1, 0)
+    tests = [example(number).features for number in range(200)]
+    # Two unit Gaussians 0.4 apart: the true log odds are 0.4 times the sum of x - 0.2.
+    true = [1 / (1 + np.exp(-0.4 * np.sum(each[:, 0] - 0.2))) for each in tests]
+    assert np.abs(detector.carbon_posteriors(tests) - true).mean() < 0.05
+    assert detector.held_out_pct == pytest.approx(84.1, abs=2.5)  # The normal CDF at 1.
+
+
+def test_a_large_corpus_is_thinned_to_a_fixed_number_of_frames(tree, monkeypatch):
+    given = []
+
+    def noting(examples, *rest):
+        given.append(sum(len(each.features) for each in examples))
+        return fit_detector(examples, *rest)
+
+    monkeypatch.setattr(detection, "MAX_FRAMES", 2000)
+    monkeypatch.setattr(detection, "fit_detector", noting)
+    train_detector(tree[0], jobs=1)
+    assert 1800 < given[0] <= 2000
+
+
+def test_both_types_need_the_same_speakers():
+    frames = np.zeros((50, FRONT_END.width), "f4")
+    examples = [Example(name, name < "c", frames) for name in "abcd"]
+    with pytest.raises(HandsetlabError, match="0 speakers are heard through both"):
+        fit_detector(examples, FRONT_END, 4, 0)
+
+
+def test_types_come_from_names_or_must_be_given(tree):
+    names = ["CB1", "carbon-old", "el_2", "electret", "elephant", "cardioid", "senh"]
+    assert types_by_name(names) == {
+        "CB1": True,
+        "carbon-old": True,
+        "el_2": False,
+        "electret": False,
+    }
+    with pytest.raises(UsageError, match="as both"):
+        train_detector(tree[0], carbon=["cb3"], electret=["CB3"])
+    with pytest.raises(UsageError, match="say which"):
+        train_detector(tree[0], electret=["cb3"])

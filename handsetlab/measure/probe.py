@@ -58,7 +58,8 @@ def _phrase(rng: np.random.Generator, size: int, level_dbov: float) -> _Wave:
 
 
 def _vowel(rng: np.random.Generator, length: int, pitch_hz: float) -> _Wave:
-    glide = np.geomspace(*(pitch_hz * rng.uniform(0.85, 1.18, 2)), length)
+    first_hz, last_hz = pitch_hz * rng.uniform(0.85, 1.18, 2)
+    glide = np.geomspace(first_hz, last_hz, length)
     phase = 2 * np.pi * (np.cumsum(glide) / _RATE_HZ + rng.random())
     harmonics = np.arange(1, int(7600 / glide.max()))
     pulses = np.cos(np.outer(phase, harmonics)).sum(axis=1) * rng.choice([-1, 1])

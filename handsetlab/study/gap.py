@@ -201,10 +201,11 @@ def _score(
     provenance = comparison.provenance(
         run, chains={name: chain.to_table() for name, chain in further.items()}, **variants.settings
     )
+    provenance["chain"] = variants.twin.to_table(Path.cwd())
     return GapResult(
-        **provenance | {"chain": variants.twin.to_table(Path.cwd())},
+        **provenance,
         models=tuple(
-            _row(name, tallies[name], tallies[_real_trained(name)], real, seed)
+            gap_row(name, tallies[name], tallies[_real_trained(name)], real, seed)
             for name in ("real", *rows)
         ),
         clean_pct=tallies["clean"].pct,
@@ -231,7 +232,7 @@ def _real_trained(name: str) -> str:
     return f"{name}, trained on real"
 
 
-def _row(name: str, matched: Tally, crossed: Tally, real: Tally, seed: int) -> GapModel:
+def gap_row(name: str, matched: Tally, crossed: Tally, real: Tally, seed: int) -> GapModel:
     return GapModel(
         name,
         matched.pct,

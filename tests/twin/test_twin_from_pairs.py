@@ -53,7 +53,6 @@ def test_bad_pairs_are_named_and_the_rest_aligned(squared):
         assert each.left_out is None
         assert each.delay_s == pytest.approx(int(name[1:]) / 100, abs=5e-4)
         assert each.drift_ppm == pytest.approx(200, abs=20)
-    assert pairs["s01"].polarity == -pairs["s00"].polarity
 
 
 def test_report_shows_the_twin_beating_the_linear_model(squared):

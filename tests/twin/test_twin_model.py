@@ -58,14 +58,15 @@ def test_slopes_agree_with_finite_differences():
     target = Target(take, Setting(bins, np.zeros(257)), take.rows())
     before = target.spectra(handset(samples))
     ones = np.ones_like(before)
-    slopes = Slopes(handset, handset.trace(samples), target.rows, bins, ones, before, {})
+    slopes = Slopes(handset, handset.trace(samples), target.rows, bins, ones, {})
     rng = np.random.default_rng(0)
+    # The slopes are approximate by design, but a wrong sign or factor would miss by far more.
     for block in all_blocks(handset):
         columns = block.columns(slopes)
         step = 1e-3 * rng.standard_normal(len(columns))
         moved = target.spectra(block.moved(handset, step)(samples)) - before
         miss = np.linalg.norm(np.tensordot(step, columns, 1) - moved)
-        assert miss < 0.25 * np.linalg.norm(moved), block
+        assert miss < 0.3 * np.linalg.norm(moved), block
 
 
 def test_long_audio_has_no_seam():

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from handsetlab.audio.oversampling import MAX_FACTOR
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.steps.twin_parts import (
     TICK,
@@ -26,9 +27,10 @@ from handsetlab.degrade.steps.twin_parts import (
 BEFORE, AFTER, SHARES = 0, 1, 2
 """Rows of `Handset.tables`: the log gain each side of the curve, then each side feed's share."""
 
+MAX_PARTS = 16
 TOUCH_LEVELS_DB = np.array([-52.0, -40.0, -30.0, -20.0, -10.0])
 _TOUCH_METER = Detector(attack_ms=8, release_ms=8, exponent=2)
-_TOUCH_KNEE = np.float32(0.08)
+_TOUCH_KNEE = 0.08
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,13 @@ class Handset:
     touches: tuple[Fir, ...] = ()
     input_limit: float | None = None
     oversample: int = 1
+
+    def __post_init__(self) -> None:
+        if (
+            not 1 <= self.oversample <= MAX_FACTOR
+            or len(self.detectors) + len(self.feeds) > MAX_PARTS
+        ):
+            raise ValueError("the handset is larger than any that a fit makes")
 
     def levels_db(self, samples: Samples) -> Values:
         levels = [detector(samples) for detector in self.detectors]
@@ -123,8 +132,8 @@ class Handset:
             yield per_sample(weights, len(trace.inner)) * trace.inner
         slope = np.gradient(trace.drive) * np.float32(2)
         for source in (trace.drive, trace.given, slope, self.output(trace.inner)):
-            softened = _TOUCH_KNEE / np.sqrt(source * source + _TOUCH_KNEE**2)
-            yield source * source * softened / _TOUCH_KNEE
+            softened = (1 + np.square(source * (1 / _TOUCH_KNEE))) ** -0.5
+            yield source * source * softened * (1 / _TOUCH_KNEE)
             yield source * (1 - softened)
         for index, feed in enumerate(self.feeds):
             if feed.curve:

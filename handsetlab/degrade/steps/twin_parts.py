@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +12,15 @@ from handsetlab.audio.filters import Filter, excerpt, from_gains, gain_grid_hz
 from handsetlab.audio.oversampling import oversampled
 from handsetlab.audio.signal import Audio, Samples
 
-Values = NDArray[np.float64]
-Response = NDArray[np.complex128]
+Values = NDArray[np.floating[Any]]
+Response = NDArray[np.inexact[Any]]
 
 RATE_HZ = 16_000
 TICK = 16
 """Samples in the millisecond at which levels and gains are followed."""
 LEVELS_DB = np.arange(-72.0, 0.0, 4.0)
 """The levels at which every table has a value. Beyond them it holds its last one."""
+MAX_TAPS = 4096
 SIDECHAIN_HZ = (80.0, 250.0, 700.0, 1800.0, 4500.0)
 
 
@@ -27,6 +29,10 @@ class Fir:
     """An even number of taps, with time zero in the middle."""
 
     taps: Values
+
+    def __post_init__(self) -> None:
+        if self.taps.ndim != 1 or len(self.taps) not in range(2, MAX_TAPS + 1, 2):
+            raise ValueError(f"a filter has an even number of taps, up to {MAX_TAPS}")
 
     @staticmethod
     def from_response(response: Response | Values) -> "Fir":
@@ -61,6 +67,12 @@ class Detector:
     exponent: float = 1.0
     lead_ms: float = 0.0
     sidechain_db: tuple[float, ...] = (0.0,) * len(SIDECHAIN_HZ)
+
+    def __post_init__(self) -> None:
+        if not (
+            0 < self.smooth_ms <= 100 and min(self.attack_ms, self.release_ms, self.exponent) > 0
+        ):
+            raise ValueError("a detector's times are positive, and it smooths over 100 ms at most")
 
     @cached_property
     def _sidechain(self) -> Filter:

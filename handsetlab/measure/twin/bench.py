@@ -117,7 +117,7 @@ def _lines_differ(recordings: Sequence[AlignedRecording]) -> bool:
         for (level_db, first), (other_db, second) in combinations(sweeps, 2)
         if level_db == other_db >= SPEAKING_DB - 10
     ]
-    return bool(gaps_db) and bool(np.median(gaps_db) > _ONE_LINE_DB)
+    return bool(gaps_db) and bool(np.mean(gaps_db) > _ONE_LINE_DB)
 
 
 def _gains_db(sweep: AlignedRecording) -> Values:

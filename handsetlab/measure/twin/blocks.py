@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from handsetlab.degrade.steps.twin_handset import Handset
 from handsetlab.degrade.steps.twin_parts import (
@@ -12,6 +11,7 @@ from handsetlab.degrade.steps.twin_parts import (
     Backlash,
     Curve,
     Fir,
+    Response,
     Values,
     hats,
 )
@@ -21,7 +21,7 @@ from handsetlab.measure.twin.takes import FRAME, Spectra
 OUTPUT_KNOTS = 34
 
 
-def _complex_shape(step: Values, size: int) -> NDArray[np.complex128]:
+def _complex_shape(step: Values, size: int) -> Response:
     half = len(step) // 2
     return (step[:half] + 1j * step[half:]) @ bumps(half, size)
 

@@ -9,7 +9,7 @@ import numpy as np
 from handsetlab.degrade.steps.twin_handset import Handset
 from handsetlab.measure.twin.distance import match_spectra
 from handsetlab.measure.twin.growth import all_blocks, respanned, stages
-from handsetlab.measure.twin.linear import linear_handset
+from handsetlab.measure.twin.linear import linear_handset, refined_output
 from handsetlab.measure.twin.loss import NEPER_DB
 from handsetlab.measure.twin.material import Material
 from handsetlab.measure.twin.noise import Noise, fit_noise
@@ -54,15 +54,20 @@ class _Chooser:
         self.best = start(handset, material.excerpts(material.choose, _WORKING_S))
         self.choices: list[Choice] = []
 
-    def accepts(self, part: str, handset: Handset, margin: float = WORTH_KEEPING) -> bool:
-        tried = self.best
-        if handset is not tried.handset:
-            tried = tried.with_handset(handset).with_lines_refitted(4)
+    def prefers(self, handset: Handset, margin: float = 0.0) -> float:
+        """The fall in loss with `handset`, which becomes the best if that is over `margin`."""
+        if handset is self.best.handset:
+            return 0.0
+        tried = self.best.with_handset(handset).with_lines_refitted(4)
         gain = self.best.loss - tried.loss
-        self.choices.append(Choice(part, round(float(NEPER_DB * gain), 3), gain > margin))
         if gain > margin:
             self.best = tried
-        return gain > margin
+        return gain
+
+    def accepts(self, part: str, handset: Handset) -> bool:
+        gain = self.prefers(handset, WORTH_KEEPING)
+        self.choices.append(Choice(part, round(float(NEPER_DB * gain), 3), gain > WORTH_KEEPING))
+        return gain > WORTH_KEEPING
 
 
 class Fitter:
@@ -75,7 +80,9 @@ class Fitter:
     def linear(self) -> State:
         material = self.material
         targets = material.excerpts(material.fit, _WORKING_S)
-        return improve(start(linear_handset(material.response), targets), [], 3).centred()
+        state = improve(start(linear_handset(material.response), targets), [], 2).centred()
+        more = start(state.handset, material.excerpts(material.fit, 5 * _WORKING_S))
+        return improve(state.with_handset(refined_output(more)), [], 2).centred()
 
     def model(self, parts: Collection[str] = PARTS) -> Model:
         if frozenset(parts) not in self._models:
@@ -97,31 +104,39 @@ class Fitter:
         return start(handset, self.material.targets([*self.material.fit, *self.material.choose]))
 
     def _grow(self, level: bool, distortion: bool) -> tuple[Handset, tuple[Choice, ...]]:
-        state, material = self.linear, self.material
+        state = self.linear
         if not (level or distortion):
             return state.handset, ()
-        chooser = _Chooser(material, state.handset)
+        chooser = _Chooser(self.material, state.handset)
         plan = stages(state, level, distortion)
         for stage in tracked(plan, "fitting", len(plan)):
             if stage.applies(state.handset):
                 grown = stage.grow(state)
-                if grown is not state:
-                    grown = grown.centred()
                 if chooser.accepts(stage.name, grown.handset):
-                    state = grown
-        handset = state.handset
-        if handset is self.linear.handset:
-            return handset, tuple(chooser.choices)
-        more = start(handset, material.excerpts(material.fit, 2.5 * _WORKING_S, turn=1))
-        refined = improve(respanned(more), all_blocks(handset), 2).centred().handset
-        if chooser.accepts("refinement on more speech", refined, 0):
-            handset = refined
-        touches = Touches(start(handset, material.targets(material.fit)))
-        for name, bends in (("touches by level", False), ("bent touches", True)):
-            if (bends and handset.curve) or (level and not bends):
-                chooser.accepts(name, touches.solve(level, bends))
+                    first = state is self.linear
+                    state = grown.with_handset(self._refined(chooser)) if first else grown
+        if state is not self.linear:
+            self._finish(chooser, level)
         handset = chooser.best.handset
         if handset.curve:
-            peak = max(float(np.abs(take.clean).max()) for take in material.fit)
+            peak = max(float(np.abs(take.clean).max()) for take in self.material.fit)
             handset = replace(handset, input_limit=2 * peak, oversample=2)
         return handset, tuple(chooser.choices)
+
+    def _refined(self, chooser: _Chooser) -> Handset:
+        state = start(chooser.best.handset, self.material.targets(self.material.fit))
+        chooser.prefers(refined_output(state))
+        return chooser.best.handset
+
+    def _finish(self, chooser: _Chooser, level: bool) -> None:
+        """Go over the chosen parts with more of the speech, and try the touches."""
+        material, handset = self.material, self._refined(chooser)
+        more = start(handset, material.excerpts(material.fit, 2.5 * _WORKING_S, turn=1))
+        chooser.prefers(improve(respanned(more), all_blocks(handset), 3).handset)
+        touches = Touches(
+            start(chooser.best.handset, material.excerpts(material.fit, 5 * _WORKING_S))
+        )
+        if level:
+            chooser.accepts("touches by level", touches.solve(level, False))
+        if handset.curve:
+            chooser.accepts("bent touches", touches.solve(level, True))

@@ -123,7 +123,20 @@ def add_curve(state: State) -> State:
     fronts = _fronts(state.handset.output, state.setting)
     starts = [with_front(state, response) for response in fronts]
     best = _best_start(state, starts, all_blocks(starts[0], ballistics=False), 5)
-    return improve(respanned(best), all_blocks(best.handset), 10) if best else state
+    if best is None:
+        return state
+    bent = improve(respanned(best), all_blocks(best.handset), 10)
+    # The curve must earn its place by bending, and not by the filter that comes with it.
+    straight = improve(bent.with_handset(_straightened(bent)), [], 2)
+    return bent if bent.loss < straight.loss - 2 * PROMISING else state
+
+
+def _straightened(state: State) -> Handset:
+    curve = state.handset.curve
+    assert curve is not None
+    drive = np.concatenate([trace.drive for trace in state.traces])
+    slope = float(drive @ curve(drive) / (drive @ drive))
+    return replace(state.handset, curve=_straight(curve.reach, CURVE_KNOTS, slope))
 
 
 def add_backlash(state: State) -> State:

@@ -1,16 +1,18 @@
-"""The first estimate: one filter for all takes, and each take's phase brought into line with it."""
+"""One filter for all takes, in fine detail, and each take's phase brought into line with it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames, rfft
-from handsetlab.degrade.steps.twin_handset import SHARES, Handset
+from handsetlab.degrade.steps.twin_handset import SHARES, Handset, Trace
 from handsetlab.degrade.steps.twin_line import LINE_TERMS
 from handsetlab.degrade.steps.twin_parts import LEVELS_DB, RATE_HZ, Fir, Response, Values
-from handsetlab.measure.twin.loss import Target, line_basis, line_precision
-from handsetlab.measure.twin.takes import FRAME, Setting, Take, power, smoothed
+from handsetlab.measure.twin.loss import NEGLIGIBLE, Target, difference, line_basis, line_precision
+from handsetlab.measure.twin.solver import State
+from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Setting, Spectra, Take, power, smoothed
 
 TAPS = 1024
 _HZ = np.fft.rfftfreq(TAPS, 1 / RATE_HZ)
@@ -28,11 +30,12 @@ class Sums:
     frames: int
 
 
+def _long_spectra(take: Take, samples: Samples) -> Spectra:
+    return rfft(frames(samples[take.warm_up :], TAPS, TAPS // 2) * _WINDOW)
+
+
 def cross_spectra(take: Take) -> Sums:
-    sent, heard = (
-        rfft(frames(side[take.warm_up :], TAPS, TAPS // 2) * _WINDOW)
-        for side in (take.clean, take.real)
-    )
+    sent, heard = (_long_spectra(take, side) for side in (take.clean, take.real))
     loudness = power(heard).mean(axis=1)
     weights = 1 / (loudness + 0.1 * loudness.mean() + 1e-12)
     cross = weights @ (heard * sent.conj())
@@ -77,7 +80,7 @@ def straightened(take: Take, reference: Response, setting: Setting) -> Take:
 def shared_response(takes: Sequence[Take], setting: Setting) -> Response:
     """The least-squares filter, or where phase is lost, the one that matches the mean power."""
     sums = [cross_spectra(take) for take in takes]
-    sent, heard = sum(each.sent for each in sums), sum(each.heard for each in sums)
+    sent, heard = np.sum([(each.sent, each.heard) for each in sums], axis=0)
     sent = sent + 1e-7 * np.max(sent)
     if not setting.coherent:
         low, high = setting.band_hz
@@ -92,7 +95,41 @@ def shared_response(takes: Sequence[Take], setting: Setting) -> Response:
     # Where the two sides agree no better than by chance, nothing is known to pass.
     chance = 8 * sent * heard / sum(each.frames for each in sums)
     trust = np.clip(1 - smoothed(chance / (np.abs(cross) ** 2 + chance / 8 + 1e-30), 5).real, 0, 1)
-    return cross / sent * trust
+    return trimmed(Fir.from_response(cross / sent * trust)).response()
+
+
+def trimmed(fir: Fir) -> Fir:
+    """Without the taps that are no larger than the noise at the filter's far ends."""
+    energy = smoothed(fir.taps**2, 41)
+    floor = np.median(np.roll(energy, TAPS // 8)[: TAPS // 4])
+    return Fir(fir.taps * np.clip(1 - 2 * floor / (energy + 1e-40), 0, 1))
+
+
+def refined_output(state: State) -> Handset:
+    """The handset with the fine detail of its output filter fitted anew.
+
+    The first estimate took all that a filter cannot do for noise, and has ripple from it.
+    """
+    setting, output, traces = state.setting, state.handset.output, state.traces
+    basis = line_basis(setting, _HZ)
+    floor = np.interp(_HZ, BIN_HZ, setting.floor) * np.mean(_WINDOW**2)
+
+    def sums(target: Target, trace: Trace, line: Values) -> tuple[Response, Values]:
+        signals = trace.inner, state.handset.finish(trace), target.take.real
+        inner, predicted, real = (_long_spectra(target.take, each) for each in signals)
+        gains = np.exp(line[:-1] @ basis).astype(np.complex64)
+        error = difference(real, predicted * gains, None if setting.coherent else floor)
+        weights = 1 / (smoothed(power(error) + NEGLIGIBLE * power(real), 31) + 1e-12)
+        inner *= gains
+        return (weights * error * inner.conj()).sum(axis=0), (weights * power(inner)).sum(axis=0)
+
+    pull, firmness = map(
+        sum, zip(*setting.each(sums, state.targets, traces, state.lines), strict=True)
+    )
+    response = output.response()
+    allowed = 0.1 * np.abs(response) ** 2
+    refined = Fir.from_response(response + pull * allowed / (1 + firmness * allowed))
+    return replace(state.handset, output=trimmed(refined))
 
 
 def linear_handset(response: Response) -> Handset:

@@ -92,11 +92,8 @@ class Target:
         return np.concatenate([columns, columns[-1:] * self._times_s[part]])
 
     def error(self, predicted: Spectra) -> Spectra:
-        """Real minus predicted; where phase is lost, the gap in magnitude, along the prediction."""
-        if self.setting.coherent:
-            return self.real - predicted
-        expected = np.sqrt(power(predicted) + self.setting.floor[self.setting.bins] * (np.pi / 4))
-        return (np.abs(self.real) - expected) * direction(predicted)
+        floor = None if self.setting.coherent else self.setting.floor[self.setting.bins]
+        return difference(self.real, predicted, floor)
 
     def weights(self, error: Spectra) -> Samples:
         """The weight of each squared error in a step that lowers the loss."""
@@ -144,3 +141,11 @@ class Target:
 
 def direction(values: Spectra) -> Spectra:
     return values / (np.abs(values) + np.float32(1e-12))
+
+
+def difference(real: Spectra, predicted: Spectra, floor: NDArray[np.floating] | None) -> Spectra:
+    """Real minus predicted; or, given the noise `floor`, the gap in magnitude alone."""
+    if floor is None:
+        return real - predicted
+    expected = np.sqrt(power(predicted) + floor.astype(np.float32) * (np.pi / 4))
+    return (np.abs(real) - expected) * direction(predicted)

@@ -7,6 +7,7 @@ would make two passes through the twin differ more than two through the device.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,8 @@ from handsetlab.measure.twin.solver import State
 from handsetlab.measure.twin.takes import BIN_HZ, FRAME, WINDOW, power, smoothed, spectra
 
 _ROUNDS = 30
-_AUDIBLE = 0.03
+_LEAST_FRAMES = 8
+_WORTH_KEEPING = 0.01
 _TINY = np.float32(1e-13)
 _TICK_WEIGHTS = (WINDOW**2).reshape(-1, TICK).sum(axis=1) / FRAME
 
@@ -108,25 +110,39 @@ class _Sorter:
         self.inside = np.zeros(len(BIN_HZ), np.float32)
         self.inside[state.setting.bins] = 1
 
-    def variances(self) -> tuple[Samples, Samples]:
-        """In each frame and bin: that of the modulated noise, and that of all else."""
+    def variance(self) -> Any:
         data = self.data
         rest = np.outer(self.levels[data.take], self.steady)
         following = (data.drivers @ self.tables @ self.colours) * data.line
         for error, source in zip(self.errors, self._error_sources(following), strict=True):
             rest += error * source
-        return following, rest + _TINY
+        return following + rest + _TINY
 
-    def _error_sources(self, following: Samples) -> tuple[Samples, ...]:
+    def _error_sources(self, following: Any) -> tuple[Samples, ...]:
         return self.data.predicted, self.data.bent, following * self.data.comb
 
     def _pulls(self) -> tuple[Samples, Samples]:
         """What draws each variance up, and what draws it down."""
-        variance, left = np.add(*self.variances()), self.data.left
+        variance, left = self.variance(), self.data.left
         if not self.coherent:
             left = _rice_residual(left, self.data.predicted, variance)
         down = 1 / variance
         return left * down * down, down
+
+    def run(self, rounds: int) -> "_Sorter":
+        for _ in range(rounds):
+            self.update_levels()
+            self.update_spectra()
+        return self
+
+    def surprise(self) -> float:
+        """The mean negative log-likelihood within the band."""
+        variance, left, predicted = self.variance(), self.data.left, self.data.predicted
+        costs = np.log(variance)
+        if not self.coherent:
+            costs -= np.log(special.i0e(2 * np.sqrt(left) * np.sqrt(predicted) / variance))
+            left = np.square(np.sqrt(left) - np.sqrt(predicted))
+        return float((costs + left / variance).mean(axis=0) @ self.inside / self.inside.sum())
 
     def update_spectra(self) -> None:
         pulls, data = self._pulls(), self.data
@@ -147,7 +163,7 @@ class _Sorter:
             self.tables *= _ratio([data.drivers.T @ ((pull * spread) @ colours) for pull in pulls])
 
 
-def _ratio(sums: list[NDArray[np.floating]]) -> Samples:
+def _ratio(sums: list[Any]) -> Samples:
     return np.clip((sums[0] + 1e-20) / (sums[1] + 1e-20), 0.2, 5).astype(np.float32)
 
 
@@ -160,7 +176,7 @@ def _rice_residual(heard: Samples, predicted: Samples, variance: Samples) -> Sam
 
 
 def fit_noise(state: State, modulated: bool) -> Noise:
-    """The noise of a channel. Modulated noise is kept only if it adds to the rest noticeably."""
+    """The noise of a channel. Modulated noise is kept only if it explains clearly more."""
     data, bins = leftovers(state), state.setting.bins
     steady = state.setting.floor + _TINY
     speech = data.predicted.mean(axis=0)
@@ -169,16 +185,25 @@ def fit_noise(state: State, modulated: bool) -> Noise:
     rising = np.tile(10 ** (LEVELS_DB / 20), data.drivers.shape[1] // len(LEVELS_DB))
     tables = np.outer(3e-3 * rising, np.ones(len(colours))).astype(np.float32)
     errors = np.outer([1e-3, 1e-2, 0.2], np.ones(len(BIN_HZ))).astype(np.float32)
-    for count in (len(colours), 0) if modulated else (0,):
-        sorter = _Sorter(state, data, Noise(steady, colours[:count], tables[:, :count], errors))
-        for _ in range(_ROUNDS if count else _ROUNDS // 4):
-            sorter.update_levels()
-            sorter.update_spectra()
-        following, rest = (each[:, bins] for each in sorter.variances())
-        if np.log1p(following / rest).mean() > _AUDIBLE:
-            break
+    sorter = _Sorter(state, data, Noise(steady, colours[:0], tables[:, :0], errors)).run(
+        _ROUNDS // 3
+    )
+    if modulated:
+        richer = _Sorter(state, data, Noise(steady, colours, tables, errors)).run(_ROUNDS)
+        if richer.surprise() < sorter.surprise() - _WORTH_KEEPING:
+            sorter = richer
     middle = np.exp(np.log(sorter.levels).mean())
-    return Noise(sorter.steady * middle, sorter.colours, sorter.tables, sorter.errors)
+    return Noise(sorter.steady * middle, sorter.colours, _held(sorter.tables, data), sorter.errors)
+
+
+def _held(tables: Samples, data: Leftovers) -> Samples:
+    """Levels that hardly any frame reached take the value of the nearest that many did."""
+    reached = data.drivers.sum(axis=0).reshape(-1, len(LEVELS_DB))
+    nearest = []
+    for at, row in enumerate(reached):
+        seen = np.flatnonzero(row >= min(_LEAST_FRAMES, row.max()))
+        nearest.append(at * len(row) + np.clip(np.arange(len(row)), seen[0], seen[-1]))
+    return tables[np.concatenate(nearest)]
 
 
 def steady_levels_db(state: State, noise: Noise) -> Values:

@@ -49,11 +49,15 @@ class Slopes:
     rows: NDArray[np.intp]
     bins: slice
     onward: Spectra
-    predicted: Spectra
     shared: dict[Any, Any]
 
     def heard(self, windowed: Samples) -> Spectra:
         return fft.rfft(windowed, norm="ortho")[..., self.bins] * self.onward
+
+    @cached_property
+    def predicted(self) -> Spectra:
+        """Made like every other column, so that passing gain between parts shows no effect."""
+        return self.heard(WINDOW * self.framed(self.trace.inner))
 
     def framed(self, samples: Samples) -> Samples:
         return frames(samples, FRAME, FRAME)[self.rows]

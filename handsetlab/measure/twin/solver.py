@@ -150,14 +150,14 @@ def _target_equations(state: State, blocks: Sequence[Block], index: int) -> tupl
     """Over every number of the blocks and of one target's line, a few frames at a time."""
     target, trace, predicted = state.targets[index], state.traces[index], state.predicted[index]
     turn, wanted = target.weighing(predicted)
-    gains, predicted = onward(state, index) * turn, predicted * turn
+    gains = onward(state, index) * turn
     shared: dict[Any, Values] = {}
     sums = []
     for part in np.array_split(np.arange(len(turn)), -(-len(turn) // _FRAMES_AT_ONCE)):
         rows, bins = target.rows[part], state.setting.bins
-        slopes = Slopes(state.handset, trace, rows, bins, gains[part], predicted[part], shared)
+        slopes = Slopes(state.handset, trace, rows, bins, gains[part], shared)
         columns = [block.columns(slopes) for block in blocks]
-        columns.append(target.line_columns(predicted[part], part))
+        columns.append(target.line_columns(slopes.predicted, part))
         sums.append(target.equations(np.concatenate(columns), wanted[part]))
     normals, pulls = zip(*sums, strict=True)
-    return sum(normals), sum(pulls)
+    return np.sum(normals, axis=0), np.sum(pulls, axis=0)

@@ -15,7 +15,7 @@ from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath, claim_folder
 from handsetlab.study.comparison import REAL, Comparison
 from handsetlab.study.engine import Experiment
-from handsetlab.study.gap import GapModel, _row
+from handsetlab.study.gap import GapModel, gap_row
 from handsetlab.study.sources import Source
 from handsetlab.study.steps import StepsResult, study_steps
 
@@ -71,7 +71,7 @@ def _compare(
     run = comparison.run([Experiment(*pair, in_band) for pair in pairs], jobs)
     tallies = {pair: run.tally(index) for index, pair in enumerate(pairs)}
     return tuple(
-        _row(
+        gap_row(
             name,
             tallies[source, source],
             tallies[REAL, source],

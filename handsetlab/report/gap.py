@@ -76,7 +76,7 @@ def _table(result: GapResult) -> Table:
         ["clean", result.clean_pct, *blank, f"{PAPER_PCT['clean']}"],
         ["clean, in band", result.clean_in_band_pct, *blank, f"{PAPER_PCT['band']}"],
     ]
-    linear = f"{PAPER_PCT['band+line+noise']}; real-trained {PAPER_REAL_TRAINED_PCT:g}"
+    linear = f"{PAPER_PCT['band+line+noise']} / {PAPER_REAL_TRAINED_PCT:g}"
     rows += [
         [
             each.name,
@@ -92,12 +92,19 @@ def _table(result: GapResult) -> Table:
     rows.append(["real", real.accuracy_pct, None, real.accuracy_pct, None, f"{PAPER_NTIMIT_PCT}"])
     return Table(
         "models",
-        ["Speech", "Matched %", "Less real", "Real-trained %", "Less real, too", "1995 paper %"],
+        [
+            "Speech",
+            "Matched %",
+            "Matched less real",
+            "Real-trained %",
+            "Real-trained less real",
+            "1995 paper",
+        ],
         rows,
         f"{result.speakers} speakers, {result.trials} trials in each condition. Matched is with "
         "models trained on the same kind of speech, real-trained with models of real speech. "
-        "Differences are in points, with paired 95% intervals. The paper's figures are for its own "
-        "speech and channel: 168 speakers of TIMIT and NTIMIT.",
+        "Differences are in points, with paired 95% intervals. The paper's figures (matched / "
+        "real-trained) are for its own speech and channel: 168 speakers of TIMIT and NTIMIT.",
     )
 
 
@@ -144,8 +151,8 @@ def _parts_table(result: GapResult) -> Table:
         ["Part", "Real-trained points", "95% interval", "Spectral error, dB"],
         rows,
         "The way from the linear model to the real channel. The channel is fitted anew with each "
-        "set of parts, and a part's share is what it adds, averaged over every order. Noise never "
-        "brings one pass nearer to another, so its share of the error is small or negative.",
+        "set of parts, and a part's share is what it adds, averaged over every order. The error "
+        "left unexplained is what the twin's own noise does not account for.",
     )
 
 

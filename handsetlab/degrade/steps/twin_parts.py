@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import Filter, excerpt, from_gains, gain_grid_hz
+from handsetlab.audio.filters import Filter, excerpt, gain_grid_hz
 from handsetlab.audio.oversampling import oversampled
 from handsetlab.audio.signal import Audio, Samples
 
@@ -53,6 +53,14 @@ class Fir:
         return self.design(Audio(samples, RATE_HZ)).samples
 
 
+def minimum_phase(gains: Values) -> Response:
+    """The causal response of least delay with these gains, on an even grid up to Nyquist."""
+    cepstrum = np.fft.irfft(np.log(gains))
+    cepstrum[1 : len(gains) - 1] *= 2
+    cepstrum[len(gains) :] = 0
+    return np.exp(np.fft.rfft(cepstrum))
+
+
 @dataclass(frozen=True)
 class Detector:
     """A level meter of the kind that drives automatic gain.
@@ -78,7 +86,8 @@ class Detector:
     def _sidechain(self) -> Filter:
         octaves = np.log2(np.maximum(gain_grid_hz(RATE_HZ, 62.5), 1))
         gains_db = np.interp(octaves, np.log2(SIDECHAIN_HZ), self.sidechain_db)
-        return from_gains(10 ** (gains_db / 20), RATE_HZ)
+        taps = np.fft.irfft(minimum_phase(10 ** (gains_db / 20)))
+        return Filter(taps[: len(taps) // 2], 0, RATE_HZ)
 
     def powers(self, samples: Samples) -> Samples:
         """The weighted signal's mean square in each tick."""

@@ -49,9 +49,8 @@ def match_spectra(state: State, noise: Noise, seed: int) -> tuple[Handset, Noise
     filters = _filters(band_hz)[bins]
     real = np.log(np.concatenate([power(each.real) for each in state.targets]) @ filters + 1e-14)
     speech = np.concatenate(state.predicted)
-    levels = np.repeat(
-        10 ** (steady_levels_db(state, noise) / 10), [len(p) for p in state.predicted]
-    )
+    levels_db = steady_levels_db(state, noise) * (not state.setting.one_line)
+    levels = np.repeat(10 ** (levels_db / 10), [len(each) for each in state.predicted])
     white = generator(seed, "matching").standard_normal(len(speech) * FRAME, np.float32)
     hiss = spectra(white)[:, bins] * np.sqrt(np.outer(levels, noise.steady[bins]), dtype="f")
     parts = [each @ filters for each in (power(speech), (speech * hiss.conj()).real, power(hiss))]

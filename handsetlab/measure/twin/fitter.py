@@ -34,11 +34,15 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """All that the utterances of a channel share."""
+    """All that the utterances of a channel share.
+
+    Lines are measured against `handset` and `noise`. What is played is `matched`, if there is one.
+    """
 
     handset: Handset
     noise: Noise
     choices: tuple[Choice, ...] = ()
+    matched: tuple[Handset, Noise] | None = None
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -96,9 +100,8 @@ class Fitter:
         handset, choices = self._grown[wanted]
         state = self._on_everything(handset).centred()
         noise = fit_noise(state, MODULATED in parts)
-        if len(noise.colours):
-            return Model(state.handset, noise, choices)
-        return Model(*match_spectra(state, noise, self.seed), choices)
+        matched = None if len(noise.colours) else match_spectra(state, noise, self.seed)
+        return Model(state.handset, noise, choices, matched)
 
     def _on_everything(self, handset: Handset) -> State:
         return start(handset, self.material.targets([*self.material.fit, *self.material.choose]))

@@ -17,13 +17,14 @@ from handsetlab.degrade.steps.twin_parts import (
     Fir,
     Response,
     Values,
+    minimum_phase,
 )
 from handsetlab.measure.twin.ballistics import Ballistics
 from handsetlab.measure.twin.blocks import Bend, Block, FeedFilter, Front, Play, Table
 from handsetlab.measure.twin.solver import State, improve
 from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Setting
 
-CURVE_KNOTS = 49
+CURVE_KNOTS = 65
 FEED_KNOTS = 25
 HEADROOM = 1.3
 PROMISING = 0.004
@@ -88,14 +89,10 @@ def _fronts(output: Fir, setting: Setting) -> list[Response]:
     gains = np.abs(output.response(FRAME))
     gains = np.convolve(gains, np.hanning(7) / 3, "same") / gains[setting.bins].mean()
     inside = np.interp(BIN_HZ, BIN_HZ[BIN_HZ < 3000], gains[BIN_HZ < 3000])
-    return [np.ones(len(BIN_HZ), complex), *(_minimum_phase(each) for each in (gains, inside))]
-
-
-def _minimum_phase(gains: Values) -> Response:
-    cepstrum = np.fft.irfft(np.log(np.maximum(gains, 0.1)))
-    cepstrum[1 : FRAME // 2] *= 2
-    cepstrum[FRAME // 2 + 1 :] = 0
-    return np.exp(np.fft.rfft(cepstrum))
+    return [
+        np.ones(len(BIN_HZ), complex),
+        *(minimum_phase(np.maximum(each, 0.1)) for each in (gains, inside)),
+    ]
 
 
 def with_front(state: State, response: Response) -> Handset:

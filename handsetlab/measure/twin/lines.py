@@ -40,13 +40,14 @@ def _peak_dbov(material: Material, take: Take) -> float:
 def assemble(material: Material, model: Model, takes: Sequence[Take]) -> Twin:
     """The twin of a model that was fitted to these prepared takes, on one average line."""
     peaks = [_peak_dbov(material, take) for take in takes]
+    handset, noise = model.matched or (model.handset, model.noise)
     return Twin(
         band_hz=material.setting.band_hz,
         seen_dbov=(round(min(peaks), 2), round(max(peaks), 2)),
         input_gain=material.input_gain,
-        handset=model.handset,
-        modulated=model.noise.modulated,
-        steady=shaping(model.noise.steady),
+        handset=handset,
+        modulated=noise.modulated,
+        steady=shaping(noise.steady),
     )
 
 

@@ -207,8 +207,12 @@ def _held(tables: Samples, data: Leftovers) -> Samples:
 
 
 def steady_levels_db(state: State, noise: Noise) -> Values:
-    """Each take's steady noise, relative to that of `noise`."""
-    sorter = _Sorter(state, leftovers(state), noise)
+    """Each take's steady noise, relative to that of `noise`, from its quieter frames."""
+    data = leftovers(state)
+    loudness = data.predicted.sum(axis=1)
+    limits = np.array([np.quantile(loudness[data.take == at], 0.3) for at in np.unique(data.take)])
+    quiet = loudness <= limits[data.take]
+    sorter = _Sorter(state, Leftovers(*(each[quiet] for each in vars(data).values())), noise)
     for _ in range(8):
         sorter.update_levels(tables=False)
     return 10 * np.log10(sorter.levels, dtype=float)

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import sys
 from typing import Annotated
@@ -81,6 +82,8 @@ def main() -> None:
     # Imports make many objects and no garbage, so the usual pace of collection is wasted.
     gc.set_threshold(100_000)
     show_progress()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         build_app(next(iter(sys.argv[1:]), None))(prog_name="handsetlab")
     except HandsetlabError as error:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,24 +21,26 @@ CONTAINER_OF_SUFFIX: dict[str, Container] = {".wav": "wav", ".flac": "flac", ".s
 # copied, still clean, into a degraded corpus.
 READ_ONLY_SUFFIXES = frozenset(
     {".w64", ".aif", ".aiff", ".aifc", ".au", ".caf", ".ogg", ".oga", ".opus", ".mp3", ".m4a"}
-    | {".aac", ".wma", ".amr", ".shn", ".raw", ".pcm"}
+    | {".aac", ".wma", ".amr", ".shn", ".raw", ".pcm", ".gsm", ".ul", ".al", ".ulaw", ".alaw"}
+    | {".vox", ".snd", ".sln", ".wv", ".ape", ".webm", ".mp4", ".mka", ".3gp"}
 )
 AUDIO_SUFFIXES = READ_ONLY_SUFFIXES.union(
     CONTAINER_OF_SUFFIX, {".nist", ".wv1", ".wv2", ".wave", ".bwf", ".rf64"}
 )
+_MAGICS = (sphere.MAGIC, b"fLaC", b"OggS", b".snd", b"caff", b"ID3\3", b"ID3\4")
 _BLOCK = 1 << 18
 
 
 def is_audio(path: Path) -> bool:
     """Whether a file claims to be audio, by its suffix or by its first bytes."""
-    if path.suffix.lower() in AUDIO_SUFFIXES:
+    if re.sub(r"\.(gz|bz2|xz|zst)$", "", path.name.lower()).endswith(tuple(AUDIO_SUFFIXES)):
         return True
     try:
         with path.open("rb", buffering=0) as file:
             start = file.read(12)
     except OSError:
         return False
-    return start.startswith((sphere.MAGIC, b"fLaC")) or _is_wav(start)
+    return start.startswith(_MAGICS) or _is_wav(start)
 
 
 def _is_wav(start: bytes) -> bool:
@@ -53,6 +56,8 @@ def read_stored(
     path: Path, start_s: float = 0.0, end_s: float | None = None
 ) -> tuple[Audio, Storage]:
     """A file's audio, and how the file holds it."""
+    if start_s < 0 or (end_s is not None and end_s < start_s):
+        raise UsageError(f"{path}: {start_s} to {end_s} s is not a stretch of the file.")
     with _opened(path) as (file, header):
         if header and not header.compressed:
             audio, storage = _read_plain(file, header, start_s, end_s), header.storage
@@ -69,13 +74,18 @@ def read_stored(
 
 def rate_of(path: Path) -> int:
     """A file's sample rate, from its header alone."""
+    return extent_of(path)[0]
+
+
+def extent_of(path: Path) -> tuple[int, int]:
+    """A file's sample rate and length, from its header alone. A length of 0 may be unknown."""
     with _opened(path) as (_, header):
-        if header:
-            require_size(0, header.channels, header.rate_hz)
-            return header.rate_hz
+        if header and (header.storage.container == "sph" or not header.compressed):
+            require_size(header.frames, header.channels, header.rate_hz)
+            return header.rate_hz, header.frames
         from handsetlab.audio import libsndfile
 
-        return libsndfile.rate_of(path)
+        return libsndfile.extent_of(path)
 
 
 @contextmanager
@@ -83,6 +93,8 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, Header | None]]:
     with concerning(path):
         try:
             with path.open("rb") as file:
+                if not file.seekable():
+                    raise HandsetlabError("audio cannot come from a pipe. Save it to a file first.")
                 start = file.read(12)
                 size = os.fstat(file.fileno()).st_size
                 if not start:
@@ -163,6 +175,8 @@ def write(
     """Write WAV, FLAC or SPHERE, by `format` or the suffix. Overs saturate, except in float."""
     target = Path(path)
     with concerning(target):
+        if not isinstance(audio, Audio):
+            raise UsageError("give Audio. Wrap an array as Audio(samples, rate_hz=...).")
         container = format or CONTAINER_OF_SUFFIX.get(target.suffix.lower())
         if container is None:
             raise UsageError("the name does not say which format. End it in .wav, .flac or .sph.")

@@ -1,6 +1,7 @@
 """FLAC, and the compressed formats that we only read, through soundfile."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,10 @@ from handsetlab.runtime.errors import HandsetlabError
 _SUBTYPES: dict[Encoding, str] = {"pcm8": "PCM_S8", "pcm16": "PCM_16", "pcm24": "PCM_24"}
 _ENCODINGS = {subtype: encoding for encoding, subtype in _SUBTYPES.items()} | {"FLOAT": "float"}
 _UNKNOWN_LENGTH = 2**62
+_PIPED_SIZE = 0x7F000000
+_MENDED_SIZE = re.compile(
+    r"^ *(?:SSND|riff|data|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE
+)
 _BLOCK = 1 << 18
 
 
@@ -32,9 +37,8 @@ class _Stream(soundfile.SoundFile):  # type: ignore[misc]
 def _opened(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as raw, _Stream(raw.fileno(), closefd=False) as file:
-            require_size(
-                file.frames if file.frames < _UNKNOWN_LENGTH else 0, file.channels, file.samplerate
-            )
+            require_size(_known_length(file), file.channels, file.samplerate)
+            _require_untruncated(file)
             yield file
     except soundfile.LibsndfileError as error:
         if error.code == 1:
@@ -44,9 +48,25 @@ def _opened(path: Path) -> Iterator[Any]:
         raise damaged(f"it cannot be decoded ({error.error_string.rstrip('.')})") from None
 
 
-def rate_of(path: Path) -> int:
+def extent_of(path: Path) -> tuple[int, int]:
     with _opened(path) as file:
-        return int(file.samplerate)
+        return file.samplerate, _known_length(file)
+
+
+def _known_length(file: Any) -> int:
+    return file.frames if file.frames < _UNKNOWN_LENGTH else 0
+
+
+def _require_untruncated(file: Any) -> None:
+    """libsndfile mends the sizes of a file that is cut short, and says so only in its log."""
+    for promised, found in _MENDED_SIZE.findall(file.extra_info):
+        # One byte short is only a missing pad.
+        if int(found) + 1 < int(promised) < _PIPED_SIZE:
+            require_whole(int(promised), int(found), "bytes")
+    if file.format == "OGG" and (
+        not _known_length(file) or "lacks an end-of-stream" in file.extra_info
+    ):
+        raise damaged("it is truncated, with no last page")
 
 
 def _storage(file: Any) -> Storage:
@@ -69,13 +89,17 @@ def read(path: Path, start_s: float, end_s: float | None) -> tuple[Audio, Storag
             done += len(block)
             require_size(done, file.channels, file.samplerate)
             blocks.append(block)
-        # An MP3's length is only an estimate.
-        if stop < _UNKNOWN_LENGTH and file.format != "MP3":
+        # An MP3's length is only an estimate, unless a Xing or Info frame gives it.
+        if stop < _UNKNOWN_LENGTH and (file.format != "MP3" or _has_length_frame(path)):
             require_whole(stop, done, "samples")
         samples = np.concatenate(blocks)[start - first :]
-        return Audio(samples[:, 0] if file.channels == 1 else samples, file.samplerate), _storage(
-            file
-        )
+        audio = Audio(samples[:, 0] if file.channels == 1 else samples, file.samplerate)
+        return audio, _storage(file)
+
+
+def _has_length_frame(path: Path) -> bool:
+    with path.open("rb") as file:
+        return re.search(rb"(Xing|Info)\0\0\0", file.read(1 << 16)) is not None
 
 
 def encode_flac(audio: Audio, encoding: Encoding) -> bytes:

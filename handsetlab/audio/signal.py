@@ -101,9 +101,13 @@ def join_channels(sides: Sequence[Audio]) -> Audio:
 
 def require_size(frames: int, channels: int, rate_hz: float) -> None:
     """Refuse a rate or a length past the limits; call it before allocating."""
-    if not limits.MIN_RATE_HZ <= rate_hz <= limits.MAX_RATE_HZ or rate_hz != int(rate_hz):
+    if (
+        isinstance(rate_hz, str)
+        or not limits.MIN_RATE_HZ <= rate_hz <= limits.MAX_RATE_HZ
+        or rate_hz % 1
+    ):
         raise HandsetlabError(
-            f"a sample rate of {rate_hz} Hz is outside the limits: a whole number from "
+            f"a sample rate of {rate_hz!r} Hz is outside the limits: a whole number from "
             f"{limits.MIN_RATE_HZ:,} to {limits.MAX_RATE_HZ:,}."
         )
     limits.require_at_most(channels, limits.MAX_CHANNELS, "channels")

@@ -4,6 +4,7 @@ libsndfile passes a truncated file off as whole, reads nothing from one whose si
 filled in, and stamps the time into float files, so the header is handled here.
 """
 
+import os
 import re
 import struct
 from typing import BinaryIO
@@ -23,6 +24,7 @@ _TAGS: dict[Encoding, int] = dict.fromkeys(WIDTHS, 1) | {
 _ENCODINGS = {(tag, WIDTHS[encoding]): encoding for encoding, tag in _TAGS.items()}
 # A program writing to a pipe cannot go back for the size, so it leaves one near 2 or 4 GiB.
 _UNKNOWN_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
+_MAX_PADDING = 4096
 _MAX_CHUNKS = 1000
 
 
@@ -52,11 +54,17 @@ def read_header(file: BinaryIO, size: int) -> Header:
 
 def _data_bytes(file: BinaryIO, promised: int, size: int) -> int:
     available = size - file.tell()
-    if promised == 0:
-        return 0 if _is_chunk(file.read(8), available) else available
     if promised > available and any(promised in sizes for sizes in _UNKNOWN_SIZES):
         return available
     require_whole(promised, available, "bytes")
+    # A recorder that crashes leaves the size at 0, or where it last wrote it, with audio beyond.
+    beyond = available - promised
+    if beyond > (_MAX_PADDING if promised else 0):
+        file.seek(promised, os.SEEK_CUR)
+        start = file.read(9)
+        padded = promised % 2 and _is_chunk(start[1:], beyond)
+        if not (padded or _is_chunk(start[:8], beyond) or start.startswith(b"ID3")):
+            return available
     return promised
 
 

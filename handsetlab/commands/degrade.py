@@ -67,6 +67,7 @@ def degrade(
         "already done": done.already_done,
         "with a second copy": done.duplicates,
         "with saturated samples": done.clipped_files,
+        "kept from earlier runs, whose inputs are gone": done.leftovers,
     }
     notes = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
     typer.echo(f"Utterances through {loaded.name}: {done.made:,} made{notes}. Log: {done.log}")

@@ -1,11 +1,12 @@
 """Kaldi data directories. A command in wav.scp is understood or refused, and never run."""
 
+import os
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from handsetlab.corpus.model import Utterance
+from handsetlab.corpus.model import Utterance, parts_of
 from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.tables import read_text
 
@@ -22,8 +23,13 @@ _HARMLESS = {
 @dataclass(frozen=True)
 class Recording:
     path: Path
-    channel: int | None
-    is_command: bool
+    channel: int | None = None
+    command: tuple[str, ...] = ()
+    """The decoder and its options, if the list had one."""
+
+    def entry_for(self, path: Path) -> str:
+        """The same line of wav.scp, for another file."""
+        return f"{shlex.join([*self.command, str(path)])} |" if self.command else str(path)
 
 
 def is_kaldi(root: Path) -> bool:
@@ -49,40 +55,39 @@ def read_sexes(root: Path) -> dict[str, str]:
 
 def read_recordings(root: Path) -> dict[str, Recording]:
     # Kaldi's paths start from where its scripts run: usually two folders above the data.
-    bases = [root.absolute(), Path.cwd(), *root.resolve().parents]
+    above = list(root.resolve().parents)
+    bases = [root.absolute(), *above[:2], Path.cwd(), *above[2:]]
     recordings = {}
     for name, entry in read_list(root / RECORDINGS_FILE).items():
         with concerning(f"{root / RECORDINGS_FILE}, recording {name}"):
-            file, channel = _parse_command(entry) if entry.endswith("|") else (entry, None)
-            if not file or "\0" in file:
+            listed = _parse_command(entry) if entry.endswith("|") else Recording(Path(entry))
+            if not listed.path.name or "\0" in entry:
                 raise HandsetlabError("no file is named.")
-            places = (base / file for base in bases)
-            path = next(filter(Path.exists, places), bases[0] / file)
-            recordings[name] = Recording(path, channel, entry.endswith("|"))
+            places = [base / listed.path for base in bases]
+            recordings[name] = replace(listed, path=next(filter(os.path.exists, places), places[0]))
     if not recordings:
         raise HandsetlabError(f"{root / RECORDINGS_FILE}: no recordings are listed.")
     return recordings
 
 
-def _parse_command(entry: str) -> tuple[str, int | None]:
+def _parse_command(entry: str) -> Recording:
     try:
         program, *words = shlex.split(entry[:-1])
     except ValueError:
         program, words = "", []
-    program, channel = Path(program).name, None
-    if program == "sph2pipe" and "-c" in words:
+    decoder, channel, rest = Path(program).name, None, words
+    if decoder == "sph2pipe" and "-c" in words:
         at = words.index("-c")
         if words[at + 1 : at + 2] in (["1"], ["2"]):
-            channel = int(words[at + 1])
-            del words[at : at + 2]
-    harmless = _HARMLESS.get(program)
-    files = [word for word in words if harmless and not harmless.fullmatch(word)]
+            channel, rest = int(words[at + 1]), words[:at] + words[at + 2 :]
+    harmless = _HARMLESS.get(decoder)
+    files = [word for word in rest if harmless and not harmless.fullmatch(word)]
     if len(files) != 1 or re.search(r"[|;&`$<>]", files[0]):
         raise HandsetlabError(
             f"'{entry}' is a command, and commands are never run. Only plain sph2pipe and flac "
             "lines are understood: convert the audio first, and list the files."
         )
-    return files[0], channel
+    return Recording(Path(files[0]), channel, (program, *(w for w in words if w != files[0])))
 
 
 def read_kaldi(root: Path) -> list[Utterance]:
@@ -108,7 +113,7 @@ def read_kaldi(root: Path) -> list[Utterance]:
                 recording.path,
                 name,
                 speaker,
-                name.lower(),
+                parts_of(name)[-1],
                 sex=sexes.get(speaker),
                 subset=root.resolve().name.lower(),
                 channel=recording.channel,

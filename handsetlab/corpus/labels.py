@@ -12,7 +12,7 @@ from handsetlab.runtime.tables import read_text
 
 LABEL_SUFFIXES = (".phn", ".wrd", ".txt")
 _OFFSETS = re.compile(
-    rb"^((?:\xef\xbb\xbf)?[ \t]*)(\d{1,12})([ \t]+)(\d{1,12})(?=[ \t])", re.MULTILINE
+    rb"^((?:\xef\xbb\xbf)?[ \t]*)(\d{1,12})([ \t]+)(\d{1,12})(?!\S)", re.MULTILINE
 )
 
 
@@ -21,14 +21,18 @@ def labels_by_key(names: Iterable[str]) -> dict[str, list[str]]:
     grouped: dict[str, list[str]] = {}
     for name in names:
         if name.lower().endswith(LABEL_SUFFIXES):
-            grouped.setdefault(key_of(name).lower(), []).append(name)
+            grouped.setdefault(key_of(name.rpartition(".")[0]).lower(), []).append(name)
     return grouped
 
 
-def rescale_labels(content: bytes, from_hz: int, to_hz: int) -> bytes:
+def rescale_labels(content: bytes, from_hz: int, to_hz: int, suffix: str = ".phn") -> bytes:
     """`begin end label` lines with their sample offsets at a new rate. Other text is unchanged."""
-    lines = [line for line in content.splitlines() if line.strip()]
-    if from_hz == to_hz or not all(map(_OFFSETS.match, lines)):
+    if suffix.lower() == ".txt":
+        # A transcript may well start with two numbers; TIMIT's are 0 and the sentence's length.
+        first = _OFFSETS.match(content)
+        if not first or int(first[2]) != 0 or int(first[4]) < from_hz / 10:
+            return content
+    if from_hz == to_hz:
         return content
 
     def moved(line: re.Match[bytes]) -> bytes:

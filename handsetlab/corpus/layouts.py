@@ -16,7 +16,8 @@ from handsetlab.runtime.writing import StrPath
 _TIMIT_SENTENCE = re.compile(r"s[aix]\d+")
 _CODED_SPEAKER = re.compile(r"[mf][a-z]{3}\d?")
 _NOT_SPEECH = re.compile(r"(white|pink)?[-_]?(sweep|swp|noise|tone|marker|probe)s?([-_\d].*)?")
-_SUBSET = re.compile(r"(train|test|dev)([-_].*)?")
+_SUBSET = re.compile(r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval)([-_].*)?")
+_FORMAT_FOLDER = re.compile(r"(?<![^/])(wav|flac|sph|mp3|ogg)s?([-_]?\d+k?(hz)?)?/")
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ def timit(root: Path, files: Sequence[Parts]) -> list[Place | None] | None:
     """TIMIT and its relatives, at any depth: `.../<speaker>/<sentence>`."""
     named = [bool(_TIMIT_SENTENCE.fullmatch(parts[-1])) for parts in files]
     in_region = [len(parts) > 2 and bool(re.fullmatch(r"dr\d", parts[-3])) for parts in files]
-    sentences = named if 2 * sum(named) > len(files) else in_region
-    if 2 * sum(sentences) <= len(files):
+    sentences = named if 3 * sum(named) > len(files) else in_region
+    if 3 * sum(sentences) <= len(files):
         return None
     speakers = [(root.resolve().name.lower(), *parts)[-2] for parts in files]
     return [
@@ -80,10 +81,9 @@ def folders(root: Path, files: Sequence[Parts]) -> list[Place | None]:
         if not (level and deeper and (len(level) == 1 or all(map(_SUBSET.fullmatch, level)))):
             break
         depth += 1
-    sexes = read_sexes(root)
     # AN4 and its like code the sex in the first letter; a few names such as "fred" prove nothing.
-    if not sexes and len(level) >= 6 and all(map(_CODED_SPEAKER.fullmatch, level)):
-        sexes = {speaker: speaker[0] for speaker in level}
+    coded = len(level) >= 6 and all(map(_CODED_SPEAKER.fullmatch, level))
+    sexes = {speaker: speaker[0] for speaker in level if coded}
     return [
         Place(parts[depth], depth + 1, sexes.get(parts[depth])) if len(parts) > depth + 1 else None
         for parts in files
@@ -100,12 +100,7 @@ def open_corpus(root: StrPath | Corpus) -> Corpus:
     root = Path(root)
     if is_kaldi(root):
         return Corpus(root, "kaldi", tuple(read_kaldi(root)))
-    found: dict[str, str] = {}
-    for prefix, audio, _ in walk(root):
-        # Shortest first, so that SA1.WAV stands for itself and for its converted copy.
-        for name in sorted(audio, key=len):
-            if not _NOT_SPEECH.fullmatch(key_of(name).lower()):
-                found.setdefault(key_of(prefix + name).lower(), prefix + name)
+    found = _speech_files(root)
     if not found:
         raise HandsetlabError(f"{root}: no speech files here. Check the path.")
     files = [key.split("/") for key in found]
@@ -125,18 +120,43 @@ def open_corpus(root: StrPath | Corpus) -> Corpus:
     return Corpus(root, layout, _utterances(root, placed))
 
 
+def _speech_files(root: Path) -> dict[str, str]:
+    """The path of each sentence, under a lower-case key that its copies in other formats share."""
+    found: dict[str, str] = {}
+    home = root.resolve()
+    aliases: tuple[str, ...] = ()
+    for prefix, audio, _ in walk(root):
+        # A link to another of the corpus's folders would count its speech twice.
+        if (
+            prefix
+            and (root / prefix).is_symlink()
+            and (root / prefix).resolve().is_relative_to(home)
+        ):
+            aliases += (prefix,)
+        # Shortest first, so that SA1.WAV stands for itself and for its converted copy.
+        for name in () if prefix.startswith(aliases) else sorted(audio, key=len):
+            if "." not in name and not (root / (prefix + name)).exists():
+                raise HandsetlabError(
+                    f"{root / (prefix + name)}: a link to nothing. Mend or remove it."
+                )
+            if not _NOT_SPEECH.fullmatch(key_of(name).lower()):
+                key = _FORMAT_FOLDER.sub("", prefix.lower()) + key_of(name).lower()
+                found.setdefault(key, prefix + name)
+    return found
+
+
 def _utterances(root: Path, placed: Sequence[tuple[str, Parts, Place]]) -> tuple[Utterance, ...]:
     # Sessions may reuse file names; then the path below the speaker names the sentence.
     counts = Counter((place.speaker, parts[-1]) for _, parts, place in placed)
     reusing = {speaker for (speaker, _), count in counts.items() if count > 1}
-    absolute = root.absolute()
+    absolute, sexes = root.absolute(), read_sexes(root)
     return tuple(
         Utterance(
             absolute / relative,
             key_of(relative),
             place.speaker,
             "/".join(parts[place.depth :]) if place.speaker in reusing else parts[-1],
-            place.sex,
+            sexes.get(place.speaker, place.sex),
             next(filter(_SUBSET.fullmatch, [*reversed(parts[:-1]), absolute.name.lower()]), None),
         )
         for relative, parts, place in placed

@@ -10,6 +10,9 @@ from handsetlab.audio.files import AUDIO_SUFFIXES, read
 from handsetlab.audio.signal import Audio
 from handsetlab.runtime.errors import HandsetlabError, concerning
 
+# Kaldi allows a segment to pass the end of its recording by this much.
+_MAX_OVERSHOOT_S = 0.5
+
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
@@ -35,6 +38,8 @@ class Utterance:
         """The speech as one channel."""
         audio = read(self.path, self.start_s, self.end_s)
         with concerning(self.path):
+            if self.end_s and self.end_s - self.start_s - audio.duration_s > _MAX_OVERSHOOT_S:
+                raise HandsetlabError(f"it ends before its segment {self.key} does. Mend the list.")
             audio = audio.mono(self.channel)
         index, count = self.piece
         size = len(audio) / count
@@ -75,14 +80,13 @@ class Corpus:
 
         Depth, letter case and suffix make no difference.
         """
-        path = re.sub(r"#\d+$", "", key).lower()
-        *folders, name = path.split("/")
+        *folders, name = parts = parts_of(key)
         named = self._by_name.get(name, [])
         found = [each for each in named if each.speaker in folders]
         if not found and (not folders or self.layout == "kaldi"):
             found = named
         if len(found) > 1:
-            found = [each for each in found if f"/{path}".endswith(f"/{each.sentence}")]
+            found = [each for each in found if "/".join(["", *parts]).endswith(f"/{each.sentence}")]
         if len(found) > 1:
             raise HandsetlabError(
                 f"{self.root}: both {found[0].key} and {found[1].key} could be the counterpart of "
@@ -108,8 +112,12 @@ def pair(first: Corpus, second: Corpus) -> list[tuple[Utterance, Utterance]]:
 
 
 def key_of(relative: str) -> str:
-    """A file's key: its path without its suffix, or without both as in `SA1.WAV.wav`."""
-    folder, slash, name = relative.rpartition("/")
-    stem = name.rpartition(".")[0] or name
-    inner, dot, suffix = stem.rpartition(".")
-    return folder + slash + (inner if inner and (dot + suffix).lower() in AUDIO_SUFFIXES else stem)
+    """A file's key: its path without its audio suffix, or without both as in `SA1.WAV.wav`."""
+    stem, dot, suffix = relative.rpartition(".")
+    return key_of(stem) if stem and (dot + suffix).lower() in AUDIO_SUFFIXES else relative
+
+
+def parts_of(key: str) -> list[str]:
+    """A key's folders and name, in lower case. Kaldi's TIMIT names, such as FCJF0_SA1, have both."""
+    path = re.sub(r"#\d+$", "", key).lower()
+    return re.sub(r"^(\w+)[_-](s[aix]\d+)$", r"\1/\2", path).split("/")

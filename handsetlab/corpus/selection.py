@@ -1,5 +1,6 @@
 """Choosing the population of a study."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -88,8 +89,8 @@ class Selection:
 
 
 def _names(speakers: tuple[str, ...] | StrPath) -> tuple[str, ...]:
-    if isinstance(speakers, tuple | list):
-        return speakers
+    if not isinstance(speakers, str | os.PathLike):
+        return tuple(speakers)
     rows = read_table(Path(speakers), {"speaker": ("speakers", "spk", "id", "name")})
     return tuple(row["speaker"] for row in rows)
 

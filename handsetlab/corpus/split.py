@@ -1,11 +1,14 @@
 """Which of each speaker's sentences train, and which test."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from handsetlab.corpus.model import Corpus, Utterance
+from handsetlab.corpus.model import Corpus, Utterance, parts_of
 from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.hashing import file_hash
 
 TESTS_PER_FOLD = 2
 MIN_FILES = 3
@@ -34,7 +37,21 @@ class SpeakerSplit:
     folds: tuple[tuple[int, ...], ...]
 
     def training(self, fold: int) -> list[int]:
-        return [index for index in range(len(self.sentences)) if index not in self.folds[fold]]
+        """All but the fold's tests, and any copy of one of them under another name."""
+        tests = {self._contents[index] for index in self.folds[fold]}
+        return [index for index, content in enumerate(self._contents) if content not in tests]
+
+    @cached_property
+    def _contents(self) -> list[object]:
+        """What each sentence holds, told apart as cheaply as can be."""
+        first = [next(filter(None, sentence.recordings)) for sentence in self.sentences]
+        sizes = {each.path: each.path.stat().st_size if each.path.exists() else 0 for each in first}
+        counts = Counter(sizes.values())
+        names = {path: file_hash(path) if counts[size] > 1 else "" for path, size in sizes.items()}
+        return [
+            (names[each.path] or each.path, each.channel, each.start_s, each.piece)
+            for each in first
+        ]
 
 
 def split_speakers(corpora: Sequence[Corpus], *, rotate: bool = False) -> list[SpeakerSplit]:
@@ -51,11 +68,21 @@ def split_speakers(corpora: Sequence[Corpus], *, rotate: bool = False) -> list[S
             f"{' and '.join(str(each.root) for each in corpora)} have no speaker in common. Paired "
             "corpora need the same speaker names."
         )
-    return [_split(speaker, corpora, rotate) for speaker in speakers]
+    splits = [_split(speaker, corpora, rotate) for speaker in speakers]
+    if len(corpora) == 2 and not any(all(each.recordings) for s in splits for each in s.sentences):
+        raise HandsetlabError(
+            f"{corpora[0].root} and {corpora[1].root} have no sentence in common. Paired corpora "
+            "need the same file names."
+        )
+    return splits
 
 
 def _split(speaker: str, corpora: Sequence[Corpus], rotate: bool) -> SpeakerSplit:
-    named = [_by_sentence(corpus, speaker) for corpus in corpora]
+    # Where one corpus needs session folders to tell this speaker's files apart, all use them.
+    sessions = {
+        each.sentence for c in corpora for each in c.speakers[speaker] if "/" in each.sentence
+    }
+    named = [_by_sentence(corpus, speaker, sessions) for corpus in corpora]
     names = sorted({name for utterances in named for name in utterances})
     pieces = 1 if len(names) >= MIN_FILES else math.ceil(PIECES / len(names))
     sentences = tuple(
@@ -71,10 +98,13 @@ def _split(speaker: str, corpora: Sequence[Corpus], rotate: bool) -> SpeakerSpli
     return SpeakerSplit(speaker, sentences, folds)
 
 
-def _by_sentence(corpus: Corpus, speaker: str) -> dict[str, Utterance]:
+def _by_sentence(corpus: Corpus, speaker: str, sessions: set[str]) -> dict[str, Utterance]:
     named: dict[str, Utterance] = {}
     for utterance in corpus.speakers[speaker]:
-        if (first := named.setdefault(utterance.sentence, utterance)) is not utterance:
+        parts = parts_of(utterance.key) if sessions else []
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        name = next((each for each in endings if each in sessions), utterance.sentence)
+        if (first := named.setdefault(name, utterance)) is not utterance:
             raise HandsetlabError(
                 f"{corpus.root}: {first.key} and {utterance.key} are the same speaker's same "
                 "sentence. Name a folder that holds each once, such as one handset's."

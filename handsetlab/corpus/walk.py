@@ -39,9 +39,12 @@ def _walk(
                 suffix = entry.name[entry.name.rfind(".") :].lower()
                 if entry.is_dir():
                     folders.append(entry.name)
-                elif suffix in AUDIO_SUFFIXES and (entry.is_file() or entry.is_symlink()):
+                elif not entry.is_file():
+                    # A link to nothing may have been audio, or a speaker: it must fail by name.
+                    audio += [entry.name] * entry.is_symlink()
+                elif suffix in AUDIO_SUFFIXES:
                     audio.append(entry.name)
-                elif entry.is_file():
+                else:
                     unnamed = suffix not in _NEVER_AUDIO and is_audio(Path(entry.path))
                     (audio if unnamed else others).append(entry.name)
     except OSError as error:

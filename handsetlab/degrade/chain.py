@@ -1,20 +1,24 @@
 """A chain of steps."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
 from handsetlab.audio.signal import Audio, Band, join_channels, require_finite
+from handsetlab.corpus.walk import walk
 from handsetlab.degrade import fields
 from handsetlab.degrade.running import Degraded, Passage
 from handsetlab.degrade.step import Step
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import UsageError, concerning, unknown
+from handsetlab.runtime.hashing import file_hash
+from handsetlab.runtime.results import to_json
 
 FORMAT_VERSION = 1
 
@@ -33,16 +37,20 @@ class Chain:
     description: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "steps", tuple(self.steps))
+        object.__setattr__(
+            self, "steps", tuple(self.steps) if isinstance(self.steps, Iterable) else (self.steps,)
+        )
         limits.require_at_most(len(self.steps), limits.MAX_STEPS, "steps")
         for step in self.steps:
             if not isinstance(step, Step):
                 raise UsageError(f"{step!r} is not a step. Make it an instance of a Step subclass.")
         level = self.speech_db
-        if level is not None and not (isinstance(level, int | float) and 20 <= level <= 130):
+        if level is not None and not (isinstance(level, Real) and 20 <= float(level) <= 130):
             raise UsageError(
                 f"speech_db must be a level in dB SPL from 20 to 130, such as 88, not {level!r}."
             )
+
+        object.__setattr__(self, "speech_db", level and float(level))
 
     def __call__(self, audio: Audio, seed: int = 0, key: str | None = None) -> Audio:
         """Degrade `audio`. Draws depend on `seed` and `key` alone; with no key, on the samples."""
@@ -123,6 +131,21 @@ class Chain:
 
     def files(self) -> list[Path]:
         return fields.paths_in(tuple(self.steps))
+
+    def fingerprint(self) -> str:
+        """Changes with the steps, the speaking level, and any file that the steps read."""
+        digest = xxhash.xxh3_64(to_json([self.speech_db, fields.to_plain(tuple(self.steps))]))
+        for path in self.files():
+            digest.update(file_hash(path).encode())
+            for prefix, audio, _ in walk(path) if path.is_dir() else ():
+                found = (path / (prefix + name) for name in audio)
+                stamps = [
+                    (each.name, each.stat().st_size, each.stat().st_mtime_ns)
+                    for each in found
+                    if each.exists()
+                ]
+                digest.update(ascii((prefix, stamps)).encode())
+        return digest.hexdigest()
 
     def to_table(self, folder: Path | None = None) -> dict[str, Any]:
         """The chain as its file would hold it, with every default spelt out."""

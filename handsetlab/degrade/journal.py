@@ -22,6 +22,7 @@ class Entry(msgspec.Struct, frozen=True):
     format_version: int
     recipe: str
     source_hash: str = ""
+    source_channel: int | None = None
     output_hash: str = ""
     error: str | None = None
 
@@ -35,6 +36,17 @@ def parse_entry(line: bytes) -> Entry:
 
 def has_log(out: Path) -> bool:
     return (out / LOG_FILE).is_file() or (out / UNFINISHED_FILE).is_file()
+
+
+def made_by(root: Path) -> str:
+    """What tells a corpus that `degrade` made from its source; empty for any other.
+
+    It keys the draws of a further pass, which would otherwise add the very same noise again.
+    """
+    if not (root / LOG_FILE).is_file():
+        return ""
+    with (root / LOG_FILE).open("rb") as log:
+        return xxhash.xxh3_64_hexdigest(log.readline())
 
 
 def earlier_lines(out: Path) -> dict[str, bytes]:
@@ -78,15 +90,3 @@ def logging_to(out: Path, *, tidy: bool) -> Iterator[Callable[[bytes, bool], Non
         (out / UNFINISHED_FILE).unlink()
         if resuming or tidy:
             remove_partials(out)
-
-
-def file_hash(path: Path) -> str:
-    """A hash of the file's content; empty if it cannot be read."""
-    digest = xxhash.xxh3_64()
-    try:
-        with path.open("rb", buffering=0) as file:
-            while block := file.read(1 << 18):
-                digest.update(block)
-    except OSError:
-        return ""
-    return digest.hexdigest()

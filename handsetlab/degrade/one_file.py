@@ -20,9 +20,9 @@ from handsetlab.corpus.labels import rescale_labels
 from handsetlab.corpus.model import key_of
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.degrade.journal import file_hash
 from handsetlab.degrade.planning import output_name
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
+from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.writing import StrPath, replacing, require_apart, write_bytes
 
 
@@ -45,7 +45,7 @@ class Recipe:
                 raise HandsetlabError("it has a header but no samples.")
             if channel:
                 audio = audio.mono(channel)
-            degraded = self.chain.run(audio, self.seed, key)
+            degraded = self.chain.run(audio, self.seed, key, channel=(channel or 1) - 1)
             # Where the name has changed, it says what the file should hold.
             renamed = target.suffix.lower() != source.suffix.lower()
             named = CONTAINER_OF_SUFFIX.get(target.suffix.lower()) if renamed else None
@@ -74,7 +74,7 @@ def copy_beside(source: Path, target: Path, rates_hz: tuple[int, int] | None = N
         raise HandsetlabError(f"{source}: cannot be read: {error.strerror}.") from None
     with file:
         if rates_hz:
-            write_bytes(target, rescale_labels(file.read(), *rates_hz))
+            write_bytes(target, rescale_labels(file.read(), *rates_hz, source.suffix))
         else:
             with replacing(target) as copy:
                 shutil.copyfileobj(file, copy)
@@ -96,14 +96,20 @@ def degrade_file(
     its name. A different file that is already there is replaced only with `overwrite`.
     """
     source, target, chain = Path(source), Path(target), load_chain(chain)
+    if str(target) == "-":
+        raise UsageError("audio cannot go to standard output. Name a file.")
     if target.is_dir() or not target.suffix:
         target /= output_name(source.name, format)
     suffix = target.suffix.lower()
-    if suffix in READ_ONLY_SUFFIXES:
+    like_source = suffix == source.suffix.lower() and suffix not in READ_ONLY_SUFFIXES
+    if suffix not in CONTAINER_OF_SUFFIX and not like_source:
         raise UsageError(f"{target}: {suffix} cannot be written. End it in .wav, .flac or .sph.")
+    # SPHERE under the name .WAV is TIMIT's own custom.
+    if format not in (None, "sph", CONTAINER_OF_SUFFIX.get(suffix, format)):
+        raise UsageError(f"{target}: the name does not go with --format {format}. Change one.")
     require_apart(target, [source, *chain.files()])
     looks_up = any(step.needs_key() for step in chain.steps)
-    key = key_of("/".join(source.resolve().parts[1:])) if looks_up else None
+    key = key_of("/".join(source.resolve().parts[1:][-3:])) if looks_up else None
     recipe = Recipe(chain, seed, format, encoding)
     if overwrite or not target.exists():
         return {"output": target} | recipe.make(source, target, key)

@@ -1,12 +1,12 @@
 """Which output each file of a corpus becomes."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
 
-from handsetlab.audio.files import CONTAINER_OF_SUFFIX, READ_ONLY_SUFFIXES
+from handsetlab.audio.files import AUDIO_SUFFIXES, CONTAINER_OF_SUFFIX, READ_ONLY_SUFFIXES
 from handsetlab.corpus import kaldi
 from handsetlab.corpus.labels import labels_by_key
 from handsetlab.corpus.model import key_of
@@ -27,6 +27,8 @@ class Job(NamedTuple):
     labels: tuple[str, ...] = ()
     channel: int | None = None
     duplicate: bool = False
+    decoded: bool = False
+    """Whether a Kaldi list had it through a decoder, and so expects plain WAV."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,12 @@ def output_name(name: str, container: str | None) -> str:
     wanted = container or ("wav" if suffix in READ_ONLY_SUFFIXES else None)
     if wanted is None or CONTAINER_OF_SUFFIX.get(suffix) == wanted:
         return name
-    return f"{name.rpartition('.')[0] or name}.{wanted}"
+    return f"{name.rpartition('.')[0] if suffix in AUDIO_SUFFIXES else name}.{wanted}"
 
 
 def _plan_tree(root: Path, out: Path, container: str | None) -> Plan:
     plan = Plan([], [], {})
+    lists: list[str] = []
     for prefix, audio, others in walk(root):
         if (root / prefix).is_symlink():
             require_apart(out, [root / prefix])
@@ -77,8 +80,28 @@ def _plan_tree(root: Path, out: Path, container: str | None) -> Plan:
             _add(jobs, job)
         plan.jobs.extend(sorted(jobs.values()))
         taken = {label for job in jobs.values() for label in job.labels}
-        plan.copies.extend(prefix + name for name in others if prefix + name not in taken)
+        derived = _KALDI_DERIVED if kaldi.RECORDINGS_FILE in others else ()
+        kept = (prefix + name for name in others if not name.endswith(derived))
+        plan.copies.extend(name for name in kept if name not in taken)
+        lists += [prefix] * bool(derived)
+    if lists:
+        outputs = {(root / job.source).resolve(): job.output for job in plan.jobs}
+        for prefix in lists:
+            plan.written[prefix + kaldi.RECORDINGS_FILE] = _relisted(root / prefix, out, outputs)
     return plan
+
+
+def _relisted(data: Path, out: Path, outputs: dict[Path, str]) -> bytes:
+    """The wav.scp of a Kaldi directory inside the tree, which would otherwise lead to clean audio."""
+    lines = []
+    for name, recording in kaldi.read_recordings(data).items():
+        if recording.path.resolve() not in outputs:
+            raise UsageError(
+                f"{data / kaldi.RECORDINGS_FILE}: {recording.path} is not part of the corpus, so it "
+                f"would stay clean. Degrade {data} by itself."
+            )
+        lines.append((name, recording.entry_for(out.resolve() / outputs[recording.path.resolve()])))
+    return _listing(lines)
 
 
 def _plan_kaldi(root: Path, out: Path, container: str | None) -> Plan:
@@ -86,21 +109,24 @@ def _plan_kaldi(root: Path, out: Path, container: str | None) -> Plan:
     require_apart(out, {recording.path for recording in recordings.values()})
     jobs: dict[str, Job] = {}
     for name, recording in recordings.items():
-        # Quoted, so that no recording's name can lead out of the folder.
-        file = "audio/" + quote(name, safe="+=,@").replace("..", "%2E%2E").lstrip(".")
-        is_command = recording.is_command and container is None
+        # Escaped, so that no recording's name can lead out of the folder.
+        file = "audio/" + re.sub(r"^\.|[/\\:%\0]", lambda bad: f"%{ord(bad[0]):02X}", name)
+        decoded = bool(recording.command)
         output = output_name(
-            file + (recording.path.suffix or ".wav"), "wav" if is_command else container
+            file + (".wav" if decoded else recording.path.suffix or ".wav"), container
         )
-        _add(jobs, Job(recording.path.as_posix(), output, name, (), recording.channel))
+        _add(
+            jobs,
+            Job(recording.path.as_posix(), output, name, (), recording.channel, decoded=decoded),
+        )
     _, _, lists = next(walk(root))
     copies = [name for name in lists if not name.endswith(_KALDI_DERIVED)]
-    listing = _lines(f"{job.key} {out.resolve() / job.output}" for job in jobs.values())
+    listing = _listing((job.key, out.resolve() / job.output) for job in jobs.values())
     return Plan(list(jobs.values()), copies, {kaldi.RECORDINGS_FILE: listing})
 
 
-def _lines(lines: Iterable[str]) -> bytes:
-    return "".join(f"{line}\n" for line in lines).encode()
+def _listing(entries: Iterable[tuple[str, object]]) -> bytes:
+    return "".join(f"{name} {entry}\n" for name, entry in entries).encode(errors="surrogateescape")
 
 
 def _add(jobs: dict[str, Job], job: Job) -> None:

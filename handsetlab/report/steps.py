@@ -105,7 +105,7 @@ def _costliest(conditions: list[Condition]) -> str:
 
 def _chart(result: StepsResult) -> Chart:
     caption = (
-        f"Points of accuracy lost from {result.conditions[0].name}. Whiskers are paired 95% "
+        f"Points lost from {result.conditions[0].name}. Whiskers are paired 95% "
         "intervals from resampling speakers."
     )
     return Chart("loss", _loss_figure(result), caption)

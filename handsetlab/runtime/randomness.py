@@ -11,3 +11,8 @@ def derive_seed(seed: int, *labels: object) -> int:
 
 def generator(seed: int, *labels: object) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64(derive_seed(seed, *labels)))
+
+
+def side_seed(seed: int, side: str) -> int:
+    """The seed for one side of a comparison. The side with no name has the seed itself."""
+    return derive_seed(seed, side) if side else seed

@@ -1,6 +1,7 @@
 """Results as data: frozen, saved as `results.json`, and read back without running anything."""
 
 import dataclasses
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
@@ -44,7 +45,12 @@ R = TypeVar("R", bound=Result)
 
 def to_json(value: Any) -> bytes:
     """One line of JSON for plain data, dataclasses, paths and numpy values."""
-    return msgspec.json.encode(value, enc_hook=_plain)
+    try:
+        return msgspec.json.encode(value, enc_hook=_plain)
+    except UnicodeEncodeError:
+        # A file name may hold bytes that are no text at all; JSON can only show them as '?'.
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=_plain), ensure_ascii=False)
+        return msgspec.json.encode(json.loads(text.encode(errors="replace")))
 
 
 def _plain(value: Any) -> Any:

@@ -15,12 +15,14 @@ _UNITS = re.compile(r"(?i)[(\[]?(hz|db|s|-+|)[)\]]?")
 
 
 def read_text(path: Path) -> str:
+    """UTF-8 text. Stray bytes, as in an old comment or a file name, pass through unchanged."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
     except OSError as error:
         raise HandsetlabError(f"{path}: cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise HandsetlabError(f"{path}: not UTF-8 text. Save it again as UTF-8.") from None
+    if "\0" in text:
+        raise HandsetlabError(f"{path}: not UTF-8 text (UTF-16, or a workbook?). Save it as UTF-8.")
+    return text
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Row:
 
     place: str
     cells: Mapping[str, str]
-    decimal_marks: str = "."
+    decimal_marks: str
+    headings: Mapping[str, str]
 
     def __getitem__(self, column: str) -> str:
         return self.cells[column]
@@ -70,12 +73,13 @@ def read_table(
     rows = [(number, _cells(line, separator, f"{path}, line {number}")) for number, line in lines]
     header, places = _header(rows, columns, required)
     marks = _decimal_marks([cell for _, cells in rows for cell in cells], separator)
+    headings = {name: header[1][at] for name, at in places.items() if header[1]}
     table = []
     for number, cells in rows:
         if number < header[0] or cells == header[1] or all(map(_UNITS.fullmatch, cells)):
             continue
         found = {name: cells[at] if at < len(cells) else "" for name, at in places.items()}
-        row = Row(f"{path}, line {number}", dict.fromkeys(columns, "") | found, marks)
+        row = Row(f"{path}, line {number}", dict.fromkeys(columns, "") | found, marks, headings)
         missing = [name for name in required if not row[name]]
         if missing or any(cells[len(header[1]) or len(columns) :]):
             cause = f"no {missing[0]} in this row" if missing else "more cells than columns"
@@ -106,9 +110,13 @@ def _separator(lines: Sequence[str], width: int) -> str | None:
 def _cells(line: str, separator: str | None, place: str) -> list[str]:
     try:
         if separator is None:
+            # A unit in brackets belongs to the heading before it, and a leading star to none.
+            line = re.sub(r"^\* +| +(?=[(\[])", "", line)
             words = shlex.split(line, posix=False) if '"' in line else line.split()
             return [word.strip('"') for word in words]
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        cells = next(
+            csv.reader([line.removeprefix("* ")], delimiter=separator, skipinitialspace=True)
+        )
     except (csv.Error, ValueError) as error:
         raise HandsetlabError(f"{place}: cannot be split into cells: {error}.") from None
     return [cell.strip() for cell in cells]

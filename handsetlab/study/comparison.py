@@ -1,22 +1,20 @@
 """What most studies share: a clean corpus, a chain, and perhaps the real thing beside them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from handsetlab.audio.files import rate_of
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import Selection
 from handsetlab.corpus.split import SpeakerSplit, split_speakers
 from handsetlab.corpus.voices import SYNTHETIC_FILE
 from handsetlab.degrade.chain import Chain, common_band
-from handsetlab.degrade.journal import has_log
-from handsetlab.recognize.filterbank import full_band
+from handsetlab.degrade.journal import has_log, made_by
+from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer
-from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.recognize.speech import shared_band
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.engine import Experiment, run_experiments
@@ -100,7 +98,7 @@ class Comparison:
         """Clean speech through these impairments of the chain; by default, through all."""
         chosen = frozenset(self.chain.impairments if impairments is None else impairments)
         self.chain.indices_of(chosen)
-        return Source(0, self.chain, chosen) if chosen else CLEAN
+        return Source(0, self.chain, chosen, made_by(self.corpora[0].root)) if chosen else CLEAN
 
     def experiment(self, test: Source, train: Source | None = None) -> Experiment:
         """Testing on `test`, in its band, with models trained on `train` or else on `test` too."""
@@ -149,12 +147,20 @@ class Comparison:
             "speakers": len(run.speakers),
             "trials": len(run.trials),
             "left_out": run.problems,
-            "caveats": (*caveats(self.corpora), *self._unpaired()),
+            "caveats": (*caveats(self.corpora), *self._unpaired(), *self._narrowed()),
         } | (
             {"run": run}
             if isinstance(run, Run)
             else {"transcribed": run, "words": sum(trial.words for trial in run.trials)}
         )
+
+    def _narrowed(self) -> list[str]:
+        if self._clean_band is None or self.has_plug_in:
+            return []
+        top_hz = self._clean_band[1]
+        return [
+            f"Nothing above {top_hz:g} Hz is analysed, as the corpus has files at {2 * top_hz:g} Hz."
+        ]
 
     def _unpaired(self) -> list[str]:
         speakers = len(self.corpora[0].speakers) - len(self.splits)
@@ -172,12 +178,8 @@ class Comparison:
 
 def rate_band(corpus: Corpus) -> Band | None:
     """The band that all of a corpus's files have; None if their rates limit nothing."""
-    rates = set()
-    for path in {utterance.path for utterance in corpus.utterances}:
-        # A bad file is reported when its turn comes.
-        with suppress(HandsetlabError):
-            rates.add(rate_of(path))
-    return full_band(min(rates)) if rates and min(rates) < 16_000 else None
+    band = shared_band(corpus.utterances)
+    return None if band[1] >= TOP_HZ else band
 
 
 def caveats(corpora: Sequence[Corpus]) -> list[str]:

@@ -77,7 +77,10 @@ class Transcribed:
         """Words less errors, and words, speaker by speaker: 100 less the word error rate."""
         words = np.array([trial.words for trial in self.trials])
         errors = [trial.errors[source] for trial in self.trials]
-        return Tally.of([trial.speaker for trial in self.trials], words - errors, words)
+        # One speaker cannot be resampled, so then the sentences are.
+        several = len(self.speakers) > 1
+        groups = [trial.speaker if several else trial.key for trial in self.trials]
+        return Tally.of(groups, words - errors, words)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from handsetlab.corpus.model import Utterance
 from handsetlab.corpus.split import Sentence
 from handsetlab.degrade.chain import Chain
 from handsetlab.runtime.errors import HandsetlabError, concerning
-from handsetlab.runtime.randomness import derive_seed
+from handsetlab.runtime.randomness import side_seed
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def hear(sentence: Sentence, sources: Sequence[Source], seed: int) -> Iterator[t
         outputs = chain.run_conditions(
             recorded[corpus],
             [chain.impairments if each is None else each for each in named],
-            derive_seed(seed, side) if side else seed,
+            side_seed(seed, side),
             utterance.key,
             channel=(utterance.channel or 1) - 1,
         )

@@ -55,6 +55,10 @@ def study_steps(
     a `chain`, its impairments added one at a time.
     """
     loaded = load_chain(DEFAULT_CHAIN if chain is None else chain, speech_db=speech_db)
+    if {"clean", "real"} & {name.lower() for name in loaded.impairments}:
+        raise UsageError(
+            f"{loaded.name}: clean and real are names of conditions. Rename that step."
+        )
     comparison = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed)
     if conditions is None and chain is not None:
         added = [loaded.impairments[:count] for count in range(len(loaded.impairments) + 1)]

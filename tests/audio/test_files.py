@@ -78,7 +78,7 @@ def test_overs_keep_their_sign_and_saturate(tmp_path, encoding):
     np.testing.assert_allclose(soundfile.read(tmp_path / "x.wav")[0], np.sign(overs), atol=0.02)
 
 
-@pytest.mark.parametrize("size", [0, 0x7FFFFFFF, 0xFFFFFFFF, 0x7FFFF000])
+@pytest.mark.parametrize("size", [0, 4096, 0x7FFFFFFF, 0xFFFFFFFF, 0x7FFFF000])
 def test_a_wav_whose_size_was_never_filled_in(tmp_path, size):
     hl.write(path := tmp_path / "x.wav", tone(500))
     content = path.read_bytes()
@@ -163,3 +163,12 @@ def test_a_mangled_header_gives_finite_audio_or_our_error(tmp_path_factory, cont
 def test_audio_refuses_what_it_would_misread(samples, rate_hz, cause):
     with pytest.raises(hl.HandsetlabError, match=cause):
         hl.Audio(samples, rate_hz)
+
+
+@pytest.mark.parametrize("container", ["AIFF", "AU", "W64", "OGG", "MP3"])
+def test_other_truncated_formats_are_named_too(tmp_path, container):
+    path = tmp_path / "x"
+    soundfile.write(path, np.random.default_rng(0).normal(0, 0.1, 80000), 16000, format=container)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(hl.HandsetlabError, match="truncated"):
+        hl.read(path)

@@ -3,7 +3,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sounds import put
+from sounds import put, tone
 
 import handsetlab as hl
 from handsetlab.corpus.labels import transcripts
@@ -132,3 +132,38 @@ def test_choosing_speakers(voices, tmp_path):
         hl.Selection(subset="tset").open(voices)
     with pytest.raises(hl.HandsetlabError, match="choose from 1 to 8"):
         hl.Selection(speakers=9).open(voices)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["train/ann/1.wav", "valid/ann/2.wav", "test/bob/1.wav"],
+        ["ann/wav/1.wav", "ann/flac/1.flac", "ann/flac/2.flac", "bob/wav/1.wav"],
+        ["wav/ann/1.wav", "wav/ann/2.wav", "wav/bob/1.wav", "wav_8k/ann/1.wav"],
+    ],
+)
+def test_split_and_format_folders_are_neither_speakers_nor_sessions(tmp_path, names):
+    put(tmp_path, *names)
+    (tmp_path / "latest").symlink_to(tmp_path / names[0].partition("/")[0])
+    assert sentences(hl.open_corpus(tmp_path)) == {"ann": ["1", "2"], "bob": ["1"]}
+
+
+def test_a_copy_of_a_test_file_never_trains(tmp_path):
+    for name, hz in {"Copy of u3": 300, "u1": 100, "u2": 200, "u3": 300}.items():
+        put(tmp_path, f"ann/{name}.wav", audio=tone(hz, seconds=0.1))
+    (split,) = split_speakers([hl.open_corpus(tmp_path)])
+    assert [split.sentences[at].name for at in split.training(0)] == ["u1"]
+
+
+def test_sessions_and_kaldi_names_pair_up(tmp_path):
+    put(
+        tmp_path,
+        *(f"{root}/ann/{name}.wav" for root in "cd" for name in ("x/1", "x/2")),
+        "c/ann/y/1.wav",
+    )
+    (split,) = split_speakers([hl.open_corpus(tmp_path / root) for root in "cd"])
+    assert [all(each.recordings) for each in split.sentences] == [True, True, False]
+    put(tmp_path, "timit/FAAA0/SA1.WAV", "kaldi/1.wav")
+    (tmp_path / "kaldi/wav.scp").write_text("FAAA0_SA1 1.wav\n")
+    (tmp_path / "kaldi/utt2spk").write_text("FAAA0_SA1 FAAA0\n")
+    assert len(pair(hl.open_corpus(tmp_path / "kaldi"), hl.open_corpus(tmp_path / "timit"))) == 1

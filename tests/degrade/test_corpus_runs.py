@@ -1,8 +1,10 @@
 """`degrade` on files and trees, as a user meets it."""
 
 import json
+import os
 import shutil
 import subprocess
+import wave
 
 import numpy as np
 import pytest
@@ -227,3 +229,53 @@ def test_a_kaldi_directory_becomes_one_that_lists_the_new_audio(tmp_path):
     ann, bob = hl.open_corpus(tmp_path / "out").utterances
     assert {ann.path.parent, bob.path.parent} == {tmp_path / "out/audio"}
     assert np.abs(np.fft.rfft(ann.read().samples)).argmax() == 1800
+
+
+def test_a_kaldi_decoder_line_gives_plain_wav_of_the_side_that_it_names(tmp_path):
+    call = hl.Audio(np.stack([tone(500).samples, tone(900).samples], 1), 16000)
+    put(tmp_path, "call.WAV", audio=call, format="sph", encoding="ulaw")
+    (tmp_path / "data").mkdir()
+    for side, peak in ((1, 1000), (2, 1800)):
+        (tmp_path / "data/wav.scp").write_text(f"a sph2pipe -f wav -p -c {side} call.WAV |\n")
+        hl.degrade_corpus(tmp_path / "data", tmp_path / "out")
+        with wave.open(str(tmp_path / "out/audio/a.wav")) as file:
+            assert (
+                np.abs(np.fft.rfft(np.frombuffer(file.readframes(32000), "<i2"))).argmax() == peak
+            )
+
+
+def test_nothing_in_the_output_is_or_leads_to_clean_audio(tmp_path):
+    put(tmp_path, "in/wav/a.wav")
+    (tmp_path / "in/data").mkdir()
+    (tmp_path / "in/data/wav.scp").write_text(f"a {tmp_path}/in/wav/a.wav\n")
+    for name in ("b.gsm", "c.wav.gz"):
+        (tmp_path / "in/wav" / name).write_bytes(b"\x1f\x8b" * 99)
+    assert len(hl.degrade_corpus(tmp_path / "in", tmp_path / "out").failures) == 2
+    assert set(tree(tmp_path / "out")) == {"wav/a.wav", "data/wav.scp", "degrade.jsonl"}
+    assert (tmp_path / "out/data/wav.scp").read_text() == f"a {tmp_path}/out/wav/a.wav\n"
+
+
+def test_spoken_digits_are_not_offsets_and_an_odd_label_line_stops_nothing(tmp_path):
+    put(tmp_path, "in/a.wav")
+    (tmp_path / "in/a.txt").write_bytes(b"0 8 1 5 9\n")
+    (tmp_path / "in/a.phn").write_bytes(b"0 100\n100 4000 aa\n\x1a")
+    hl.degrade_corpus(tmp_path / "in", tmp_path / "out", hl.Chain([Resample(rate_hz=8000)]))
+    written = tree(tmp_path / "out")
+    assert (written["a.txt"], written["a.phn"]) == (b"0 8 1 5 9\n", b"0 50\n50 2000 aa\n\x1a")
+
+
+def test_a_second_pass_adds_noise_of_its_own(tmp_path):
+    put(tmp_path, "0/a.wav", audio=tone(0), encoding="float")
+    for number in (0, 1):
+        hl.degrade_corpus(
+            tmp_path / f"{number}", tmp_path / f"{number + 1}", hl.Chain([hl.Noise(level_dbov=-20)])
+        )
+    assert np.var(hl.read(tmp_path / "2/a.wav").samples) == pytest.approx(0.02, rel=0.03)
+
+
+def test_a_name_that_is_not_utf_8(tmp_path, cli):
+    name = os.fsdecode(b"caf\xe9.wav")
+    put(tmp_path / "in", name)
+    cli("degrade", tmp_path / "in", tmp_path / "out")
+    assert (tmp_path / "out" / name).exists()
+    assert log_of(tmp_path / "out")[0]["source"] == "caf?.wav"

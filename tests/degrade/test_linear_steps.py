@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.signal import firwin
 from sounds import gains_db, put, tone
 
 import handsetlab as hl
@@ -49,6 +50,8 @@ def test_lines_vary_by_the_stated_deviation():
         "300,-6.5\n1000,0\n3000,4\n",
         "\ufeffMy handset\r\n\r\nFrequency (Hz);Gain (dB)\r\n300;-6,5\r\n;\r\n1000;0\r\n3000;4\r\n",
         "dB\tphase\tHZ\n4\t1\t3000\n0\t1\t1000\n\u22126.5\t1\t300\n",
+        "* Freq(Hz) SPL (dB) Phase(degrees)\n300 -6.5 1\n1000 0 1\n3000 4 1\n",
+        "Frequency (Hz),Loss (dB)\n300,6.5\n1000,0\n3000,-4\n",
         "# measured\n300   -6.5\n1000  0\n3e3  +4\n",
         '"hz","db"\n"300","-6.5"\n"1000","0"\n"3000","4"\n,\n',
     ],
@@ -116,3 +119,11 @@ def test_filters_in_one_pass_equal_filters_in_turn():
     together = through(*steps)(audio)
     assert (together.rate_hz, len(together)) == (22050, 22050)
     np.testing.assert_allclose(together.samples[999:-999], in_turn.samples[999:-999], atol=1e-5)
+
+
+def test_a_narrow_impulse_response_limits_the_band_of_a_study(tmp_path):
+    taps = firwin(201, (500, 3000), pass_zero=False, fs=8000)
+    put(tmp_path, "ir.wav", audio=hl.Audio(taps, 8000), encoding="float")
+    assert through(Fir(file=tmp_path / "ir.wav")).passband_hz() == pytest.approx(
+        (500, 3000), abs=60
+    )

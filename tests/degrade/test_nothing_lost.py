@@ -125,3 +125,23 @@ def test_a_stopped_run_resumes_to_the_same_bytes(
     assert "already done" in cli(*arguments).stdout
     assert tree(tmp_path) == unbroken
     assert not list(tmp_path.rglob(".*"))
+
+
+def test_links_between_input_and_output_are_refused(tmp_path, cli):
+    put(tmp_path, "in/s/a.wav")
+    cli("degrade", "in", "out", cwd=tmp_path)
+    (tmp_path / "linked/s").mkdir(parents=True)
+    (tmp_path / "linked/s/a.wav").symlink_to(tmp_path / "out/s/a.wav")
+    assert "contains the input" in cli("degrade", "linked", "out", status=2, cwd=tmp_path).stderr
+    (tmp_path / "out/s").rename(tmp_path / "moved")
+    (tmp_path / "out/s").symlink_to(tmp_path / "in/s")
+    before = tree(tmp_path / "in")
+    assert "a link leads" in cli("degrade", "in", "out", status=2, cwd=tmp_path).stderr
+    assert tree(tmp_path / "in") == before
+
+
+def test_another_corpus_does_not_replace_an_earlier_output(tmp_path, cli):
+    for number, name in enumerate(["one/a.wav", "one/b.wav", "two/a.wav", "two/b.wav"]):
+        put(tmp_path, name, audio=tone(500 + number, seconds=0.1))
+    cli("degrade", "one", "out", cwd=tmp_path)
+    assert "another corpus" in cli("degrade", "two", "out", status=2, cwd=tmp_path).stderr

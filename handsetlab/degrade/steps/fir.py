@@ -3,10 +3,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from handsetlab.audio.files import AUDIO_SUFFIXES, read
+from handsetlab.audio.files import read
 from handsetlab.audio.filters import Filter
+from handsetlab.audio.signal import Band
 from handsetlab.corpus.model import key_of
+from handsetlab.degrade.passband import PROBE_HZ, passband
 from handsetlab.degrade.sources import audio_files, read_once
 from handsetlab.degrade.step import Draw, LinearStep
 from handsetlab.runtime import limits
@@ -18,6 +21,7 @@ _COLUMNS = {
     "line": ("filter", "channel", "fir", "response", "ir"),
 }
 _GUARD_S = 0.01
+_SAMPLED_FILES = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +42,13 @@ class Fir(LinearStep):
             _stored(path, self.normalise)
         if self.table:
             _assignments(self.table, audio_files(self.file))
+
+    def passband_hz(self) -> Band | None:
+        """That of the mean response, which for a bank is judged by a sample of it."""
+        files = audio_files(self.file)
+        sample = files[:: math.ceil(len(files) / _SAMPLED_FILES)]
+        power = np.mean([_band_powers(path, self.normalise) for path in sample], axis=0)
+        return passband(10 * np.log10(power + 1e-30))
 
     def needs_key(self) -> bool:
         return self.table is not None
@@ -86,6 +97,14 @@ def _stored(path: Path, normalise: bool) -> Filter:
 
 
 @read_once
+def _band_powers(path: Path, normalise: bool) -> NDArray[np.float64]:
+    stored = _stored(path, normalise)
+    size = max(len(stored.taps), stored.rate_hz // 10)
+    power = np.abs(np.fft.rfft(stored.taps, size)) ** 2
+    return np.interp(PROBE_HZ, np.fft.rfftfreq(size, 1 / stored.rate_hz), power, right=0)
+
+
+@read_once
 def _at_rate(path: Path, normalise: bool, rate_hz: int) -> Filter:
     """The same response sampled at another rate, right up to the lower Nyquist frequency."""
     stored = _stored(path, normalise)
@@ -127,5 +146,4 @@ def _assignments(table: Path, files: tuple[Path, ...]) -> dict[str, dict[Path, b
 
 
 def _tidy(name: str) -> str:
-    name = name.replace("\\", "/").lower()
-    return key_of(name) if name.endswith(tuple(AUDIO_SUFFIXES)) else name
+    return key_of(name.replace("\\", "/").lower())

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from handsetlab.audio.filters import Filter, from_gains, gain_grid_hz
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Band
 from handsetlab.degrade.curves import CURVES, Points
+from handsetlab.degrade.passband import PROBE_HZ, passband
 from handsetlab.degrade.sources import read_once
 from handsetlab.degrade.step import Draw, LinearStep
 from handsetlab.degrade.strength import Strength, Within
@@ -17,7 +18,6 @@ from handsetlab.runtime.tables import read_table
 
 RIPPLE_TERMS = 4
 MAX_GAIN_DB = 120
-_OUT_OF_BAND_DB = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,10 +59,7 @@ class Response(LinearStep):
         return _ordered(self.points or ((1000, 0),))
 
     def passband_hz(self) -> Band | None:
-        hz = np.arange(100.0, 7001, 50)
-        gains_db = curve_db(self._points(), hz)
-        inside = hz[gains_db >= gains_db.max() - _OUT_OF_BAND_DB]
-        return None if len(inside) == len(hz) else (float(inside[0]), float(inside[-1]))
+        return passband(curve_db(self._points(), PROBE_HZ))
 
     def draw(self, draw: Draw) -> None:
         super().draw(draw)
@@ -114,7 +111,13 @@ def _ordered(points: Points) -> Points:
 
 @read_once
 def _read_points(path: Path) -> Points:
-    columns = {"hz": ("frequency", "freq", "f"), "db": ("gain", "level", "magnitude", "response")}
-    points = tuple((row.number("hz"), row.number("db")) for row in read_table(path, columns))
+    rows = read_table(
+        path, {"hz": ("frequency", "freq", "f"), "db": ("gain", "level", "spl", "loss")}
+    )
+    heading = rows[0].headings.get("db", "").lower()
+    if "linear" in heading:
+        raise UsageError(f"{path}: the column '{heading}' must be in dB.")
+    sign = -1 if "loss" in heading or "atten" in heading else 1
+    points = tuple((row.number("hz"), sign * row.number("db")) for row in rows)
     with concerning(path):
         return _ordered(points)

@@ -118,6 +118,6 @@ def key_of(relative: str) -> str:
 
 
 def parts_of(key: str) -> list[str]:
-    """A key's folders and name, in lower case. Kaldi's TIMIT names, such as FCJF0_SA1, have both."""
+    """A key's folders and name, in lower case. Kaldi's TIMIT names (FCJF0_SA1) have both."""
     path = re.sub(r"#\d+$", "", key).lower()
     return re.sub(r"^(\w+)[_-](s[aix]\d+)$", r"\1/\2", path).split("/")

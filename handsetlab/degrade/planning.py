@@ -92,13 +92,13 @@ def _plan_tree(root: Path, out: Path, container: str | None) -> Plan:
 
 
 def _relisted(data: Path, out: Path, outputs: dict[Path, str]) -> bytes:
-    """The wav.scp of a Kaldi directory inside the tree, which would otherwise lead to clean audio."""
+    """A wav.scp inside the tree, made to list the degraded audio in place of the clean."""
     lines = []
     for name, recording in kaldi.read_recordings(data).items():
         if recording.path.resolve() not in outputs:
             raise UsageError(
-                f"{data / kaldi.RECORDINGS_FILE}: {recording.path} is not part of the corpus, so it "
-                f"would stay clean. Degrade {data} by itself."
+                f"{data / kaldi.RECORDINGS_FILE}: {recording.path} is not part of the corpus, so "
+                f"it would stay clean. Degrade {data} by itself."
             )
         lines.append((name, recording.entry_for(out.resolve() / outputs[recording.path.resolve()])))
     return _listing(lines)

@@ -159,7 +159,7 @@ class Comparison:
             return []
         top_hz = self._clean_band[1]
         return [
-            f"Nothing above {top_hz:g} Hz is analysed, as the corpus has files at {2 * top_hz:g} Hz."
+            f"Nothing above {top_hz:g} Hz is analysed: the corpus has files at {2 * top_hz:g} Hz."
         ]
 
     def _unpaired(self) -> list[str]:

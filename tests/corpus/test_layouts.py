@@ -161,7 +161,8 @@ def test_sessions_and_kaldi_names_pair_up(tmp_path):
         *(f"{root}/ann/{name}.wav" for root in "cd" for name in ("x/1", "x/2")),
         "c/ann/y/1.wav",
     )
-    (split,) = split_speakers([hl.open_corpus(tmp_path / root) for root in "cd"])
+    put(tmp_path, "c/bob/1.wav", "d/bob/1.wav")
+    split, _ = split_speakers([hl.open_corpus(tmp_path / root) for root in "cd"])
     assert [all(each.recordings) for each in split.sentences] == [True, True, False]
     put(tmp_path, "timit/FAAA0/SA1.WAV", "kaldi/1.wav")
     (tmp_path / "kaldi/wav.scp").write_text("FAAA0_SA1 1.wav\n")

@@ -218,7 +218,8 @@ def test_a_kaldi_directory_becomes_one_that_lists_the_new_audio(tmp_path):
     data = tmp_path / "data/train"
     data.mkdir(parents=True)
     (data / "wav.scp").write_text(
-        "call-B /opt/sph2pipe -f wav -p -c 2 audio/call.sph |\n../../up flac -c -d -s audio/b.flac |\n"
+        "call-B /opt/sph2pipe -f wav -p -c 2 audio/call.sph |\n"
+        "../../up flac -c -d -s audio/b.flac |\n"
     )
     (data / "utt2spk").write_text("call-B ann\n../../up bob\n")
     (data / "feats.scp").write_text("call-B clean.ark:9\n")

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from handsetlab.audio.levels import FULL_SCALE_DB
 from handsetlab.measure.results import Tone
-from handsetlab.measure.twin.checks import HeldOut
 from handsetlab.measure.twin.fit import TwinFit
+from handsetlab.measure.twin.held_out import HeldOut
 from handsetlab.report.figures import COLOURS, GREY, drawing
 from handsetlab.report.page import Block, Chart, Clips, Page, Section, Table
 

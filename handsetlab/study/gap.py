@@ -10,8 +10,8 @@ from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain, common_band
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.measure.twin.chains import chain_files
-from handsetlab.measure.twin.checks import HeldOut
-from handsetlab.measure.twin.fitter import PARTS
+from handsetlab.measure.twin.held_out import HeldOut
+from handsetlab.measure.twin.model import PARTS
 from handsetlab.measure.twin.paired import MINUTES, mismatched
 from handsetlab.measure.twin.variants import Variants, fit_variants
 from handsetlab.runtime.errors import HandsetlabError, UsageError

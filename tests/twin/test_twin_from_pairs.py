@@ -141,6 +141,16 @@ def test_magnitudes_are_fitted_where_phase_is_lost(make_pairs, telephone):
         assert db(amplitudes(fit.fitted(tone(hz, 0.1)))[hz] / 0.1) == pytest.approx(-6, abs=1)
 
 
+def test_one_line_that_loses_phase_keeps_its_gain(make_pairs, telephone):
+    def device(x, index, rng):
+        turning = np.exp(2j * np.pi * 3 * (index == 4) * np.arange(len(x)) / 16000)
+        return telephone((signal.hilbert(x) * turning).real, rng)
+
+    fit = fit_twin(*make_pairs(device, 12), model="linear", jobs=1)
+    assert fit.coherent
+    assert [line.gain_db for line in fit.lines] == pytest.approx([0] * 12, abs=0.5)
+
+
 def test_threads_do_not_change_the_fit(make_pairs, telephone, tmp_path):
     pairs = make_pairs(lambda x, index, rng: telephone(x, rng), 6)
     one, two = (fit_twin(*pairs, model="linear", jobs=jobs).files(tmp_path) for jobs in (1, 2))

@@ -18,9 +18,9 @@ from handsetlab.measure.recordings import (
 )
 from handsetlab.measure.rig import Rig
 from handsetlab.measure.signals import SPEAKING_DB, SWEEPS
-from handsetlab.measure.twin.fitter import Model
 from handsetlab.measure.twin.lines import assemble, measure_line, with_lines
 from handsetlab.measure.twin.material import Material, gather
+from handsetlab.measure.twin.model import Model
 from handsetlab.measure.twin.pairs import Pair, Typical, join
 from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Take, power, spectra
 from handsetlab.runtime.errors import HandsetlabError, concerning

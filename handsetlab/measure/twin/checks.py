@@ -13,28 +13,12 @@ from handsetlab.measure.rig import Rig
 from handsetlab.measure.signals import Signal
 from handsetlab.measure.tones import analyse_tone
 from handsetlab.measure.twin.bench import heard_by_handset
-from handsetlab.measure.twin.distance import shapes_db
-from handsetlab.measure.twin.fitter import Fitter, Model
-from handsetlab.measure.twin.lines import assemble, measure_line
+from handsetlab.measure.twin.fitter import Fitter
 from handsetlab.measure.twin.loss import Target
 from handsetlab.measure.twin.takes import Take, power, spectra
-from handsetlab.runtime.randomness import generator
 
 _LEVEL_STEP_DB = 6
 _LEAST_FRAMES = 8
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """RMS distances in dB between mel spectra with each frame's level taken out, as in cepstra.
-
-    `error_db` is from the real side. `repeat_db` is between two passes through the model, and so is
-    what its noise alone would give.
-    """
-
-    name: str
-    error_db: float
-    repeat_db: float
 
 
 @dataclass(frozen=True)
@@ -45,30 +29,6 @@ class ByLevel:
     input_dbov: list[float]
     gain_db: list[float]
     unexplained_db: list[float]
-
-
-def passes(fitter: Fitter, model: Model, count: int = 2) -> list[list[Samples]]:
-    """The takes that were held out, through the model and each one's own line, `count` times."""
-    material, outputs = fitter.material, []
-    for index, take in enumerate(material.check):
-        measured = measure_line(material, model, take)
-        twin = assemble(material, model, [take])
-        given = take.clean / np.float32(twin.input_gain)
-        rngs = [generator(fitter.seed, "check", index, turn) for turn in range(count)]
-        outputs.append([twin(given, measured.line, rng) for rng in rngs])
-    return [list(each) for each in zip(*outputs, strict=True)]
-
-
-def held_out(fitter: Fitter, name: str, outputs: Sequence[Sequence[Samples]]) -> HeldOut:
-    takes, band_hz = fitter.material.check, fitter.material.setting.band_hz
-    real, first, second = (
-        np.concatenate([shapes_db(t, each, band_hz) for t, each in zip(takes, side, strict=True)])
-        for side in ([take.real for take in takes], *outputs)
-    )
-    error_db, repeat_db = (
-        float(np.sqrt(np.mean((first - other) ** 2))) for other in (real, second)
-    )
-    return HeldOut(name, round(error_db, 3), round(repeat_db, 3))
 
 
 def by_level(fitter: Fitter, name: str, outputs: Sequence[Samples]) -> ByLevel:

@@ -22,13 +22,10 @@ from handsetlab.measure.tones import analyse_tone
 from handsetlab.measure.twin import checks
 from handsetlab.measure.twin.bench import open_bench
 from handsetlab.measure.twin.chains import chain_files, twin_chain, twin_of, with_twin_fields
-from handsetlab.measure.twin.checks import ByLevel, HeldOut
-from handsetlab.measure.twin.fitter import (
-    PARTS,
-    Choice,
-    Fitter,
-    Model,
-)
+from handsetlab.measure.twin.checks import ByLevel
+from handsetlab.measure.twin.fitter import Fitter
+from handsetlab.measure.twin.held_out import HeldOut, held_out, passes
+from handsetlab.measure.twin.model import PARTS, Choice, Model
 from handsetlab.measure.twin.paired import MINUTES, open_pairs, threads_for
 from handsetlab.measure.twin.pairs import Pair
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
@@ -186,7 +183,9 @@ def _checked(
 ) -> TwinFit:
     material, twin = fitter.material, twin_of(chain)
     models = {"linear": fitter.model(()), chain.name: model}
-    outputs = {name: checks.passes(fitter, each) for name, each in models.items()}
+    outputs = {
+        name: passes(material, material.check, each, fitter.seed) for name, each in models.items()
+    }
     heard = {"real": [take.real for take in material.check]}
     heard |= {name: each[0] for name, each in outputs.items()}
     typical = with_twin_fields(chain, lines="mean")
@@ -202,7 +201,9 @@ def _checked(
         seen_dbov=twin.seen_dbov,
         fitted_s=sum(take.duration_s for take in (*material.fit, *material.choose)),
         held_out_s=sum(take.duration_s for take in material.check),
-        held_out=tuple(checks.held_out(fitter, name, each) for name, each in outputs.items()),
+        held_out=tuple(
+            held_out(material, material.check, each, name) for name, each in outputs.items()
+        ),
         by_level=tuple(checks.by_level(fitter, name, each) for name, each in heard.items()),
         choices=model.choices,
         tones=tuple(checks.tone_through(typical, each, rig, fitter.seed) for each in signals),

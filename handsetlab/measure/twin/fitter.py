@@ -1,54 +1,29 @@
 """From material to twins: the linear one, the whole one, or one with only some of its parts."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from handsetlab.degrade.steps.twin_handset import Handset
+from handsetlab.degrade.steps.twin_parts import Values
 from handsetlab.measure.twin.distance import match_spectra
 from handsetlab.measure.twin.growth import all_blocks, respanned, stages
+from handsetlab.measure.twin.held_out import held_out, passes
 from handsetlab.measure.twin.linear import linear_handset, refined_output
 from handsetlab.measure.twin.loss import NEPER_DB
 from handsetlab.measure.twin.material import Material
-from handsetlab.measure.twin.noise import Noise, fit_noise
+from handsetlab.measure.twin.model import DISTORTION, LEVEL, MODULATED, PARTS, Choice, Model
+from handsetlab.measure.twin.noise import fit_noise
 from handsetlab.measure.twin.solver import State, improve, start
 from handsetlab.measure.twin.touches import Touches
 from handsetlab.runtime.progress import tracked
 
-LEVEL, DISTORTION, MODULATED = PARTS = ("level dependence", "distortion", "modulated noise")
 WORTH_KEEPING = 0.01
 """The least fall in held-out loss, in nepers of error power, for which a part is kept."""
+_NOISE_WORTH_DB = 0.03
 _WORKING_S = 26.0
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A part that was tried, and by how much it lowered the error on the takes held out."""
-
-    part: str
-    gain_db: float
-    kept: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
-    """All that the utterances of a channel share.
-
-    Lines are measured against `handset` and `noise`. What is played is `matched`, if there is one.
-    """
-
-    handset: Handset
-    noise: Noise
-    choices: tuple[Choice, ...] = ()
-    matched: tuple[Handset, Noise] | None = None
-
-    @property
-    def parts(self) -> tuple[str, ...]:
-        handset = self.handset
-        held = (handset.detectors or handset.touches, handset.curve, len(self.noise.colours))
-        return tuple(part for part, present in zip(PARTS, held, strict=True) if present)
 
 
 class _Chooser:
@@ -77,7 +52,7 @@ class _Chooser:
 class Fitter:
     def __init__(self, material: Material, seed: int = 0) -> None:
         self.material, self.seed = material, seed
-        self._grown: dict[tuple[bool, bool], tuple[Handset, tuple[Choice, ...]]] = {}
+        self._steady: dict[tuple[bool, bool], tuple[Model, Values]] = {}
         self._models: dict[frozenset[str], Model] = {}
 
     @cached_property
@@ -94,17 +69,30 @@ class Fitter:
         return self._models[frozenset(parts)]
 
     def _fit(self, parts: Collection[str]) -> Model:
-        wanted = LEVEL in parts, DISTORTION in parts
-        if wanted not in self._grown:
-            self._grown[wanted] = self._grow(*wanted)
-        handset, choices = self._grown[wanted]
-        state = self._on_everything(handset).centred()
-        noise = fit_noise(state, MODULATED in parts)
-        matched = None if len(noise.colours) else match_spectra(state, noise, self.seed)
-        return Model(state.handset, noise, choices, matched)
+        wanted, material = (LEVEL in parts, DISTORTION in parts), self.material
+        if wanted not in self._steady:
+            handset, choices = self._grow(*wanted)
+            state = start(handset, material.targets([*material.fit, *material.choose])).centred()
+            noise = fit_noise(state)
+            matched = match_spectra(state, noise, self.seed)
+            self._steady[wanted] = Model(state.handset, noise, choices, matched), state.lines
+        steady, lines = self._steady[wanted]
+        if MODULATED not in parts:
+            return steady
+        state = State(steady.handset, material.targets([*material.fit, *material.choose]), lines)
+        noisy = Model(steady.handset, fit_noise(state, modulated=True))
+        gain_db = self._unlikeness_db(steady) - self._unlikeness_db(noisy)
+        choice = Choice(MODULATED, round(gain_db, 3), gain_db > _NOISE_WORTH_DB)
+        return replace(noisy if choice.kept else steady, choices=(*steady.choices, choice))
 
-    def _on_everything(self, handset: Handset) -> State:
-        return start(handset, self.material.targets([*self.material.fit, *self.material.choose]))
+    def _unlikeness_db(self, model: Model) -> float:
+        """The error, charged extra where two passes are not as far apart as one is from the real.
+
+        Error alone would always favour less noise.
+        """
+        takes = self.material.choose
+        found = held_out(self.material, takes, passes(self.material, takes, model, self.seed))
+        return found.error_db + 2 * abs(found.error_db - found.repeat_db)
 
     def _grow(self, level: bool, distortion: bool) -> tuple[Handset, tuple[Choice, ...]]:
         state = self.linear

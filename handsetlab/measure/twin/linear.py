@@ -17,7 +17,7 @@ from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Setting, Spectra, Take,
 TAPS = 1024
 _HZ = np.fft.rfftfreq(TAPS, 1 / RATE_HZ)
 _WINDOW = np.hanning(TAPS).astype(np.float32)
-_PHASE_LOST_RAD = 0.4
+_PHASE_LOST_RAD = 0.55
 
 
 @dataclass(frozen=True)
@@ -137,18 +137,15 @@ def linear_handset(response: Response) -> Handset:
     return Handset(flat, Fir.from_response(response), np.zeros((SHARES, 0, len(LEVELS_DB))))
 
 
-def phase_is_kept(handset: Handset, takes: Sequence[Take], setting: Setting) -> bool:
+def keeps_phase(handset: Handset, setting: Setting, take: Take) -> bool:
     """Whether the loudest bins come out at the phase that the filter predicts.
 
     Noise and distortion turn them by a tenth of a radian or so; a carrier system or a vocoder
     turns them by anything.
     """
-    turns = []
-    for take in takes:
-        target = Target(take, setting, take.rows())
-        plain = target.spectra(handset(take.clean))
-        predicted = plain * target.line_gains(target.fit_line(plain))
-        loud = power(target.real) >= np.quantile(power(target.real), 0.9)
-        turn = np.abs(np.angle(target.real[loud] * predicted[loud].conj()))
-        turns.append(np.median(turn))
-    return bool(np.median(turns) < _PHASE_LOST_RAD)
+    take = take.part(0, take.warm_up + 20 * RATE_HZ)
+    target = Target(take, setting, take.rows())
+    plain = target.spectra(handset(take.clean))
+    predicted = plain * target.line_gains(target.fit_line(plain, steps=2))
+    loud = power(target.real) >= np.quantile(power(target.real), 0.95)
+    return bool(np.median(np.abs(np.angle(target.real * predicted.conj())[loud])) < _PHASE_LOST_RAD)

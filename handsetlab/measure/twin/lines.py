@@ -10,9 +10,9 @@ from handsetlab.degrade.steps.twin import loudest_dbov
 from handsetlab.degrade.steps.twin_line import LINE_TERMS, Line
 from handsetlab.degrade.steps.twin_model import Twin
 from handsetlab.degrade.steps.twin_parts import RATE_HZ, Values
-from handsetlab.measure.twin.fitter import Model
 from handsetlab.measure.twin.loss import NEPER_DB
 from handsetlab.measure.twin.material import Material
+from handsetlab.measure.twin.model import Model
 from handsetlab.measure.twin.noise import shaping, steady_levels_db
 from handsetlab.measure.twin.solver import start
 from handsetlab.measure.twin.takes import Take

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -9,8 +11,8 @@ from handsetlab.audio.levels import FULL_SCALE_DB, gain_to_active_db, mean_squar
 from handsetlab.audio.signal import Audio
 from handsetlab.degrade.steps.twin_parts import RATE_HZ, Response
 from handsetlab.measure.twin.linear import (
+    keeps_phase,
     linear_handset,
-    phase_is_kept,
     shared_response,
     straightened,
 )
@@ -21,6 +23,7 @@ from handsetlab.runtime.randomness import derive_seed
 
 LEAST_S = 8.0
 _WORKING_RMS = 0.04
+_NARROW_HZ = 4500
 _EXCERPT_S = 3.5
 _HELD_OUT_S = 25.0
 
@@ -42,16 +45,21 @@ class Material:
 
     def prepared(self, take: Take) -> Take:
         take = _levelled(take, self.speech_db).scaled(self.input_gain, 1)
-        return straightened(take, self.response, self.setting) if self.setting.coherent else take
+        kept = _in_phase([take], self.response, self.setting) if self.setting.coherent else []
+        return kept[0] if kept else replace(take, in_phase=False)
 
     def targets(self, takes: Sequence[Take]) -> list[Target]:
-        return [Target(take, self.setting, take.rows()) for take in takes]
+        coherent = self.setting.coherent and all(take.in_phase for take in takes)
+        setting = replace(self.setting, coherent=coherent)
+        return [Target(take, setting, take.rows()) for take in takes]
 
     def excerpts(self, takes: Sequence[Take], seconds: float, turn: int = 0) -> list[Target]:
         """About `seconds` of the takes, the loudest passages among them, with pauses thinned."""
         pieces = [piece for take in takes for piece in take.pieces(_EXCERPT_S)]
         pieces.sort(key=lambda piece: -float(np.abs(piece.clean[piece.warm_up :]).max()))
         mean_s = sum(piece.duration_s for piece in pieces) / len(pieces)
+        # A wider band gives more numbers to fit for each second, and costs as much more.
+        seconds *= min(1, _NARROW_HZ / self.setting.band_hz[1])
         count = min(len(pieces), round(seconds / mean_s))
         ranks = np.linspace(0, 1, count) ** 1.3 * (len(pieces) - count) + np.arange(count)
         chosen = [pieces[(round(rank) + turn) % len(pieces)] for rank in ranks]
@@ -96,24 +104,24 @@ def gather(
         kept = np.linspace(0, len(pieces) - 1, max(3, round(len(pieces) * most_s / total_s)))
         pieces = [pieces[round(index)] for index in kept]
     check, choose, fit = _share_out(pieces, min(_HELD_OUT_S, used_s / 8), seed)
-    gain = _WORKING_RMS / float(
-        np.sqrt(np.median([mean_square(take.clean) for take in fit])) + 1e-9
-    )
-    groups = [
-        [take.scaled(gain, 1) for take in each] for each in ([*fit, *only_fitted], choose, check)
-    ]
+    gain = _WORKING_RMS / float(np.sqrt(np.mean([mean_square(take.clean) for take in fit])) + 1e-9)
+    groups = [[t.scaled(gain, 1) for t in each] for each in ([*fit, *only_fitted], choose, check)]
     setting = replace(survey(groups[0]), one_line=one_line, threads=threads)
-    first = shared_response(groups[0], setting)
-    straight = [
-        setting.each(lambda take: straightened(take, first, setting), each) for each in groups
-    ]
-    response = shared_response(straight[0], setting)
-    if phase_is_kept(linear_handset(response), straight[0][:12], setting):
-        groups = straight
+    response = shared_response(groups[0], setting)
+    in_phase = [_in_phase(each, response, setting) for each in groups]
+    if all(in_phase) and 2 * len(in_phase[0]) >= len(groups[0]):
+        groups = in_phase
     else:
         setting = replace(setting, coherent=False)
-        response = shared_response(groups[0], setting)
+    response = shared_response(groups[0], setting)
     return Material(groups[0], groups[1], groups[2], setting, response, gain, speech_db)
+
+
+def _in_phase(takes: Sequence[Take], response: Response, setting: Setting) -> list[Take]:
+    """The takes whose lines keep phase, straightened."""
+    straight = setting.each(lambda take: straightened(take, response, setting), takes)
+    kept = setting.each(partial(keeps_phase, linear_handset(response), setting), straight)
+    return list(compress(straight, kept))
 
 
 def _share_out(takes: list[Take], held_s: float, seed: int) -> list[list[Take]]:

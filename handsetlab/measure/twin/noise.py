@@ -21,7 +21,7 @@ from handsetlab.measure.twin.takes import BIN_HZ, FRAME, WINDOW, power, smoothed
 
 _ROUNDS = 30
 _LEAST_FRAMES = 8
-_WORTH_KEEPING = 0.01
+_BURST = 3.0
 _TINY = np.float32(1e-13)
 _TICK_WEIGHTS = (WINDOW**2).reshape(-1, TICK).sum(axis=1) / FRAME
 
@@ -127,22 +127,10 @@ class _Sorter:
         if not self.coherent:
             left = _rice_residual(left, self.data.predicted, variance)
         down = 1 / variance
-        return left * down * down, down
-
-    def run(self, rounds: int) -> "_Sorter":
-        for _ in range(rounds):
-            self.update_levels()
-            self.update_spectra()
-        return self
-
-    def surprise(self) -> float:
-        """The mean negative log-likelihood within the band."""
-        variance, left, predicted = self.variance(), self.data.left, self.data.predicted
-        costs = np.log(variance)
-        if not self.coherent:
-            costs -= np.log(special.i0e(2 * np.sqrt(left) * np.sqrt(predicted) / variance))
-            left = np.square(np.sqrt(left) - np.sqrt(predicted))
-        return float((costs + left / variance).mean(axis=0) @ self.inside / self.inside.sum())
+        excess = left * down
+        # A click or a dropout would otherwise be spread, as noise, over every frame like it.
+        burst = excess @ self.inside / (_BURST * self.inside.sum())
+        return excess * down / np.maximum(1, burst)[:, None], down
 
     def update_spectra(self) -> None:
         pulls, data = self._pulls(), self.data
@@ -175,8 +163,7 @@ def _rice_residual(heard: Samples, predicted: Samples, variance: Samples) -> Sam
     return np.square(np.sqrt(heard) - np.sqrt(predicted)) + product * np.maximum(0, 1 - aligned)
 
 
-def fit_noise(state: State, modulated: bool) -> Noise:
-    """The noise of a channel. Modulated noise is kept only if it explains clearly more."""
+def fit_noise(state: State, modulated: bool = False) -> Noise:
     data, bins = leftovers(state), state.setting.bins
     steady = state.setting.floor + _TINY
     speech = data.predicted.mean(axis=0)
@@ -185,13 +172,11 @@ def fit_noise(state: State, modulated: bool) -> Noise:
     rising = np.tile(10 ** (LEVELS_DB / 20), data.drivers.shape[1] // len(LEVELS_DB))
     tables = np.outer(3e-3 * rising, np.ones(len(colours))).astype(np.float32)
     errors = np.outer([1e-3, 1e-2, 0.2], np.ones(len(BIN_HZ))).astype(np.float32)
-    sorter = _Sorter(state, data, Noise(steady, colours[:0], tables[:, :0], errors)).run(
-        _ROUNDS // 3
-    )
-    if modulated:
-        richer = _Sorter(state, data, Noise(steady, colours, tables, errors)).run(_ROUNDS)
-        if richer.surprise() < sorter.surprise() - _WORTH_KEEPING:
-            sorter = richer
+    count, rounds = (len(colours), _ROUNDS) if modulated else (0, _ROUNDS // 3)
+    sorter = _Sorter(state, data, Noise(steady, colours[:count], tables[:, :count], errors))
+    for _ in range(rounds):
+        sorter.update_levels()
+        sorter.update_spectra()
     middle = np.exp(np.log(sorter.levels).mean())
     return Noise(sorter.steady * middle, sorter.colours, _held(sorter.tables, data), sorter.errors)
 

@@ -8,13 +8,15 @@ from itertools import zip_longest
 
 from handsetlab.corpus.model import Corpus, Utterance, pair
 from handsetlab.degrade.chain import Chain
+from handsetlab.degrade.steps.twin_parts import RATE_HZ
 from handsetlab.measure.collection import collected_speech_db
 from handsetlab.measure.signals import SPEAKING_DB
 from handsetlab.measure.twin.chains import twin_chain
-from handsetlab.measure.twin.fitter import Fitter, Model
+from handsetlab.measure.twin.fitter import Fitter
 from handsetlab.measure.twin.levelling import was_levelled
 from handsetlab.measure.twin.lines import MeasuredLine, assemble, measure_line, with_lines
 from handsetlab.measure.twin.material import Material, gather
+from handsetlab.measure.twin.model import Model
 from handsetlab.measure.twin.pairs import Pair, Typical, read_pair
 from handsetlab.measure.twin.takes import Take
 from handsetlab.runtime.errors import HandsetlabError, UsageError
@@ -69,7 +71,7 @@ def _further_line(
     found = typical.judged(found)
     if found.left_out or not take:
         return found, None
-    return found, measure_line(material, model, material.prepared(take))
+    return found, measure_line(material, model, material.prepared(take.part(0, 60 * RATE_HZ)))
 
 
 def mismatched(clean: Corpus, real: Corpus, typical: Typical, jobs: Jobs) -> dict[Utterance, str]:
@@ -101,6 +103,7 @@ def open_pairs(
     read_s = 0.0
     with closing(parallel_map(read_pair, waiting, jobs=jobs, label="aligning")) as results:
         for found, take in results:
+            take = take and take.part(0, round(60 * minutes * RATE_HZ))
             read.append((found, take))
             read_s += take.duration_s if take else 0
             if read_s >= 60 * minutes:

@@ -139,7 +139,7 @@ class Typical:
         return cls(median(p.coherence for p in alike), median(p.likeness for p in alike))
 
     def judged(self, pair: Pair) -> Pair:
-        coherent = pair.coherence >= max(0.45, 0.6 * self.coherence)
+        coherent = pair.coherence >= max(0.45, 0.6 * self.coherence) and pair.likeness > 0.15
         if pair.left_out or coherent or pair.likeness >= max(0.4, 0.75 * self.likeness):
             return pair
         return replace(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -49,6 +49,7 @@ class Take:
     clean: Samples
     real: Samples
     warm_up: int = 0
+    in_phase: bool = True
 
     @property
     def duration_s(self) -> float:
@@ -56,7 +57,7 @@ class Take:
 
     def scaled(self, clean_gain: float, real_gain: float) -> "Take":
         clean, real = self.clean * np.float32(clean_gain), self.real * np.float32(real_gain)
-        return Take(self.name, clean, real, self.warm_up)
+        return replace(self, clean=clean, real=real)
 
     def pieces(self, longest_s: float) -> list["Take"]:
         count = math.ceil(self.duration_s / longest_s)
@@ -66,7 +67,9 @@ class Take:
     def part(self, start: int, stop: int, warm_up: int = RATE_HZ) -> "Take":
         first = max(0, start - warm_up)
         settled = max(start, self.warm_up) - first
-        return Take(self.name, self.clean[first:stop], self.real[first:stop], settled)
+        return replace(
+            self, clean=self.clean[first:stop], real=self.real[first:stop], warm_up=settled
+        )
 
     def rows(self, hop: int = FRAME) -> NDArray[np.intp]:
         """The frames that count. The last is left out, since filters reach past the end."""

@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from handsetlab.corpus.model import Corpus
 from handsetlab.degrade.chain import Chain
-from handsetlab.measure.twin.checks import HeldOut, held_out, passes
-from handsetlab.measure.twin.fitter import PARTS
+from handsetlab.measure.twin.held_out import HeldOut, held_out, passes
+from handsetlab.measure.twin.model import PARTS
 from handsetlab.measure.twin.paired import open_pairs
 from handsetlab.measure.twin.pairs import Typical
 from handsetlab.runtime.workers import Jobs
@@ -35,7 +35,7 @@ def fit_variants(
 ) -> Variants:
     with threadpool_limits(1):
         speech = open_pairs(clean, real, minutes=minutes, speech_db=speech_db, seed=seed, jobs=jobs)
-        fitter = speech.fitter
+        fitter, material = speech.fitter, speech.fitter.material
         whole = fitter.model(PARTS)
         models = {
             frozenset(parts): fitter.model(parts)
@@ -45,7 +45,8 @@ def fit_variants(
         models[frozenset(whole.parts)] = whole
         chains = {parts: speech.chain("twin", model) for parts, model in models.items()}
         errors = {
-            parts: held_out(fitter, "", passes(fitter, each)) for parts, each in models.items()
+            parts: held_out(material, material.check, passes(material, material.check, each, seed))
+            for parts, each in models.items()
         }
         linear = speech.chain("linear", models[frozenset()])
     return Variants(
@@ -54,7 +55,7 @@ def fit_variants(
         chains[frozenset(whole.parts)],
         chains,
         errors,
-        fitter.material.setting.coherent,
+        material.setting.coherent,
         speech.typical,
         [each.left_out for each in speech.pairs if each.left_out],
         {"minutes": minutes, "speech_db": speech_db},

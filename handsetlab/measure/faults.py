@@ -1,5 +1,6 @@
 """Finding a signal in its recording, and what can go wrong on the way: clipping and dropouts."""
 
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -9,17 +10,19 @@ from numpy.typing import NDArray
 from handsetlab.audio.filters import Filter, apply_filters, excerpt, resampler, windowed_band
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
 from handsetlab.audio.spectra import frames
-from handsetlab.measure.align import Alignment, align
+from handsetlab.measure.align import Alignment, align, aligned
 from handsetlab.measure.signals import SWEEPS, Signal
 from handsetlab.measure.sweeps import deconvolve, require_whole
 from handsetlab.measure.tones import CutShortError, Envelope, Lines, NotFoundError, decibels
 
 LEAST_MATCH = 0.12
-BUILD_UP_S = 0.3
+_BUILD_UP_S = 0.3
+_SAME_PLACE_S = 0.011
 _FULL_SCALE = 0.9995
 _FRAME_S = 0.005
 _RATE_HZ = 8000
 _HOLE_DB = 20.0
+_FAINTEST_NOISE = 1.5 / 32768
 
 
 def locate(sent: Audio, recorded: Audio, signal: Signal | None = None) -> Alignment:
@@ -48,17 +51,35 @@ def is_clipped(recorded: Audio) -> bool:
     return bool((flat[2:] & (np.diff(recorded.samples, 2) == 0)).any())
 
 
-def dropout_s(
+@dataclass(frozen=True)
+class Dropout:
+    """The first hole or jump in `heard`, a recording on the clock of what was sent."""
+
+    time_s: float
+    heard: Audio
+
+    def recurs(self, earlier: "Dropout", signal: Signal | None) -> bool:
+        """Accidents do not strike twice alike, as a device's notch, gate or echo does."""
+        if abs(self.time_s - earlier.time_s) > _SAME_PLACE_S:
+            return False
+        if signal and signal.frequencies_hz:
+            # None of those can break a steady tone once it has settled.
+            return self.time_s < _BUILD_UP_S
+        again, _ = aligned(earlier.heard, self.heard, drift_ppm=0.0)
+        return _slip_s(earlier.heard, again, signal) is None
+
+
+def find_dropout(
     sent: Audio, recorded: Audio, found: Alignment, signal: Signal | None = None
-) -> float | None:
-    """When, counted from the start of `sent`, its recording first has a hole or a jump."""
+) -> Dropout | None:
     heard = found.undo(recorded, sent.duration_s)
     times_s = [_hole_s(sent, heard), _frozen_s(sent, recorded, found)]
     if signal and signal.frequencies_hz:
         times_s += [_phase_jump_s(heard, frequency) for frequency in signal.frequencies_hz]
     else:
-        times_s.append(_slip_s(sent, heard, signal is not None and signal.kind in SWEEPS))
-    return min((time_s for time_s in times_s if time_s is not None), default=None)
+        times_s.append(_slip_s(sent, heard, signal))
+    found_s = [time_s for time_s in times_s if time_s is not None]
+    return Dropout(min(found_s), heard) if found_s else None
 
 
 @cache
@@ -98,9 +119,12 @@ def _frozen_s(sent: Audio, recorded: Audio, found: Alignment) -> float | None:
     """A millisecond of digital silence straight after sound: a buffer that was never filled."""
     run = max(4, recorded.rate_hz // 2000)
     peaks = np.abs(frames(recorded.samples, run, run)).max(axis=1)
-    silent = (peaks[2:-1] == 0) & (peaks[3:] == 0) & (peaks[:-3] > 0.02 * peaks.max())
+    # Over steady noise any such silence is a fault. A noiseless loop has them in every pause.
+    noisy = np.percentile(peaks, 5) > _FAINTEST_NOISE
+    sudden = peaks[:-3] > (_FAINTEST_NOISE if noisy else 0.02 * peaks.max())
+    silent = sudden & (peaks[2:-1] == 0) & (peaks[3:] == 0)
     times_s = (np.flatnonzero(silent) + 2) * run / recorded.rate_hz - found.delay_s
-    sounding = np.flatnonzero(_amid_sound(_frame_levels_db(sent), 45))
+    sounding = np.flatnonzero(_amid_sound(_frame_levels_db(sent), 200 if noisy else 45))
     times_s = times_s[np.isin(times_s // _FRAME_S, sounding)]
     return float(times_s[0]) if len(times_s) else None
 
@@ -112,16 +136,17 @@ def _phase_jump_s(heard: Audio, frequency_hz: float) -> float | None:
     turns = values[2:] * values[:-2].conj()
     jumps = np.abs(np.angle(turns * turns.sum().conj()))
     # The phase also wanders at first, while the room's echoes build up.
-    wander = 4 * np.exp(-np.arange(len(jumps)) * envelope.hop_s / (BUILD_UP_S / 4))
+    wander = 4 * np.exp(-np.arange(len(jumps)) * envelope.hop_s / (_BUILD_UP_S / 4))
     return _first_s(jumps > max(0.1, 10 * float(np.median(jumps))) + wander, envelope.hop_s)
 
 
-def _slip_s(sent: Audio, heard: Audio, sweep: bool) -> float | None:
+def _slip_s(sent: Audio, heard: Audio, signal: Signal | None) -> float | None:
     """The first piece that is out of step with the whole.
 
     A sweep's pieces each have their own frequencies, which the channel may delay a little.
     """
-    piece_s, allowed_s, share = (sent.duration_s / 8, 0.008, 0.25) if sweep else (1.5, 0.001, 0.03)
+    sweep = signal is not None and signal.kind in SWEEPS
+    piece_s, allowed_s, share = (sent.duration_s / 8, 0.008, 0.25) if sweep else (0.75, 0.002, 0.03)
     for start_s in np.arange(0, sent.duration_s - piece_s / 2, piece_s).tolist():
         played, back = (_piece(audio, start_s, piece_s) for audio in (sent, heard))
         found = align(played, back, drift_ppm=0.0)

@@ -73,6 +73,7 @@ def collect_playback(
     record = Collection(
         command="collect playback",
         seed=seed,
+        chain=chain.to_table() if chain else None,
         settings={"corpus": str(source.root), "rate_hz": rate_hz},
         folder=str(folder),
         speech_db=speech_db,

@@ -116,7 +116,7 @@ class Player:
             # Labels first: once the audio is there, a later run passes the sentence over.
             for suffix, content in self._label_files(sentence.utterance.key).items():
                 path = sentence.target.with_suffix(suffix)
-                write_bytes(path, rescale_labels(content, own_hz, rate_hz))
+                write_bytes(path, rescale_labels(content, own_hz, rate_hz, suffix))
             write_speech(sentence.target, heard.scaled(-sentence.gain_db))
 
     def _label_files(self, key: str) -> dict[str, bytes]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from handsetlab.audio.signal import Audio
 from handsetlab.measure.align import Alignment
-from handsetlab.measure.faults import dropout_s, is_clipped
+from handsetlab.measure.faults import find_dropout, is_clipped
 from handsetlab.measure.recordings import Recording, Take
 from handsetlab.measure.results import HarmonicCurve, Response, Tone, TwoTone
 from handsetlab.measure.signals import SWEEPS
@@ -47,8 +47,8 @@ def read_recording(recording: Recording, channel: int | None, checked: bool) -> 
         return reading
     if is_clipped(audio):
         doubt = "the recorder clipped, so its distortion is not the device's alone"
-    elif broken_s := dropout_s(take.signal.audio(), audio, reading.alignment, take.signal):
-        doubt = f"it breaks off {broken_s:.2f} s into the signal, as after a dropout"
+    elif dropout := find_dropout(take.signal.audio(), audio, reading.alignment, take.signal):
+        doubt = f"it breaks off {dropout.time_s:.2f} s into the signal, as after a dropout"
     else:
         return reading
     return replace(reading, warning=f"{name}: {doubt}. Record it again.")

@@ -20,7 +20,7 @@ from handsetlab.measure.results import (
 )
 from handsetlab.measure.signals import SPEAKING_DB
 from handsetlab.runtime.errors import HandsetlabError, concerning
-from handsetlab.runtime.results import load_result
+from handsetlab.runtime.results import RESULTS_FILE, load_result
 from handsetlab.runtime.writing import StrPath
 
 EXPLAINS_WITHIN_DB = 6.0
@@ -127,6 +127,8 @@ class Rig:
 def load_rig(path: StrPath) -> Rig:
     """The rig from the folder, or `results.json`, that `measure` or `analyse` wrote for it."""
     with concerning("--rig"):
+        if Path(path).is_dir() and not (Path(path) / RESULTS_FILE).exists():
+            raise HandsetlabError(f"{path}: holds no results. Run `analyse` on the rig's takes.")
         measured = load_result(path, Measurement)
         if not measured.responses:
             raise HandsetlabError(f"{path}: holds no sweeps. Measure the rig with its sweeps.")

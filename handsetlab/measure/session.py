@@ -64,7 +64,8 @@ def measure_channel(
     inputs = [*([] if rig is None else [rig]), *(recorder.chain.files() if recorder.chain else [])]
     check_folder(Path(out), "measure", inputs)
     folder = Path(out) / RECORDINGS_FOLDER
-    earlier = _earlier_session(folder, recorder)
+    plan = _plan(chosen, repeats)
+    earlier = _earlier_session(folder, recorder, plan)
     session = Session(
         command="measure",
         seed=seed if recorder.chain else None,
@@ -80,7 +81,7 @@ def measure_channel(
         warnings=earlier.warnings if earlier else [],
     )
     claim_folder(Path(out), "measure")
-    _record(recorder, _plan(chosen, repeats), folder, session, say)
+    _record(recorder, plan, folder, session, say)
     # A process that holds a sound card open cannot safely fork.
     measured = analyse(folder, rig=loudspeaker, jobs=jobs if recorder.chain else 1)
     return replace(measured, command="measure")
@@ -109,16 +110,17 @@ def _path(folder: Path, take: Take) -> Path:
     return folder / f"{take.name}.wav"
 
 
-def _earlier_session(folder: Path, recorder: Recorder) -> Session | None:
-    """The session to go on with. A simulation can be made again, so it is cleared instead."""
+def _earlier_session(folder: Path, recorder: Recorder, plan: Sequence[Take]) -> Session | None:
+    """The session to go on with. Simulated takes that no longer belong are cleared away."""
     earlier = load_session(folder)
     takes = [path for path in folder.glob("*.wav") if signal_named(path.name)]
     if not takes:
         return None
     if earlier and earlier.simulated and recorder.chain:
-        for path in takes:
+        same = earlier.source == recorder.source()
+        for path in set(takes).difference(_path(folder, take) for take in plan if same):
             path.unlink()
-        return None
+        return earlier if same else None
     with concerning(folder):
         recorder.go_on_from(earlier.source if earlier else {})
     return earlier

@@ -1,6 +1,5 @@
 """Making one good take through any channel, real or simulated."""
 
-import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,12 +11,11 @@ from handsetlab.audio.signal import Audio, Channel
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.measure.align import Alignment
-from handsetlab.measure.faults import BUILD_UP_S, dropout_s, locate, reaches_full_scale
+from handsetlab.measure.faults import Dropout, find_dropout, locate, reaches_full_scale
 from handsetlab.measure.signals import Signal
 from handsetlab.measure.soundcard import SoundCard
 from handsetlab.measure.tones import CutShortError, NotFoundError
 from handsetlab.runtime.errors import HandsetlabError, UsageError
-from handsetlab.runtime.results import to_json
 
 Say = Callable[[str], None]
 
@@ -28,7 +26,6 @@ _LEAD_S, _SIMULATED_LEAD_S = 0.25, 0.05
 _HIGHEST_PEAK_DBOV = -1.5
 _RINGING_S = 0.3
 _USUAL_LATENCY_S = 1.2
-_SAME_PLACE_S = 0.011
 
 
 def silently(message: str) -> None:
@@ -76,7 +73,7 @@ class Recorder:
         if isinstance(self.channel, SoundCard):
             return self.channel.wiring()
         if self.chain:
-            return {"chain": self.chain.to_table(), "seed": self._seed}
+            return {"chain": self.chain.fingerprint(), "seed": self._seed}
         return {"function": self.name}
 
     def go_on_from(self, earlier: dict[str, Any]) -> None:
@@ -85,9 +82,7 @@ class Recorder:
         if isinstance(card, SoundCard) and meter_db is not None:
             moved_db = abs((card.meter_db or meter_db) - meter_db)
             self.channel = card if moved_db > 1 else replace(card, meter_db=meter_db)
-        # Compared as they are saved, where tuples are lists and paths are text.
-        now = json.loads(to_json(self.source()))
-        if now != earlier:
+        if (now := self.source()) != earlier:
             changed = next(key for key in (*now, *earlier) if now.get(key) != earlier.get(key))
             raise UsageError(
                 f"the takes here were made with another {changed.replace('meter_db', '--meter-db')}"
@@ -99,20 +94,21 @@ class Recorder:
         if self.chain:
             audio = self.chain.unlevelled()(self._padded(sent, 0.1), self._seed, key)
             return Recorded(audio, Alignment(self.lead_s, 1, 0.0, 1.0))
-        earlier_s: float | None = None
+        earlier: Dropout | None = None
         flags = 0
         for _ in range(ATTEMPTS):
             audio, found, flagged = self._heard_whole(sent, signal)
-            broken_s = dropout_s(sent, audio, found, signal)
+            dropout = find_dropout(sent, audio, found, signal)
             flags += flagged
-            if broken_s is None and not flagged:
+            if dropout is None and not flagged:
                 return Recorded(audio, found)
-            if broken_s is None and flags > 1:
+            if dropout is None and flags > 1:
                 doubt = "the driver reported lost samples, though none show in the recording."
                 return Recorded(audio, found, doubt)
-            if _is_the_devices_own(signal, broken_s, earlier_s):
-                return Recorded(audio, found, f"it breaks off {broken_s:.2f} s in, on every take.")
-            earlier_s = broken_s
+            if dropout and earlier and dropout.recurs(earlier, signal):
+                doubt = f"it breaks off {dropout.time_s:.2f} s in, on every take."
+                return Recorded(audio, found, doubt)
+            earlier = dropout
             self._say("Samples were lost; playing that again.")
         raise HandsetlabError(
             f"dropouts spoilt {ATTEMPTS} takes in a row. Close other programs, give the card a "
@@ -166,13 +162,3 @@ def require_same_level(change_db: float) -> None:
 
 def joined_notes(earlier: str, new: str | None) -> str:
     return earlier if not new or new in earlier else f"{earlier}\n{new}".strip()
-
-
-def _is_the_devices_own(signal: Signal | None, now_s: float | None, before_s: float | None) -> bool:
-    """Accidents do not strike twice in one place, as a notch, a gate or an echo does.
-
-    None of those can break a steady tone once it has settled.
-    """
-    if now_s is None or before_s is None or abs(now_s - before_s) > _SAME_PLACE_S:
-        return False
-    return not (signal and signal.frequencies_hz) or now_s < BUILD_UP_S

@@ -74,6 +74,25 @@ def test_a_linear_chain_with_random_lines_measures_as_linear(tmp_path):
     assert measured.responses[0].spread_db > 0.2
 
 
+def test_a_simulation_goes_on_from_its_own_takes(tmp_path):
+    signals = calibration_signals([400], [98, 108], ["tone"])
+    first = measure_channel("carb", tmp_path, signals=signals)
+    kept, lost = (tmp_path / f"recordings/{signal.name}.wav" for signal in signals)
+    made_at = kept.stat().st_mtime_ns
+    lost.unlink()
+    assert measure_channel("carb", tmp_path, signals=signals) == first
+    assert kept.stat().st_mtime_ns == made_at
+
+
+def test_a_chain_whose_file_has_changed_is_measured_afresh(tmp_path):
+    (tmp_path / "line.toml").write_text('[[step]]\nkind = "response"\nfile = "line.csv"')
+    for gain_db in (0, -10):
+        (tmp_path / "line.csv").write_text(f"hz,db\n100,{gain_db}\n4000,{gain_db}\n")
+        signals = calibration_signals([400], [88], ["tone"])
+        [tone] = measure_channel(tmp_path / "line.toml", tmp_path / "out", signals=signals).tones
+        assert tone.fundamental_db == pytest.approx(88 + gain_db, abs=0.01)
+
+
 def test_another_chain_never_meets_the_earlier_ones_takes(tmp_path):
     measure_channel("carb", tmp_path, signals=calibration_signals([400], [98, 108], ["tone"]))
     again = measure_channel("nohs", tmp_path, signals=calibration_signals([400], [108], ["tone"]))

@@ -60,6 +60,20 @@ def test_lost_samples_are_noticed_in_tones_sweeps_and_speech(voices):
             assert len(device.peaks) == takes
 
 
+def test_slips_in_two_takes_running_are_not_put_down_to_the_device():
+    noise = Signal("noise", 88)
+    starts = iter((9_000, 21_000))
+    device = Device(lambda x: np.delete(x, next(starts) + np.arange(171)), [1, 2])
+    assert Recorder(device).take(noise.audio(), "", noise).warning is None
+    assert len(device.peaks) == 3
+
+
+def test_a_break_that_belongs_to_the_device_is_kept_and_reported():
+    sweep, device = Signal("sweep", 88), Device(hole, range(9))
+    assert "on every take" in Recorder(device).take(sweep.audio(), "", sweep).warning
+    assert len(device.peaks) == 2
+
+
 def test_a_rooms_echoes_are_no_dropout():
     echoes = np.random.default_rng(0).standard_normal(6000) * np.exp(-np.arange(6000) / 900)
     room, device = np.r_[0.5, 0.02 * echoes], Device()

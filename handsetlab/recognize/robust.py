@@ -25,7 +25,7 @@ _TESTS_PER_BLOCK = 64
 
 @dataclass(frozen=True, eq=False)
 class EnrolmentSpeech:
-    """One speaker's mel powers, as recorded and through other handsets, and their pitch."""
+    """One speaker's filter powers, as recorded and through other handsets, and their pitch."""
 
     utterances: Sequence[Features]
     pitch_counts: Features

@@ -5,28 +5,34 @@ choose each frame's Gaussian, and the features that are compared keep their long
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.filters import resample
 from handsetlab.audio.signal import Audio, require_finite
+from handsetlab.audio.spectra import HOP_S, frames, power_spectra
 from handsetlab.recognize.compensation import deltas, mean_frame
-from handsetlab.recognize.filterbank import Features, centres_hz, cepstra, frame_totals, mel_powers
+from handsetlab.recognize.filterbank import WINDOW_S, Features, cepstra, frame_totals
 from handsetlab.recognize.pitch import log_pitch
 from handsetlab.recognize.pitch_profile import pitch_counts
 from handsetlab.runtime.errors import UsageError
 
 RATE_HZ = 8000
-BAND_HZ = (200.0, 3500.0)
-FILTERS = len(centres_hz(BAND_HZ))
+BAND_HZ = (200.0, 3550.0)
+FILTERS = 30
+CEPSTRA = 22
 DELTAS = 16
 ACCELERATIONS = 10
 GUIDE_CEPSTRA = 12
 GUIDE_DELTAS = 8
-WIDTH = FILTERS + DELTAS + ACCELERATIONS
+WIDTH = CEPSTRA + DELTAS + ACCELERATIONS
 GUIDE_WIDTH = GUIDE_CEPSTRA + GUIDE_DELTAS
 
+_KNEE_HZ = 1400
+_WINDOW = round(WINDOW_S * RATE_HZ)
+_BLOCK_FRAMES = 1024
 _SILENT_POWER = 1e-20
 _FLOOR = 1e-4
 _SPEECH_RANGE = 10**-4.5
@@ -53,17 +59,33 @@ def narrowband(audio: Audio) -> Audio:
 
 
 def band_powers(audio: Audio) -> Features:
-    """The mel powers of narrowband audio, without its frames of digital silence."""
-    return _sounding(mel_powers(audio, BAND_HZ))
+    """The filter powers of narrowband audio, without its frames of digital silence."""
+    return _sounding(_powers(audio))
 
 
 def hear(audio: Audio) -> Heard:
     audio = narrowband(audio)
-    powers = mel_powers(audio, BAND_HZ)
+    powers = _powers(audio)
     totals = frame_totals(powers)
     loud = totals > _VOICED_RANGE * totals.max(initial=0) + _SILENT_POWER
     track = log_pitch(audio, len(powers))[loud] if loud.any() else totals[:0]
     return Heard(_sounding(powers), pitch_counts(track))
+
+
+def _powers(audio: Audio) -> Features:
+    framed = frames(audio.samples, _WINDOW, round(HOP_S * RATE_HZ))
+    blocks = np.array_split(framed, 1 + len(framed) // _BLOCK_FRAMES)
+    return np.concatenate([power_spectra(block) @ _filters() for block in blocks])
+
+
+@cache
+def _filters() -> Features:
+    """Triangles narrower than the papers', so that a resonance is nearly a constant gain in each."""
+    low_hz, high_hz = BAND_HZ
+    grid_hz = np.geomspace(low_hz + _KNEE_HZ, high_hz + _KNEE_HZ, FILTERS + 2) - _KNEE_HZ
+    bins_hz = np.fft.rfftfreq(_WINDOW, 1 / RATE_HZ)
+    triangles = [np.interp(bins_hz, grid_hz, centre == grid_hz) for centre in grid_hz[1:-1]]
+    return np.array(triangles, np.float32).T
 
 
 def _sounding(powers: Features) -> Features:
@@ -78,7 +100,7 @@ def streams(powers: Features) -> tuple[Features, Features]:
     average = mean_frame(powers[spoken])
     floored = (powers + _FLOOR * average) / average.mean() + np.float32(1e-10)
     level = np.log(floored) @ np.full((FILTERS, 1), FILTERS**-0.5, np.float32)
-    statics = np.hstack([level, cepstra(floored)])
+    statics = np.hstack([level, cepstra(floored)[:, : CEPSTRA - 1]])
     slopes = deltas(statics[:, :DELTAS])
     compared = np.hstack([statics, slopes, deltas(slopes[:, :ACCELERATIONS])])[spoken]
     guide = np.hstack([statics[:, :GUIDE_CEPSTRA], slopes[:, :GUIDE_DELTAS]])[spoken]

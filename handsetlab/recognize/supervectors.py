@@ -51,7 +51,7 @@ class Background:
         return _coefficients(self.guide)
 
     def sessions(self, utterances: Sequence[Features]) -> Sessions:
-        """The statistics of each utterance, given as mel powers."""
+        """The statistics of each utterance, given as filter powers."""
         counts = np.zeros((len(utterances), len(self.means)), np.float32)
         sums = np.zeros((len(utterances), *self.means.shape), np.float32)
         for index, powers in enumerate(utterances):
@@ -66,7 +66,7 @@ class Background:
 
 
 def train_guided_background(utterances: Sequence[Features], rng: np.random.Generator) -> Background:
-    """A background model from a sample of the frames of these utterances, given as mel powers."""
+    """A background model from a sample of the frames of these utterances, given as filter powers."""
     chosen = spread(utterances, _TRAINING_UTTERANCES)
     step = max(1, sum(map(len, chosen)) // (2 * _TRAINING_FRAMES))
     frames = np.concatenate([np.hstack(streams(powers))[::step] for powers in chosen])

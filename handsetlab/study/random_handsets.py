@@ -24,7 +24,8 @@ _SMOOTH = slice(None, None, 4)
 def random_handset(rng: np.random.Generator) -> Chain:
     """Most often a distorting transducer, then a response and noise. It expects speech at 88 dB."""
     transducer: list[Step] = []
-    response_db = _ripple_db(rng, 5, 12) + _resonances_db(rng) + _band_edges_db(rng)
+    edges_db = _band_edges_db(rng)
+    response_db = _ripple_db(rng, 4, 12) + _resonances_db(rng) + edges_db
     if rng.random() > LINEAR_SHARE:
         diaphragm_db = _ripple_db(rng, 5, 6)
         gain = np.average(10 ** (diaphragm_db / 10), weights=_SPEECH_SPECTRUM)
@@ -32,8 +33,8 @@ def random_handset(rng: np.random.Generator) -> Chain:
         transducer = [_response(diaphragm_db - 10 * np.log10(gain), _SMOOTH), *_distortion(rng)]
     # The noise takes its colour from the part of the response that comes after it.
     colour_db = _ripple_db(rng, 3, 4) - rng.uniform(0, 8) * np.log10(_HZ / 1000)
-    colour_db += _band_edges_db(rng) * rng.random()
-    noise = Noise(snr_db=rng.uniform(22, 50))
+    colour_db += edges_db * rng.random()
+    noise = Noise(snr_db=rng.uniform(23, 50))
     steps = [*transducer, _response(response_db - colour_db), noise, _response(colour_db, _SMOOTH)]
     return Chain(steps, name="random handset")
 

@@ -58,6 +58,14 @@ def test_a_codec_keeps_rate_length_place_and_level(name, kbps, rate_hz):
     assert not np.allclose(out.samples, speech.samples, atol=2e-4)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_deep_voice_keeps_its_place(name):
+    times = np.arange(8000) / 8000
+    turns = 90 * times + 15 * times**2
+    voice = Audio(sum(0.1 / k**2 * np.sin(2 * np.pi * k * turns) for k in range(1, 9)), 8000)
+    assert abs(lag_ms(voice, Chain([Codec(codec=name)])(voice))) <= 1
+
+
 @pytest.mark.parametrize("preset", ["landline", "mobile", "voip"])
 @pytest.mark.parametrize("rate_hz", [8000, 16000])
 def test_a_call_with_loss_off_keeps_length_and_place(preset, rate_hz):

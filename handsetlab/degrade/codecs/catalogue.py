@@ -113,6 +113,7 @@ class Opus(_FfmpegCoder):
     bitrates_kbps = (16,)
     bitrate_range_kbps = (6, 256)
     delay_s = 312 / 48000
+    high_passes_hz = (70,)  # it follows the pitch, from 60 to 100 Hz
     erasure = b"\x08"  # the header of a 20 ms frame with no data, which RFC 6716 reads as lost
 
     @classmethod
@@ -125,6 +126,7 @@ class AmrNb(_FfmpegCoder):
     ffmpeg_name = "libopencore_amrnb"
     bitrates_kbps = (12.2, 4.75, 5.15, 5.9, 6.7, 7.4, 7.95, 10.2)
     delay_s = 40 / 8000
+    high_passes_hz = (80, 60)
     erasure = b"\x7c"  # frame type 15: no data
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +11,14 @@ import xxhash
 from numpy.typing import NDArray
 
 from handsetlab.audio.encodings import count_clipped, quantise
-from handsetlab.audio.filters import apply_filters, resample, resampler
+from handsetlab.audio.filters import (
+    Filter,
+    apply_filters,
+    from_gains,
+    gain_grid_hz,
+    resample,
+    resampler,
+)
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.degrade.step import Draw
 from handsetlab.runtime.errors import UsageError
@@ -33,6 +40,8 @@ class Coder(ABC):
     """For a codec that takes any bit rate between two."""
     frame_s: ClassVar[float] = 0.02
     delay_s: ClassVar[float] = 0.0
+    high_passes_hz: ClassVar[tuple[float, ...]] = ()
+    """The corners of second-order high-passes inside it, whose phase would move a deep voice."""
 
     @classmethod
     def rate_for(cls, audio_rate_hz: int) -> int:
@@ -78,13 +87,24 @@ class Coder(ABC):
     def placed(self, decoded: Pcm, like: Audio) -> Audio:
         """The decoder's output with its delay removed, at the rate and length of `like`."""
         heard = Audio(decoded[self._delay :], self.rate_hz)
-        if like.rate_hz == self.rate_hz:
+        equaliser = (
+            (_undoing_phase(self.high_passes_hz, self.rate_hz),) if self.high_passes_hz else ()
+        )
+        if like.rate_hz == self.rate_hz and not equaliser:
             return heard.with_samples(heard.samples[: len(like)])
-        return apply_filters(heard, (resampler(self.rate_hz, like.rate_hz),), len(like))
+        return apply_filters(heard, (*equaliser, resampler(self.rate_hz, like.rate_hz)), len(like))
 
     @property
     def _delay(self) -> int:
         return round(self.delay_s * self.rate_hz)
+
+
+@cache
+def _undoing_phase(corners_hz: tuple[float, ...], rate_hz: int) -> Filter:
+    """An all-pass with the opposite phase to these Butterworth high-passes."""
+    ratios = np.outer(1 / np.array(corners_hz), gain_grid_hz(rate_hz))
+    lead = np.arctan2(np.sqrt(2) * ratios, ratios**2 - 1).sum(axis=0)
+    return from_gains(np.exp(-1j * lead), rate_hz)
 
 
 class ConcealingCoder(Coder):

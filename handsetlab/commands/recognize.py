@@ -1,5 +1,6 @@
 """`enrol`, `identify`, `verify`, `detector train` and `detector label`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,7 @@ Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Audio, or 
 
 def names(given: list[str] | None) -> list[str]:
     """The names in an option that may be repeated or hold commas. A path stays whole."""
-    lists = ([each] if Path(each).exists() else each.split(",") for each in given or ())
+    lists = ([each] if os.access(each, os.F_OK) else each.split(",") for each in given or ())
     return [name.strip() for listed in lists for name in listed if name.strip()]
 
 
@@ -167,7 +168,7 @@ def train(
     band: r.Band = None,
     components: Annotated[
         int, o.option("Gaussians for each type; the paper has 1024.", "N", min=1)
-    ] = 256,
+    ] = 128,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
 ) -> None:
@@ -177,8 +178,7 @@ def train(
 
     Example: handsetlab detector train HTIMIT --carbon cb3,cb4 --electret el1,el2 --out detector
     """
-    from handsetlab.recognize.detector import DETECTOR_FILE, FRONT_END
-    from handsetlab.recognize.front_end import parse_front_end
+    from handsetlab.recognize.detector import DETECTOR_FILE
     from handsetlab.study.detection import train_detector
 
     file = DETECTOR_FILE.check_out(out, *([corpus] if corpus else names(carbon) + names(electret)))
@@ -187,7 +187,8 @@ def train(
         carbon=names(carbon),
         electret=names(electret),
         simulate=simulate,
-        front_end=parse_front_end(front_end or FRONT_END, band),
+        front_end=front_end,
+        band=band,
         components=components,
         selection=o.selection(subset, sex, speakers, channel),
         seed=seed,

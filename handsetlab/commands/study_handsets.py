@@ -147,6 +147,7 @@ def compensation(
         seed=seed,
         jobs=o.workers(jobs, scheduler),
     )
-    from handsetlab.report.compensation import claim_files, compensation_page
+    from handsetlab.report.compensation import compensation_page
+    from handsetlab.report.compensation_trials import claim_files
 
     publish_study(out, result, compensation_page(result), claim_files(result))

@@ -11,17 +11,17 @@ from handsetlab.audio.signal import Audio
 from handsetlab.recognize.archive import Archive
 from handsetlab.recognize.background import RELEVANCE, affordable, train_background
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.front_end import NAMED, FrontEnd
 from handsetlab.recognize.gmm import Doubles, Gmm, accumulate, moment_blocks
 from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.recognize.speech import judge_files, spread
+from handsetlab.recognize.transducer_features import TransducerFeatures
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 
-FRONT_END = NAMED["1997"]
-DETECTOR_COMPONENTS = 256
+FRONT_END = TransducerFeatures()
+DETECTOR_COMPONENTS = 128
 _FOLDS = 4
 _CHECKED_FRAMES = 40_000
 
@@ -44,7 +44,7 @@ class Detector:
     through the training handsets. `simulated` says that those were simulations.
     """
 
-    front_end: FrontEnd
+    front_end: TransducerFeatures
     carbon: Gmm
     electret: Gmm
     scale: float
@@ -68,7 +68,7 @@ DETECTOR_FILE = Archive("detector", Detector, "`handsetlab detector train`")
 
 
 def fit_detector(
-    examples: Sequence[Example], front_end: FrontEnd, components: int, seed: int
+    examples: Sequence[Example], front_end: TransducerFeatures, components: int, seed: int
 ) -> Detector:
     """Train on the speakers who are heard through both types, so that only the handsets differ.
 

@@ -15,6 +15,7 @@ Features = NDArray[np.float32]
 WINDOW_S = 0.025
 TOP_HZ = 8000.0
 MIN_FILTERS = 3
+SILENT_POWER = 1e-20
 # Every 100 Hz up to 1 kHz and 10% apart above, with one more at each end to anchor the slopes.
 _GRID_HZ = np.concatenate([np.arange(0.0, 1000, 100), 1000 * 1.1 ** np.arange(23)])
 _BLOCK_SAMPLES = 1 << 16
@@ -40,13 +41,7 @@ def centres_hz(band_hz: Band) -> NDArray[np.float64]:
 
 def mel_powers(audio: Audio, band_hz: Band) -> Features:
     """The mean square in each filter of 25 ms frames, 10 ms apart, whatever the sample rate."""
-    if min(band_hz[1], TOP_HZ) > audio.rate_hz / 2:
-        raise HandsetlabError(
-            f"sampled at {audio.rate_hz} Hz, so it has nothing above {audio.rate_hz / 2:g} Hz, but "
-            f"the features reach {band_hz[1]:g} Hz. Enrol and test in a narrower --band."
-        )
-    window, weights = _analysis(audio.rate_hz, band_hz)
-    framed = frames(audio.mono().samples, len(window), round(HOP_S * audio.rate_hz))
+    framed, window, weights = analysis(audio, band_hz)
     powers = np.empty((len(framed), weights.shape[1]), np.float32)
     block = max(1, _BLOCK_SAMPLES // len(window))
     for first in range(0, len(framed), block):
@@ -56,9 +51,20 @@ def mel_powers(audio: Audio, band_hz: Band) -> Features:
     return powers
 
 
+def analysis(audio: Audio, band_hz: Band) -> tuple[Features, Features, Features]:
+    """The frames, their window, and the filters' weights on each bin's two squared parts."""
+    if min(band_hz[1], TOP_HZ) > audio.rate_hz / 2:
+        raise HandsetlabError(
+            f"sampled at {audio.rate_hz} Hz, so it has nothing above {audio.rate_hz / 2:g} Hz, but "
+            f"the features reach {band_hz[1]:g} Hz. Enrol and test in a narrower --band."
+        )
+    window, weights = _design(audio.rate_hz, band_hz)
+    framed = frames(audio.mono().samples, len(window), round(HOP_S * audio.rate_hz))
+    return framed, window, weights
+
+
 @lru_cache(maxsize=32)
-def _analysis(rate_hz: int, band_hz: Band) -> tuple[Features, Features]:
-    """The window, and each filter's weights on the squared real and imaginary part of each bin."""
+def _design(rate_hz: int, band_hz: Band) -> tuple[Features, Features]:
     length = round(WINDOW_S * rate_hz)
     window = np.hanning(length + 1)[:-1]
     bins_hz = np.fft.rfftfreq(length, 1 / rate_hz)

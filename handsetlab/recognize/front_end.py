@@ -15,7 +15,6 @@ from handsetlab.recognize.speech_detector import speech_mask
 from handsetlab.runtime.errors import UsageError, unknown
 
 BAND_1996_HZ = (300.0, 3100.0)
-_SILENT_POWER = 1e-20
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class FrontEnd:
         band_hz = self.band_hz or filterbank.full_band(audio.rate_hz)
         powers = filterbank.mel_powers(audio, band_hz)
         totals = filterbank.frame_totals(powers)
-        sounding = totals > _SILENT_POWER
+        sounding = totals > filterbank.SILENT_POWER
         if not sounding.any():
             return np.empty((0, self.within(band_hz).width), np.float32)
         if not sounding.all():

@@ -1,6 +1,7 @@
 """Log-likelihoods of many tests under many mixtures at once, in bounded memory."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +29,7 @@ def mean_log_likelihoods(models: Sequence[Gmm], tests: Sequence[Features]) -> Sc
     sums = np.zeros((len(tests), len(models)))
     if not len(models):
         return sums
-    bank = _Bank(models)
+    bank = _bank(tuple(models))
     for index, test in enumerate(tests):
         if len(test) and test.shape[1] != len(bank.centre):
             raise HandsetlabError(
@@ -38,6 +39,12 @@ def mean_log_likelihoods(models: Sequence[Gmm], tests: Sequence[Features]) -> Sc
         for block in _even_blocks(test):
             sums[index] += bank.summed(block)
     return sums / np.maximum(1, [len(test) for test in tests])[:, None]
+
+
+@lru_cache(maxsize=16)
+def _bank(models: tuple[Gmm, ...]) -> "_Bank":
+    """Studies score batch after batch against the same models."""
+    return _Bank(models)
 
 
 def _even_blocks(frames: Features) -> Iterator[Features]:

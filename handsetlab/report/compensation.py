@@ -1,11 +1,12 @@
 """The page of `study compensation`."""
 
-import io
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
 
+from handsetlab.report.compensation_trials import trial_lists
 from handsetlab.report.figures import COLOURS, GREY, drawing
 from handsetlab.report.page import Cell, Chart, Page, Section, Table
 from handsetlab.report.study import corpus_name, left_out_sections, notice
@@ -26,39 +27,49 @@ PAPER_PCT = {
     "cep+dcep-bl-cms+rasta": (13, 5, 18, 12, 3, 17),
     "cep+dcep-bl-cms+rasta-bkg": (9, 0, 12, 5, 0, 9),
 }
-_DET_TICKS_PCT = (0.1, 0.5, 2, 5, 10, 20, 40, 60)
+_PAPER_COLUMNS: dict[str, slice] = {"id_error_pct": slice(3), "fr_at_fa3_pct": slice(3, 6)}
+_PAPER_NOTE = (
+    " The paper's three figures are for 26 claimants and 80 impostors of Switchboard, with 64 "
+    "Gaussians, four conversations to train on and 30 s tests: compare the pattern, not the sizes."
+)
+_COSTS = (
+    "The least detection cost, with a miss costing 10, a false acceptance 1, and 1% of claims "
+    "true. Rejecting everybody costs 1."
+)
+_DET_TICKS_PCT = (0.1, 0.5, 2, 5, 10, 20, 40, 60, 80)
 
 
 def compensation_page(result: CompensationResult) -> Page:
-    main = {"ID error": "id_error_pct", "FR at 3% FA": "fr_at_fa3_pct", "EER": "eer_pct"}
-    pooled = {"FR at 3% FA": "pooled_fr_at_fa3_pct", "FA at 10% FR": "fa_at_fr10_pct"}
+    identification = _table(result, "id_error_pct", "ID error", "Identification error, %.")
+    each_own = _table(
+        result,
+        "fr_at_fa3_pct",
+        "FR at 3% FA",
+        "False rejections at 3% false acceptances, %, averaged over claimants, each with a "
+        "threshold of its own.",
+    )
+    equal = _table(result, "eer_pct", "EER", "Equal error rate, %.")
+    pooled = [
+        replace(_table(result, *figure), printed=False)
+        for figure in (
+            ("pooled_fr_at_fa3_pct", "FR at 3% FA", "False rejections at 3% false acceptances, %."),
+            ("fa_at_fr10_pct", "FA at 10% FR", "False acceptances at 10% false rejections, %."),
+            ("min_dcf", "Least cost", _COSTS),
+        )
+    ]
     return Page(
         title=f"Remedies for a change of handset, on {corpus_name(result)}",
         finding=_finding(result),
         notice=notice(result),
         sections=[
-            Section(
-                "Errors",
-                [
-                    _gaps(result),
-                    _table(
-                        "systems", result, main, "FR gives each claimant its own threshold.", True
-                    ),
-                ],
-            ),
-            Section(
-                "Verification with one threshold",
-                [
-                    _det(result),
-                    _table("pooled", result, pooled, "One threshold serves every claimant."),
-                    _costs(result),
-                ],
-            ),
-            *_paper_sections(result),
+            Section("The gaps", [_gaps(result)]),
+            Section("Identification", [identification]),
+            Section("Verification, as in 1996", [each_own]),
+            Section("Verification with one threshold", [_det(result), equal, *pooled]),
             Section("Method", [_method(result)]),
             *left_out_sections(result),
         ],
-        data=_lists(result),
+        data=trial_lists(result),
     )
 
 
@@ -86,48 +97,19 @@ def _both(errors: ByMatch[float]) -> str:
     return f"{errors.matched:.1f}% matched and {errors.mismatched:.1f}% mismatched"
 
 
-def _table(
-    name: str,
-    result: CompensationResult,
-    figures: dict[str, str],
-    caption: str,
-    printed: bool = False,
-) -> Table:
-    columns = [
-        f"{title} {kind}" if kind == KINDS[0] else kind for title in figures for kind in KINDS
+def _table(result: CompensationResult, key: str, title: str, caption: str) -> Table:
+    columns = [title, *KINDS]
+    rows: list[list[Cell]] = [
+        [each.name, *vars(getattr(each, key)).values()] for each in result.systems
     ]
-    rows = [
-        [
-            each.name,
-            *(value for key in figures.values() for value in vars(getattr(each, key)).values()),
-        ]
-        for each in result.systems
-    ]
-    words = "FR is false rejections, FA false acceptances, and EER the rate where they are equal."
-    return Table(
-        name, ["System", *columns], rows, f"In percent. {words} {caption}", printed=printed
-    )
-
-
-def _costs(result: CompensationResult) -> Table:
-    rows = [(each.name, *vars(each.min_dcf).values()) for each in result.systems]
-    caption = (
-        "The least detection cost, with a miss costing 10, a false acceptance 1, and 1% of claims "
-        "true. Rejecting everybody costs 1."
-    )
-    return Table("min-dcf", ["System", *KINDS], rows, caption, decimals=3, printed=False)
-
-
-def _paper_sections(result: CompensationResult) -> list[Section]:
-    rows = [(each.name, *PAPER_PCT[each.name]) for each in result.systems if each.name in PAPER_PCT]
-    columns = ["System", "ID error combined", *KINDS[1:], "FR at 3% FA combined", *KINDS[1:]]
-    caption = (
-        "In percent, for 26 claimants and 80 impostors of Switchboard, with 64 Gaussians, four "
-        "conversations to train on and 30 s tests. Compare the pattern, not the sizes."
-    )
-    return [
-        Section("The 1996 paper", [Table("paper", columns, rows, caption, printed=False)])
-    ] * bool(rows)
+    if key in _PAPER_COLUMNS and any(each.name in PAPER_PCT for each in result.systems):
+        columns.append("1996 paper")
+        caption += _PAPER_NOTE
+        for row, each in zip(rows, result.systems, strict=True):
+            published = list(PAPER_PCT.get(each.name, ()))[_PAPER_COLUMNS[key]]
+            row.append(" / ".join(map(str, published)) or None)
+    name = key.removesuffix("_pct").replace("_", "-")
+    return Table(name, columns, rows, caption, decimals=1 if key.endswith("_pct") else 3)
 
 
 def _gaps(result: CompensationResult) -> Chart:
@@ -168,7 +150,7 @@ def _det(result: CompensationResult) -> Chart:
             axes.set_xticks(ticks, labels)
             axes.set_yticks(ticks, labels)
             axes.set(title=f"{kind.capitalize()} handsets", xlabel="False acceptances, %")
-            axes.set(xlim=(ticks[0], ticks[-1]), ylim=_deviates([0.1, 80]))
+            axes.set(xlim=_deviates([0.1, 60]), ylim=_deviates([0.5, 90]))
         both[0].set_ylabel("False rejections, %")
         figure.legend(lines, [each.name for each in shown], loc="outside lower center", ncols=2)
     caption = "DET curves, on normal-deviate scales. results.json holds the curve of every system."
@@ -207,53 +189,3 @@ def _method(result: CompensationResult) -> str:
         "claimant's background set, background model or cohort. Matched and mismatched figures "
         "share the same false claims, from every handset."
     )
-
-
-def _lists(result: CompensationResult) -> list[Table]:
-    design = result.design
-    if design is None:
-        return []
-    training = [
-        (name, speaker, take.handset, take.utterance.key)
-        for name, trained_on in zip(result.enrolments, design.run.trained_on, strict=True)
-        for speaker in design.speakers
-        for take in trained_on[speaker]
-    ]
-    tests = [(take.speaker, take.handset, take.utterance.key) for take in design.tests]
-    known = np.flatnonzero(design.is_target.any(axis=1))
-    trials: list[Sequence[Cell]] = []
-    for system, outcome in result.outcomes.items():
-        for at, enrolment in enumerate(result.enrolments):
-            columns = (
-                design.matched[at, known].astype(int).tolist(),
-                [design.speakers[best] for best in outcome.identified[at, known]],
-                outcome.right[at, known].astype(int).tolist(),
-                outcome.claims[at, known, design.truth[known]].tolist(),
-            )
-            rows = zip(known, *columns, strict=True)
-            trials += [(system, enrolment, *tests[row], *rest) for row, *rest in rows]
-    listed = ["speaker", "handset", "utterance"]
-    found = ["matched", "identified_as", "correct", "own_score"]
-    return [
-        Table("train", ["enrolment", *listed], training),
-        Table("test", listed, tests),
-        Table("trials", ["system", "enrolment", *listed, *found], trials),
-    ]
-
-
-def claim_files(result: CompensationResult) -> dict[str, bytes]:
-    """Every claim's score, shaped (systems, enrolments, tests, claimants); NaN for no trial."""
-    if result.design is None:
-        return {}
-    file = io.BytesIO()
-    np.savez(
-        file,
-        systems=list(result.outcomes),
-        enrolments=result.enrolments,
-        speakers=result.design.speakers,
-        is_target=result.design.is_target,
-        is_impostor=result.design.is_impostor,
-        matched=result.design.matched,
-        scores=[each.claims for each in result.outcomes.values()],
-    )
-    return {"scores.npz": file.getvalue()}

@@ -133,8 +133,8 @@ def _means(result: HandsetsResult) -> Table:
 
 
 def _heat_maps(result: HandsetsResult) -> Chart:
-    kind = "simulated handsets" if result.settings["simulate"] else "handsets"
-    panels: list[tuple[str, Matrix]] = [(f"{result.speakers} speakers, {kind}", result.error_pct)]
+    kind = ", simulated handsets" * result.settings["simulate"]
+    panels: list[tuple[str, Matrix]] = [(f"{result.speakers} speakers{kind}", result.error_pct)]
     if set(result.handsets) <= set(STAND_INS):
         places = [STAND_INS.index(name) for name in result.handsets]
         paper = [[LLHDB_MEN_PCT[row][column] for column in places] for row in places]

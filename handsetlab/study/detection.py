@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from handsetlab.audio.signal import Band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
@@ -20,6 +21,7 @@ from handsetlab.recognize.detector import (
 from handsetlab.recognize.front_end import FrontEnd, parse_front_end
 from handsetlab.recognize.gmm import require_components
 from handsetlab.recognize.speech import speech_features, spread
+from handsetlab.recognize.transducer_features import TransducerFeatures
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
@@ -50,7 +52,8 @@ def train_detector(
     carbon: Sequence[StrPath] = (),
     electret: Sequence[StrPath] = (),
     simulate: bool = False,
-    front_end: str | FrontEnd = FRONT_END,
+    front_end: str | FrontEnd | None = None,
+    band: str | Band | None = None,
     components: int = DETECTOR_COMPONENTS,
     selection: Selection = EVERYONE,
     seed: int = 0,
@@ -60,7 +63,8 @@ def train_detector(
 
     These name handsets in the tree `corpus`; or chains, if it is clean speech to `simulate` them
     on; or corpora of their own, if there is no `corpus`. By default they are those whose names
-    begin with cb or carbon, and with el or electret.
+    begin with cb or carbon, and with el or electret. A `front_end`, such as the paper's `1997`,
+    replaces the detector's own features.
     """
     require_components(components)
     named = [[str(each) for each in names] for names in (carbon, electret)]
@@ -90,7 +94,8 @@ def train_detector(
         Take(each, name, heard[name][1]) for name in is_carbon for each in heard[name][0].utterances
     ]
     band_hz = analysed_band(corpora, [chain for _, chain in heard.values() if chain])
-    features = parse_front_end(front_end).within(band_hz)
+    chosen_front_end = parse_front_end(front_end or FRONT_END.front_end, band)
+    features = TransducerFeatures(chosen_front_end, equalise=front_end is None).within(band_hz)
     detector, problems = detector_from(takes, is_carbon, features, components, seed, jobs)
     simulated = simulate or any(is_simulated(each.root) for each in corpora)
     return DetectorTraining(
@@ -124,7 +129,7 @@ def _with_defaults(named: Sequence[list[str]], handsets: Sequence[str]) -> list[
 def detector_from(
     takes: Sequence[Take],
     is_carbon: Mapping[str, bool],
-    front_end: FrontEnd,
+    front_end: TransducerFeatures,
     components: int,
     seed: int,
     jobs: Jobs,
@@ -146,7 +151,7 @@ def detector_from(
 
 def _examples(
     is_carbon: Mapping[str, bool],
-    front_end: FrontEnd,
+    front_end: TransducerFeatures,
     frames: int,
     seed: int,
     takes: Sequence[Take],

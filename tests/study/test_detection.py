@@ -2,6 +2,10 @@ import numpy as np
 import pytest
 from handset_trees import write_tree
 
+from handsetlab.audio.signal import Audio
+from handsetlab.corpus.layouts import open_corpus
+from handsetlab.degrade.chain import Chain
+from handsetlab.degrade.steps.response import Response
 from handsetlab.recognize.detector import FRONT_END, Example, fit_detector, label_handsets
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.study import detection
@@ -34,6 +38,25 @@ def test_two_folders_train_the_same_detector_as_a_tree(tree):
     apart = train_detector(carbon=[root / "cb3"], electret=[root / "el1"], components=8, jobs=2)
     files = list(paths.values())[::9]
     assert label_handsets(whole.detector, files) == label_handsets(apart.detector, files)
+
+
+def test_the_features_hide_a_peaky_response_that_mean_subtraction_shows(voices):
+    speech = open_corpus(voices).utterances[0].read()
+    peaks = [(hz, 7 * (-1) ** at) for at, hz in enumerate(np.geomspace(300, 3300, 12).tolist())]
+    peaky = Chain([Response(points=tuple(peaks))])(speech)
+
+    def change(features):
+        before, after = (features(each)[:, :18] for each in (speech, peaky))
+        return np.linalg.norm(np.cov(before.T) - np.cov(after.T)) / np.linalg.norm(np.cov(before.T))
+
+    assert change(FRONT_END.features) < 0.5 * change(FRONT_END.front_end.features)
+
+
+@pytest.mark.parametrize("samples", [np.zeros(0), np.zeros(9000), np.ones(200), np.ones(9000)])
+def test_odd_audio_gives_finite_features(samples):
+    features = FRONT_END.features(Audio(samples, 8000))
+    assert features.shape[1] == FRONT_END.width
+    assert np.isfinite(features).all()
 
 
 def test_the_posterior_is_calibrated():

@@ -123,6 +123,8 @@ def fit_filter(
         for fit, _ in fits
     ]
     shared_hz = sorted(set.intersection(*(set(fit.frequency_hz) for fit in filters)))
+    if not shared_hz:
+        raise HandsetlabError("the sweeps have no frequencies in common. Fit them one at a time.")
     gains_db = np.array([np.interp(shared_hz, fit.frequency_hz, fit.fitted_db) for fit in filters])
     return FilterFit(
         command="fit filter",

@@ -12,6 +12,7 @@ from handsetlab.audio.spectra import frames, power_spectra
 from handsetlab.measure.align import fast_size
 from handsetlab.measure.sweeps import Floats, Impulse, deconvolve, require_whole, swept_range_hz
 from handsetlab.measure.tones import decibels
+from handsetlab.runtime.errors import HandsetlabError
 
 GOOD_FIT_DB = 0.1
 _LONGEST_FILTER_S = 1.0
@@ -64,6 +65,10 @@ def measure_magnitude(sent: Audio, recorded: Audio, clear_s: float = 0.0) -> Mag
     require_whole(delay_s, sent, recorded, slack_s=0.1 + sent.duration_s / 5)
     first, last = (round((s - delay_s) * sent.rate_hz) for s in (0, recorded.duration_s))
     low_hz, high_hz = swept_range_hz(sent.with_samples(sent.samples[max(0, first) : last]))
+    # The very ends of a sweep are weak.
+    low_hz, high_hz = low_hz * 1.1 + 10, min(high_hz - 40, 0.49 * recorded.rate_hz)
+    if high_hz < 1.5 * low_hz:
+        raise HandsetlabError("the stimulus covers too few frequencies. It should be a sweep.")
 
     size = _GRID_S * recorded.rate_hz
     hz = np.arange(size // 2 + 1) / _GRID_S
@@ -78,12 +83,15 @@ def measure_magnitude(sent: Audio, recorded: Audio, clear_s: float = 0.0) -> Mag
         ring = np.fft.rfft(part * (window - inner), size)
         ring_noise = noise_per_s * np.sum((window - inner) ** 2) / recorded.rate_hz
         heard = _averaged(np.abs(ring) ** 2, round(8 / tail_s * _GRID_S))
-        share = (1 - 1.3 * ring_noise / (heard + 1e-300)).clip(0, 1) if inner.any() else 1.0
+        share = (
+            (1 - 1.3 * ring_noise / (np.maximum(heard, ring_noise) + 1e-300)).clip(0, 1)
+            if inner.any()
+            else 1.0
+        )
         spectrum += share * ring
         noise += share**2 * ring_noise
         inner = window
 
-    low_hz, high_hz = low_hz * 1.1 + 10, min(high_hz - 40, 0.49 * recorded.rate_hz)
     held = np.rint(hz.clip(low_hz, high_hz) * _GRID_S).astype(int)
     return Magnitude(
         np.abs(spectrum)[held], np.sqrt(noise)[held], recorded.rate_hz, (low_hz, high_hz)

@@ -31,7 +31,8 @@ class Rig:
     """The loudspeaker and everything else that stands in each measurement but the handset.
 
     Every level that belongs to one input frequency moves by the rig's gain at that frequency, so
-    harmonics and noise keep their distance from the fundamental.
+    harmonics and noise keep their distance from the fundamental. A reading of the rig that is at
+    its floor still bounds its distortion, and counts like any other.
     """
 
     path: Path
@@ -78,7 +79,7 @@ class Rig:
                 passed_db -= _gain(handset, tone.frequency_hz, tone.input_db)
                 expected_db = own.harmonics_db[at] - own.fundamental_db + passed_db
                 found_db = tone.harmonics_db[at] - tone.fundamental_db
-                explains[at] = not (own.at_floor[at] or tone.at_floor[at]) and bool(
+                explains[at] = not tone.at_floor[at] and bool(
                     found_db <= expected_db + EXPLAINS_WITHIN_DB
                 )
         return replace(
@@ -94,10 +95,9 @@ class Rig:
         own = _at_level([c for c in self.measured.harmonic_curves if c.order == curve.order], curve)
         explains = np.zeros(len(inputs_hz), bool)
         if own and curve.order > 1:
-            expected_db = np.interp(inputs_hz, own.frequency_hz, own.level_db)
+            expected_db = np.interp(inputs_hz, own.frequency_hz, own.level_db, right=-np.inf)
             expected_db += _gain(handset, curve.order * inputs_hz, curve.input_db)
-            heard = np.interp(inputs_hz, own.frequency_hz, np.array(own.at_floor), right=1) < 0.5
-            explains = heard & (expected_db + EXPLAINS_WITHIN_DB >= curve.level_db)
+            explains = expected_db + EXPLAINS_WITHIN_DB >= curve.level_db
         return replace(
             curve,
             level_db=rounded(curve.level_db - self.gain_db(inputs_hz, curve.input_db)),
@@ -107,7 +107,7 @@ class Rig:
     def divide_two_tone(self, pair: TwoTone, handset: Sequence[Response]) -> TwoTone:
         alike = [p for p in self.measured.two_tones if p.frequencies_hz == pair.frequencies_hz]
         own = _at_level(alike, pair)
-        heard_db = {p.name: p.level_db for p in own.products if not p.at_floor} if own else {}
+        heard_db = {p.name: p.level_db for p in own.products} if own else {}
         rig_db = self.gain_db(pair.frequencies_hz, pair.input_db)
         products = []
         for product in pair.products:

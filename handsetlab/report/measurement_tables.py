@@ -74,7 +74,7 @@ def set_up_table(measured: Measurement) -> Table:
         "Meter reading for 88 dB": measured.settings.get("meter_db"),
         "Rig divided out": measured.rig,
         "Delay": None if latency_s is None else f"{round(1000 * latency_s, 1) + 0:.1f} ms",
-        "Clock drift": None if drift_ppm is None else f"{round(drift_ppm):+d} ppm",
+        "Clock drift": None if drift_ppm is None else f"{round(drift_ppm)} ppm",
         "Spread of repeated sweeps": f"up to {max(spreads_db):.2f} dB" if spreads_db else None,
         "Closing check": recheck
         and f"the {recheck.frequency_hz:g} Hz tone at {recheck.input_db:g} dB came back "

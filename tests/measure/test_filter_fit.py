@@ -125,3 +125,6 @@ def test_speech_and_the_wrong_stimulus_are_refused(voices, tmp_path):
         write(tmp_path / f"{kind}.wav", Signal(kind, 88).audio())
     with pytest.raises(HandsetlabError, match=r"sweep\.wav: "):
         fit_filter(tmp_path / "sweep.wav", stimulus=tmp_path / "expsweep.wav")
+    write(tmp_path / "tone.wav", Signal("tone", 88, (1000,)).audio())
+    with pytest.raises(HandsetlabError, match=r"tone\.wav: "):
+        fit_filter(tmp_path / "tone.wav", stimulus=tmp_path / "tone.wav")

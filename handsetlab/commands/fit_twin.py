@@ -7,6 +7,7 @@ import typer
 
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
+from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import check_out, fail_if_any, publish
 
 app = typer.Typer()
@@ -18,7 +19,9 @@ PlayedDb = Annotated[
 
 
 @app.command()
+@bundled
 def twin(
+    *,
     out: o.Out,
     clean: Annotated[Path | None, o.option("Speech before the channel.", "CORPUS")] = None,
     real: o.Real = None,
@@ -29,10 +32,7 @@ def twin(
     rig: b.Rig = None,
     minutes: Minutes = 5.0,
     speech_db: PlayedDb = None,
-    subset: o.Subset = None,
-    sex: o.Sex = None,
-    speakers: o.Speakers = None,
-    channel: o.Side = None,
+    selection: o.Population,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
 ) -> None:
@@ -51,7 +51,7 @@ def twin(
         recordings=recordings,
         model=model,
         rig=rig,
-        selection=o.selection(subset, sex, speakers, channel),
+        selection=selection,
         minutes=minutes,
         speech_db=speech_db,
         seed=seed,

@@ -8,13 +8,16 @@ import typer
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
 from handsetlab.commands.fit_twin import Minutes, PlayedDb
+from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import check_out, publish_study
 
 app = typer.Typer()
 
 
 @app.command()
+@bundled
 def gap(
+    *,
     clean: Annotated[Path, typer.Argument(metavar="CLEAN", help="Speech before the channel.")],
     real: Annotated[Path, typer.Argument(metavar="REAL", help="The same speech after it.")],
     out: o.Out,
@@ -22,19 +25,12 @@ def gap(
         list[str] | None, o.option("A further chain to score; may be given again.", "C")
     ] = None,
     minutes: Minutes = 5.0,
-    subset: o.Subset = None,
-    sex: o.Sex = None,
-    speakers: o.Speakers = None,
-    channel: o.Side = None,
+    selection: o.Population,
     rotate: o.Rotate = False,
-    front_end: r.FrontEnd = None,
-    band: r.Band = None,
-    components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizer,
     speech_db: PlayedDb = None,
     seed: o.Seed = 0,
-    jobs: o.JobsOption = None,
-    scheduler: o.Scheduler = None,
+    jobs: o.Workers,
 ) -> None:
     """How much of a real channel's loss each simulation explains.
 
@@ -50,13 +46,13 @@ def gap(
         clean,
         real,
         chain or (),
-        selection=o.selection(subset, sex, speakers, channel),
-        recognizer=r.recognizer(front_end, band, components, recognizer),
+        selection=selection,
+        recognizer=recognizer,
         minutes=minutes,
         speech_db=speech_db,
         rotate=rotate,
         seed=seed,
-        jobs=o.workers(jobs, scheduler),
+        jobs=jobs,
     )
     from handsetlab.report.gap import gap_page
 

@@ -64,7 +64,7 @@ def test_a_line_for_every_recording_gives_lines_to_draw(tmp_path, telephone):
     def redialled(x, rng):
         return telephone(x * 10 ** (rng.normal(0, 4) / 20), rng)
 
-    folder = record(tmp_path, redialled, ["probe", "sweep", "expsweep"], [88, 98, 108])
+    folder = record(tmp_path, redialled, ["probe", "sweep", "expsweep"], [68, 78, 88])
     lines = fit_twin(recordings=folder, model="linear", jobs=1).lines
     drawn_db = [np.random.default_rng(index).normal(0, 4) for index in range(7)]
     assert np.std([line.gain_db for line in lines]) == pytest.approx(np.std(drawn_db), abs=0.3)

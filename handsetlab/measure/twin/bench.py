@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 
@@ -80,7 +80,9 @@ def open_bench(
     if not speech:
         speech, others = others, []
     elif _lines_differ(wide):
-        speech, calls, others = speech[:1], [*speech, *others], []
+        # Under white noise or a loud sweep, a line's own noise cannot be told from model error.
+        quiet = [r.signal.kind in SWEEPS and r.signal.level_db <= SPEAKING_DB for r in wide]
+        speech, calls, others = speech[:1], [*speech, *compress(others, quiet)], []
     else:
         others = [t for t, each in zip(others, wide, strict=True) if each.signal.kind != "expsweep"]
     if not speech:

@@ -159,7 +159,7 @@ def add_level_feed(state: State) -> State:
 
 
 def add_bent_feed(state: State) -> State:
-    """A feed with its own filter and curve: backlash, or a band that overloads by itself."""
+    """A feed with its own filter and curve: distortion that the main curve cannot give."""
     front, tilt = state.handset.front.response(), 1j * BIN_HZ / 1000
     starts = []
     low, high = 1 / (1 + 1.4 * tilt + tilt**2), tilt**2 / (1 + 1.4 * tilt + tilt**2)

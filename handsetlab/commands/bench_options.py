@@ -1,11 +1,13 @@
 """The options of the commands that use a sound card or the calibration signals."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from handsetlab.commands.bundles import Bundle
 from handsetlab.commands.options import option
 from handsetlab.runtime.errors import UsageError
 
@@ -33,14 +35,15 @@ Only = Annotated[
 ]
 Rig = Annotated[Path | None, option("A measurement of the rig alone, to divide out.", "DIR")]
 Notes = Annotated[str | None, option("Your notes on the set-up, kept with the results.", "TEXT")]
-FREQUENCIES, LEVELS = "400,675,1000", "68,78,88,98,108"
 
 
 def say(message: str) -> None:
     typer.echo(message, err=True)
 
 
-def chosen_signals(frequencies: str, levels: str, only: str | None) -> "list[Signal]":
+def chosen_signals(
+    frequencies: Frequencies = "400,675,1000", levels: Levels = "68,78,88,98,108", only: Only = None
+) -> "list[Signal]":
     from handsetlab.measure.signals import KINDS, calibration_signals
 
     kinds = (
@@ -52,38 +55,49 @@ def chosen_signals(frequencies: str, levels: str, only: str | None) -> "list[Sig
 
 
 def channel(
-    through: str | None,
-    device: str | None,
-    input_device: str | None,
-    output_device: str | None,
-    input_channel: int,
-    output_channel: int,
-    rate_hz: int | None,
-    meter_db: float | None,
-    calibrate: bool,
-) -> "SoundCard | str":
-    """The sound card that these options describe, or else the chain's name."""
+    device: Device = None,
+    through: Through = None,
+    input_device: InputDevice = None,
+    output_device: OutputDevice = None,
+    input_channel: InputChannel = 1,
+    output_channel: OutputChannel = 1,
+    card_rate_hz: CardRate = None,
+    calibrate: Calibrate = False,
+    meter_db: MeterDb = None,
+) -> "Callable[[], SoundCard | str]":
+    """A function that opens the sound card, or gives the chain's name.
+
+    A command calls it after its other checks, so that nobody calibrates only to be refused.
+    """
     source, sink = input_device or device, output_device or device
     if through is not None:
         if source or sink or calibrate or meter_db is not None:
             raise UsageError("--through simulates, so it takes no device and no calibration.")
-        return through
+        return lambda: through
     if not (source and sink):
         raise UsageError(
             "give --device for a sound card (or both --input-device and --output-device), or "
             "--through for a chain."
         )
-    from handsetlab.measure import soundcard
 
-    card = soundcard.SoundCard.open(
-        source,
-        sink,
-        input_channel=input_channel,
-        output_channel=output_channel,
-        rate_hz=rate_hz,
-        meter_db=meter_db,
-    )
-    return soundcard.calibrate(card, _ask) if calibrate else card
+    def opened() -> "SoundCard":
+        from handsetlab.measure import soundcard
+
+        card = soundcard.SoundCard.open(
+            source,
+            sink,
+            input_channel=input_channel,
+            output_channel=output_channel,
+            rate_hz=card_rate_hz,
+            meter_db=meter_db,
+        )
+        return soundcard.calibrate(card, _ask) if calibrate else card
+
+    return opened
+
+
+Signals = Annotated["list[Signal]", Bundle(chosen_signals)]
+Channel = Annotated["Callable[[], SoundCard | str]", Bundle(channel)]
 
 
 def _ask(text: str) -> str:

@@ -7,6 +7,7 @@ import typer
 
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
+from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import fail_if_any
 
 if TYPE_CHECKING:
@@ -19,29 +20,20 @@ Handset = Annotated[str, o.option("The handset's name, and so its folder's.", "H
 
 
 @app.command()
+@bundled
 def playback(
+    *,
     corpus: o.CorpusArgument,
     out: Out,
     handset: Handset,
-    device: b.Device = None,
-    through: b.Through = None,
-    input_device: b.InputDevice = None,
-    output_device: b.OutputDevice = None,
-    input_channel: b.InputChannel = 1,
-    output_channel: b.OutputChannel = 1,
-    card_rate_hz: b.CardRate = None,
-    calibrate: b.Calibrate = False,
-    meter_db: b.MeterDb = None,
+    open_channel: b.Channel,
     speech_db: Annotated[
         float | None, o.option("The speaking level.  [default: the chain's, or 88]", "DB")
     ] = None,
     rate_hz: Annotated[
         int | None, o.option("The rate to save; HTIMIT's is 8000.  [default: as it came]", "HZ")
     ] = None,
-    subset: o.Subset = None,
-    sex: o.Sex = None,
-    speakers: o.Speakers = None,
-    channel: o.Side = None,
+    selection: o.Population,
     notes: b.Notes = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
@@ -55,15 +47,14 @@ def playback(
     """
     from handsetlab.measure.playback import collect_playback
 
-    card = device, input_device, output_device, input_channel, output_channel, card_rate_hz
     collection = collect_playback(
         corpus,
         out,
-        b.channel(through, *card, meter_db, calibrate),
+        open_channel(),
         handset=handset,
         speech_db=speech_db,
         rate_hz=rate_hz,
-        selection=o.selection(subset, sex, speakers, channel),
+        selection=selection,
         notes=notes,
         seed=seed,
         jobs=jobs,

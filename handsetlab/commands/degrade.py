@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from handsetlab.commands import options as o
+from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import fail_if_any
 from handsetlab.runtime.errors import UsageError
 
@@ -13,7 +14,9 @@ app = typer.Typer()
 
 
 @app.command()
+@bundled
 def degrade(
+    *,
     source: Annotated[Path, typer.Argument(metavar="IN", help="An audio file or a corpus.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="The file or folder to write.")],
     chain: o.ChainOption = "ntimit",
@@ -26,8 +29,7 @@ def degrade(
         bool, typer.Option("--overwrite", help="Replace OUT if it is a single file.")
     ] = False,
     seed: o.Seed = 0,
-    jobs: o.JobsOption = None,
-    scheduler: o.Scheduler = None,
+    jobs: o.Workers,
 ) -> None:
     """Send a file or a corpus through a chain.
 
@@ -61,7 +63,7 @@ def degrade(
         seed=seed,
         format=format,
         encoding=encoding,
-        jobs=o.workers(jobs, scheduler),
+        jobs=jobs,
     )
     counts = {
         "already done": done.already_done,

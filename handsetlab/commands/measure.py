@@ -7,6 +7,7 @@ import typer
 
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
+from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import check_out, fail_if_any, publish
 
 if TYPE_CHECKING:
@@ -18,11 +19,11 @@ Name = Annotated[str | None, o.option("What to call the device in the report.", 
 
 
 @app.command()
+@bundled
 def signals(
+    *,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write.")],
-    frequencies: b.Frequencies = b.FREQUENCIES,
-    levels: b.Levels = b.LEVELS,
-    only: b.Only = None,
+    chosen: b.Signals,
 ) -> None:
     """Write the calibration signals as WAV files.
 
@@ -30,7 +31,7 @@ def signals(
     """
     from handsetlab.measure.signals import write_signals
 
-    paths = write_signals(folder, b.chosen_signals(frequencies, levels, only))
+    paths = write_signals(folder, chosen)
     typer.echo(f"Wrote {len(paths)} signals to {folder}. Give their recordings the same names.")
 
 
@@ -52,20 +53,12 @@ def devices() -> None:
 
 
 @app.command()
+@bundled
 def measure(
+    *,
     out: o.Out,
-    device: b.Device = None,
-    through: b.Through = None,
-    input_device: b.InputDevice = None,
-    output_device: b.OutputDevice = None,
-    input_channel: b.InputChannel = 1,
-    output_channel: b.OutputChannel = 1,
-    card_rate_hz: b.CardRate = None,
-    calibrate: b.Calibrate = False,
-    meter_db: b.MeterDb = None,
-    frequencies: b.Frequencies = b.FREQUENCIES,
-    levels: b.Levels = b.LEVELS,
-    only: b.Only = None,
+    open_channel: b.Channel,
+    chosen: b.Signals,
     repeats: Annotated[int, o.option("Takes of each tone and sweep.", "N")] = 1,
     rig: b.Rig = None,
     name: Name = None,
@@ -82,11 +75,9 @@ def measure(
     """
     from handsetlab.measure.session import measure_channel
 
-    chosen = b.chosen_signals(frequencies, levels, only)
     check_out(out, "measure", rig)
-    card = device, input_device, output_device, input_channel, output_channel, card_rate_hz
     measured = measure_channel(
-        b.channel(through, *card, meter_db, calibrate),
+        open_channel(),
         out,
         signals=chosen,
         repeats=repeats,

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from handsetlab.commands.bundles import Bundle
+
 if TYPE_CHECKING:
     from handsetlab.corpus.selection import Selection
     from handsetlab.runtime.workers import Jobs
@@ -35,16 +37,20 @@ Real = Annotated[Path | None, option("The same speech through a real channel.", 
 Rotate = Annotated[bool, typer.Option("--rotate", help="Test every file in turn.")]
 
 
-def workers(jobs: int | None, scheduler: str | None) -> "Jobs":
+def workers(jobs: JobsOption = None, scheduler: Scheduler = None) -> "Jobs":
     from handsetlab.runtime.cluster import Cluster
 
     return Cluster(scheduler) if scheduler else jobs
 
 
 def selection(
-    subset: str | None, sex: str | None, speakers: str | None, channel: int | None
+    subset: Subset = None, sex: Sex = None, speakers: Speakers = None, channel: Side = None
 ) -> "Selection":
     from handsetlab.corpus.selection import Selection
 
     chosen = None if speakers is None else int(speakers) if speakers.isdecimal() else Path(speakers)
     return Selection(subset=subset, sex=sex, speakers=chosen, channel=channel)
+
+
+Workers = Annotated["Jobs", Bundle(workers)]
+Population = Annotated["Selection", Bundle(selection)]

@@ -3,6 +3,9 @@
 import os
 from typing import Annotated, Any
 
+import typer
+
+from handsetlab.commands.bundles import Bundle
 from handsetlab.commands.options import option
 from handsetlab.runtime.errors import UsageError
 
@@ -14,12 +17,19 @@ Band = Annotated[str | None, option("The band to analyse, such as 300-3400, or f
 Components = Annotated[int | None, option("Gaussians in each model.  [default: 32]", "N", min=1)]
 PlugIn = Annotated[
     str | None,
-    option("Your own recogniser: an embedding, text or enrol-and-score.", "MODULE:NAME"),
+    typer.Option(
+        "--recognizer",
+        metavar="MODULE:NAME",
+        help="Your own recogniser: an embedding, text or enrol-and-score.",
+    ),
 ]
 
 
 def recognizer(
-    front_end: str | None, band: str | None, components: int | None, plug_in: str | None = None
+    front_end: FrontEnd = None,
+    band: Band = None,
+    components: Components = None,
+    plug_in: PlugIn = None,
 ) -> Any:
     """The recogniser that the options ask for; None leaves the choice to the study."""
     import multiprocessing
@@ -39,3 +49,6 @@ def recognizer(
             "with --recognizer."
         )
     return GmmRecognizer(parse_front_end(front_end or "plain", band), components or COMPONENTS)
+
+
+Recognizer = Annotated[Any, Bundle(recognizer)]

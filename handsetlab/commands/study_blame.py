@@ -6,6 +6,7 @@ import typer
 
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
+from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import check_out, publish_study
 from handsetlab.runtime.errors import UsageError
 
@@ -13,7 +14,9 @@ app = typer.Typer()
 
 
 @app.command()
+@bundled
 def blame(
+    *,
     corpus: o.CorpusArgument,
     out: o.Out,
     chain: o.ChainOption = "ntimit-carbon",
@@ -22,19 +25,12 @@ def blame(
         str, o.option("Impairments to keep on throughout, such as band.", "LIST")
     ] = "",
     orders: Annotated[int, o.option("Random orders to try, past six impairments.", "N")] = 16,
-    subset: o.Subset = None,
-    sex: o.Sex = None,
-    speakers: o.Speakers = None,
-    channel: o.Side = None,
+    selection: o.Population,
     rotate: o.Rotate = False,
-    front_end: r.FrontEnd = None,
-    band: r.Band = None,
-    components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizer,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
-    jobs: o.JobsOption = None,
-    scheduler: o.Scheduler = None,
+    jobs: o.Workers,
 ) -> None:
     """Each impairment's fair share of the loss.
 
@@ -49,12 +45,12 @@ def blame(
         real=real,
         beyond=[name.strip() for name in beyond.replace("+", ",").split(",") if name.strip()],
         orders=orders,
-        selection=o.selection(subset, sex, speakers, channel),
-        recognizer=r.recognizer(front_end, band, components, recognizer),
+        selection=selection,
+        recognizer=recognizer,
         speech_db=speech_db,
         rotate=rotate,
         seed=seed,
-        jobs=o.workers(jobs, scheduler),
+        jobs=jobs,
     )
     from handsetlab.report.blame import blame_page
 
@@ -62,24 +58,19 @@ def blame(
 
 
 @app.command()
+@bundled
 def sweep(
+    *,
     corpus: o.CorpusArgument,
     vary: Annotated[list[str], o.option("Such as noise.snr_db=40,30,20.", "STEP.FIELD=LIST")],
     out: o.Out,
     chain: o.ChainOption = "ntimit",
-    subset: o.Subset = None,
-    sex: o.Sex = None,
-    speakers: o.Speakers = None,
-    channel: o.Side = None,
+    selection: o.Population,
     rotate: o.Rotate = False,
-    front_end: r.FrontEnd = None,
-    band: r.Band = None,
-    components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizer,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
-    jobs: o.JobsOption = None,
-    scheduler: o.Scheduler = None,
+    jobs: o.Workers,
 ) -> None:
     """Accuracy against one field of one step.
 
@@ -94,12 +85,12 @@ def sweep(
         corpus,
         chain,
         vary=vary[0],
-        selection=o.selection(subset, sex, speakers, channel),
-        recognizer=r.recognizer(front_end, band, components, recognizer),
+        selection=selection,
+        recognizer=recognizer,
         speech_db=speech_db,
         rotate=rotate,
         seed=seed,
-        jobs=o.workers(jobs, scheduler),
+        jobs=jobs,
     )
     from handsetlab.report.sweep import sweep_page
 

@@ -7,8 +7,8 @@ import typer
 
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
-from handsetlab.commands.fit_twin import Minutes, PlayedDb
 from handsetlab.commands.bundles import bundled
+from handsetlab.commands.fit_twin import Minutes, PlayedDb
 from handsetlab.commands.output import check_out, publish_study
 
 app = typer.Typer()

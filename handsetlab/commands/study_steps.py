@@ -6,6 +6,7 @@ import typer
 
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
+from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import check_out, publish_study
 from handsetlab.runtime.errors import UsageError
 
@@ -13,7 +14,9 @@ app = typer.Typer()
 
 
 @app.command()
+@bundled
 def steps(
+    *,
     corpus: o.CorpusArgument,
     out: o.Out,
     chain: Annotated[
@@ -24,19 +27,12 @@ def steps(
     ] = None,
     conditions: Annotated[str | None, o.option("Such as clean,band,band+noise.", "LIST")] = None,
     real: o.Real = None,
-    subset: o.Subset = None,
-    sex: o.Sex = None,
-    speakers: o.Speakers = None,
-    channel: o.Side = None,
+    selection: o.Population,
     rotate: o.Rotate = False,
-    front_end: r.FrontEnd = None,
-    band: r.Band = None,
-    components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizer,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
-    jobs: o.JobsOption = None,
-    scheduler: o.Scheduler = None,
+    jobs: o.Workers,
 ) -> None:
     """The loss at each step: Table 1 of the 1995 paper.
 
@@ -50,12 +46,12 @@ def steps(
         chain,
         conditions=None if conditions is None else conditions.split(","),
         real=real,
-        selection=o.selection(subset, sex, speakers, channel),
-        recognizer=r.recognizer(front_end, band, components, recognizer),
+        selection=selection,
+        recognizer=recognizer,
         speech_db=speech_db,
         rotate=rotate,
         seed=seed,
-        jobs=o.workers(jobs, scheduler),
+        jobs=jobs,
     )
     from handsetlab.report.steps import steps_page
 
@@ -63,7 +59,9 @@ def steps(
 
 
 @app.command()
+@bundled
 def population(
+    *,
     corpus: o.CorpusArgument,
     out: o.Out,
     chain: o.ChainOption = "ntimit",
@@ -71,19 +69,12 @@ def population(
     sizes: Annotated[
         str | None, o.option("Numbers of speakers, such as 10,100,200.", "LIST")
     ] = None,
-    subset: o.Subset = None,
-    sex: o.Sex = None,
-    speakers: o.Speakers = None,
-    channel: o.Side = None,
+    selection: o.Population,
     rotate: o.Rotate = False,
-    front_end: r.FrontEnd = None,
-    band: r.Band = None,
-    components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizer,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
-    jobs: o.JobsOption = None,
-    scheduler: o.Scheduler = None,
+    jobs: o.Workers,
 ) -> None:
     """Accuracy against the number of speakers: the paper's Figure 1.
 
@@ -100,12 +91,12 @@ def population(
         chain,
         real=real,
         sizes=[int(size) for size in listed] or None,
-        selection=o.selection(subset, sex, speakers, channel),
-        recognizer=r.recognizer(front_end, band, components, recognizer),
+        selection=selection,
+        recognizer=recognizer,
         speech_db=speech_db,
         rotate=rotate,
         seed=seed,
-        jobs=o.workers(jobs, scheduler),
+        jobs=jobs,
     )
     from handsetlab.report.population import population_page
 

@@ -25,7 +25,7 @@ def labels_by_key(names: Iterable[str]) -> dict[str, list[str]]:
     return grouped
 
 
-def rescale_labels(content: bytes, from_hz: int, to_hz: int, suffix: str = ".phn") -> bytes:
+def rescale_labels(content: bytes, from_hz: int, to_hz: int, suffix: str) -> bytes:
     """`begin end label` lines with their sample offsets at a new rate. Other text is unchanged."""
     if suffix.lower() == ".txt":
         # A transcript may well start with two numbers; TIMIT's are 0 and the sentence's length.

@@ -2,7 +2,7 @@
 
     python benchmarks/handsets.py WORK [--compensation]
 
-The simulated tree is kept in WORK. `--compensation` adds every remedy, for the men, in some minutes.
+The simulated tree is kept in WORK. `--compensation` adds every remedy, for the men.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from handsetlab.study.handset_corpus import STAND_INS
 
 # The second has as many men as the paper's table, and the third no compensation.
 RUNS = (["1997"], ["1997", "--sex", "m", "--speakers", 23], ["cep-bl300:3200", "--sex", "m"])
+ENROL_ON = "--enrol-on", "cb1,cb3,el1,pt1"
 
 
 def simulate(corpus: Path, tree: Path) -> None:
@@ -45,7 +46,7 @@ def matrix(tree: Path, work: Path) -> None:
 
 
 def compensation(tree: Path, work: Path) -> None:
-    result, *cost = run("compensation", tree, work / "compensation", "--sex", "m")
+    result, *cost = run("compensation", tree, work / "compensation", "--sex", "m", *ENROL_ON)
     keys = {"ID error": "id_error_pct", "FR at 3% FA": "fr_at_fa3_pct", "EER": "eer_pct"}
     keys["FA at 10% FR"] = "fa_at_fr10_pct"
     heading("System: matched / mismatched %", *keys)

@@ -168,7 +168,7 @@ def train(
     band: r.Band = None,
     components: Annotated[
         int, o.option("Gaussians for each type; the paper has 1024.", "N", min=1)
-    ] = 128,
+    ] = 256,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
 ) -> None:

@@ -21,18 +21,19 @@ from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 
 FRONT_END = TransducerFeatures()
-DETECTOR_COMPONENTS = 128
+DETECTOR_COMPONENTS = 256
 _FOLDS = 4
 _CHECKED_FRAMES = 40_000
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """Some or all of the frames of one utterance."""
+    """Some or all of the frames of one utterance, or of an altered copy that only trains."""
 
     speaker: str
     is_carbon: bool
     features: Features
+    is_copy: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +130,7 @@ def _adapted(shared: Gmm, sums: Doubles) -> Gmm:
 
 def _margins(shared: Gmm, sums: Doubles, held_out: Sequence[Example]) -> Doubles:
     """The evidence for the right type in a sample of speech that is not in `sums`."""
+    held_out = [each for each in held_out if not each.is_copy]
     frames = sum(len(each.features) for each in held_out)
     sample = spread(held_out, max(20, len(held_out) * _CHECKED_FRAMES // frames))
     carbon, electret = (_adapted(shared, each) for each in sums)

@@ -12,13 +12,13 @@ from handsetlab.recognize.filterbank import SILENT_POWER, Features
 from handsetlab.recognize.front_end import NAMED, FrontEnd
 
 CONTRAST_BANDS = 6
-_FLOOR = 0.3
+_FLOOR = 0.2
 _STRETCH_FRAMES = 3000
 
 
 @dataclass(frozen=True)
 class TransducerFeatures:
-    """Cepstra and deltas with RASTA and mean subtraction, and how deep the spectrum's valleys are.
+    """Cepstra with RASTA and CMS, the level, their deltas, and the depth of spectral valleys.
 
     Mean subtraction on mel filters leaves a trace of any response that varies inside a filter, and
     a detector would learn that trace. So each bin is first divided by its own long-term level.
@@ -33,7 +33,7 @@ class TransducerFeatures:
     def width(self) -> int:
         if not self.equalise:
             return self.front_end.width
-        return FrontEnd(self.front_end.band_hz, deltas=True).width + CONTRAST_BANDS + 1
+        return FrontEnd(self.front_end.band_hz, deltas=True).width + CONTRAST_BANDS + 2
 
     def within(self, band_hz: Band) -> "TransducerFeatures":
         return replace(self, front_end=self.front_end.within(band_hz))
@@ -66,14 +66,16 @@ def _of_stretch(powers: Features, weights: Features) -> Features:
     cepstra = compensation.rasta(cepstra, compensation.mean_frame(cepstra[loud]))
     # Granular noise and distortion fill the valleys, and bring each band's two means together.
     bands = _bands(powers.shape[1])
-    mean_logs = logs[loud] @ bands
-    contrasts = np.maximum(np.log(powers[loud] @ bands) - mean_logs, 0)
+    mean_logs = logs @ bands
+    contrasts = np.maximum(np.log(powers[loud] @ bands) - mean_logs[loud], 0)
+    level = mean_logs.mean(axis=1, keepdims=True)
     return np.hstack(
         [
             cepstra[loud] - compensation.mean_frame(cepstra[loud]),
             compensation.deltas(cepstra)[loud],
             np.log(contrasts + np.float32(1e-3)),
-            mean_logs.mean(axis=1, keepdims=True),
+            level[loud],
+            compensation.deltas(level)[loud],
         ]
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from handsetlab.audio.signal import Band
+from handsetlab.audio.signal import Audio, Band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
@@ -18,11 +18,13 @@ from handsetlab.recognize.detector import (
     Example,
     fit_detector,
 )
+from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, parse_front_end
 from handsetlab.recognize.gmm import require_components
 from handsetlab.recognize.speech import speech_features, spread
 from handsetlab.recognize.transducer_features import TransducerFeatures
 from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.handset_corpus import (
@@ -32,6 +34,7 @@ from handsetlab.study.handset_corpus import (
     is_simulated,
     open_handsets,
 )
+from handsetlab.study.response_swap import long_term_db, recoloured
 from handsetlab.study.takes import Take, audible
 
 MAX_FRAMES = 1_000_000
@@ -156,14 +159,28 @@ def _examples(
     seed: int,
     takes: Sequence[Take],
 ) -> tuple[list[Example], list[str]]:
+    """One speaker's examples, and a copy of each with a response of the other type."""
     examples = []
     problems: list[str] = []
+    heard: dict[str, list[Audio]] = defaultdict(list)
+    share = frames // (len(takes) * (1 + front_end.equalise))
+
+    def add(features: Features, handset: str, is_copy: bool) -> None:
+        kept = features[spread(range(len(features)), share)]
+        examples.append(Example(takes[0].speaker, is_carbon[handset], kept, is_copy))
+
     for take, audio in audible(takes, seed, problems):
         try:
-            features = speech_features(take.utterance, audio, front_end.features)
+            add(speech_features(take.utterance, audio, front_end.features), take.handset, False)
+            heard[take.handset].append(audio)
         except HandsetlabError as error:
             problems.append(str(error))
-            continue
-        kept = features[spread(range(len(features)), frames // len(takes))]
-        examples.append(Example(take.speaker, is_carbon[take.handset], kept))
+    if front_end.equalise and len({is_carbon[name] for name in heard}) == 2:
+        spectra_db = {name: long_term_db(own) for name, own in heard.items()}
+        rng = generator(seed, "swapped responses", takes[0].speaker)
+        for name, own in heard.items():
+            others = [other for other in heard if is_carbon[other] != is_carbon[name]]
+            for audio in own:
+                change_db = spectra_db[others[rng.integers(len(others))]] - spectra_db[name]
+                add(front_end.features(recoloured(audio, change_db, rng)), name, True)
     return examples, problems

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from handset_trees import write_tree
@@ -5,11 +7,15 @@ from handset_trees import write_tree
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.degrade.chain import Chain
+from handsetlab.degrade.steps.carbon import Carbon
+from handsetlab.degrade.steps.noise import Noise
+from handsetlab.degrade.steps.resample import Resample
 from handsetlab.degrade.steps.response import Response
 from handsetlab.recognize.detector import FRONT_END, Example, fit_detector, label_handsets
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.study import detection
 from handsetlab.study.detection import train_detector, types_by_name
+from handsetlab.study.takes import Take
 
 
 @pytest.fixture(scope="module")
@@ -40,16 +46,39 @@ def test_two_folders_train_the_same_detector_as_a_tree(tree):
     assert label_handsets(whole.detector, files) == label_handsets(apart.detector, files)
 
 
-def test_the_features_hide_a_peaky_response_that_mean_subtraction_shows(voices):
-    speech = open_corpus(voices).utterances[0].read()
-    peaks = [(hz, 7 * (-1) ** at) for at, hz in enumerate(np.geomspace(300, 3300, 12).tolist())]
-    peaky = Chain([Response(points=tuple(peaks))])(speech)
+def test_the_detector_follows_the_transducer_when_the_responses_are_swapped(voices):
+    def handset(name, carbon, sign):
+        hz = np.geomspace(300, 3300, 12).tolist()
+        response = Response(
+            points=tuple((each, sign * 7 * (-1) ** at) for at, each in enumerate(hz))
+        )
+        steps = [Resample(rate_hz=8000), *[Carbon(grain_db=-24)] * carbon, response]
+        return Chain([*steps, Noise(level_dbov=-65)], 88, name)
 
-    def change(features):
-        before, after = (features(each)[:, :18] for each in (speech, peaky))
-        return np.linalg.norm(np.cov(before.T) - np.cov(after.T)) / np.linalg.norm(np.cov(before.T))
+    corpus = open_corpus(voices)
+    trained, new = list(corpus.speakers)[::2], list(corpus.speakers)[1::2]
+    chains = handset("carbon", True, 1), handset("electret", False, -1)
+    takes = [
+        Take(each, chain.name, chain)
+        for chain in chains
+        for name in trained
+        for each in corpus.speakers[name]
+    ]
+    tests = [
+        (carbon, handset("", carbon, -1 if carbon else 1)(each.read()))
+        for carbon in (True, False)
+        for name in new
+        for each in corpus.speakers[name]
+    ]
 
-    assert change(FRONT_END.features) < 0.5 * change(FRONT_END.front_end.features)
+    def right(features):
+        detector, _ = detection.detector_from(
+            takes, types_by_name(["carbon", "electret"]), features, 64, 0, 1
+        )
+        return np.mean([detector.is_carbon(audio) == carbon for carbon, audio in tests])
+
+    assert right(FRONT_END) >= 0.9
+    assert right(replace(FRONT_END, equalise=False)) < 0.7
 
 
 @pytest.mark.parametrize("samples", [np.zeros(0), np.zeros(9000), np.ones(200), np.ones(9000)])

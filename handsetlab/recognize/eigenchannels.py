@@ -51,17 +51,18 @@ class Eigenchannels:
         return (total - channel) * weights, factors, covariances
 
     def log_ratios(self, offsets: Features, tests: Sessions) -> Features:
-        """Each test's log-likelihood under each speaker's `offsets`, less that under none.
-
-        The test's factors are integrated out, anew for each speaker.
+        """Each test's log-likelihood under each speaker's `offsets`, with its factors integrated
+        out, less that with neither speaker nor channel.
         """
         by_gaussian = offsets.swapaxes(0, 1) @ self.directions
-        mimicked = np.tensordot(tests.counts, by_gaussian, 1)
-        excused = mimicked @ self.covariances(tests.counts)
+        unexplained = self.projected(tests.sums)[:, None] - np.tensordot(
+            tests.counts, by_gaussian, 1
+        )
+        covariances = self.covariances(tests.counts)
         matches = np.tensordot(tests.sums, offsets, ((1, 2), (1, 2)))
         sizes = tests.counts @ np.vecdot(offsets, offsets).T
-        projected = self.projected(tests.sums)[:, None]
-        return matches - sizes / 2 - np.vecdot(excused, projected - mimicked / 2)
+        excused = np.vecdot(unexplained @ covariances, unexplained)
+        return matches + (excused - sizes + np.linalg.slogdet(covariances)[1][:, None]) / 2
 
 
 def train_eigenchannels(speakers: Sequence[Sessions], rng: np.random.Generator) -> Eigenchannels:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,14 +12,17 @@ from handsetlab.recognize.eigenchannels import Eigenchannels, train_eigenchannel
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.likelihood import Scores
 from handsetlab.recognize.pitch_profile import BINS, pitch_profiles, pitch_scores
-from handsetlab.recognize.robust_features import Heard, hear
+from handsetlab.recognize.robust_features import CEPSTRA, Heard, hear
 from handsetlab.recognize.speech import spread
-from handsetlab.recognize.supervectors import Background, train_guided_background
+from handsetlab.recognize.supervectors import Background, Sessions, train_guided_background
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 from handsetlab.runtime.randomness import generator
 
 PITCH_WEIGHT = 0.4
 COHORT_SHARPNESS = 8.0
+JAGGEDNESS = 0.7
+"""How far a jagged response may move each cepstrum: 0.7 is 3 dB in every filter."""
+
 _SUBSPACE_UTTERANCES = 6000
 _TESTS_PER_BLOCK = 64
 
@@ -68,12 +72,21 @@ class RobustModels:
         scores = np.empty((len(tests), len(self.speakers)))
         for first in range(0, len(tests), _TESTS_PER_BLOCK):
             block = tests[first : first + _TESTS_PER_BLOCK]
-            sessions = self.background.sessions([test.powers for test in block])
-            spectral = self.channels.log_ratios(self.offsets, sessions)
-            spectral /= np.maximum(1, sessions.counts.sum(axis=1, keepdims=True))
+            spectral = self._spectral(self.background.sessions([test.powers for test in block]))
             pitch = np.array([pitch_scores(self.pitch_profiles, t.pitch_counts) for t in block])
             scores[first : first + len(block)] = spectral + PITCH_WEIGHT * pitch
         return against_the_rest(scores * COHORT_SHARPNESS) / COHORT_SHARPNESS
+
+    def _spectral(self, tests: Sessions) -> Features:
+        """Log-likelihoods a frame, with even odds that the handset's response is a jagged one."""
+        ratios = (each.log_ratios(self.offsets, tests) for each in (self.channels, self._jagged))
+        return np.logaddexp(*ratios) / np.maximum(1, tests.counts.sum(axis=1, keepdims=True))
+
+    @cached_property
+    def _jagged(self) -> Eigenchannels:
+        """The learnt directions, and one for each cepstrum that shifts it in every Gaussian."""
+        shifts = JAGGEDNESS * self.background.whiteners[:, 1:CEPSTRA].mT
+        return Eigenchannels(np.concatenate([self.channels.directions, shifts], axis=2))
 
 
 ROBUST_FILE = Archive("robust-models", RobustModels, "enrol_robust()")

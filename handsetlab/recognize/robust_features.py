@@ -32,12 +32,14 @@ GUIDE_WIDTH = GUIDE_CEPSTRA + GUIDE_DELTAS
 
 _KNEE_HZ = 1400
 _WINDOW = round(WINDOW_S * RATE_HZ)
-_BLOCK_FRAMES = 1024
+_TRANSFORM = 256
+_BLOCK_FRAMES = 4096
 _SILENT_POWER = 1e-20
 _FLOOR = 1e-4
 _SPEECH_RANGE = 10**-4.5
 _ABOVE_PAUSES = 2.5
 _VOICED_RANGE = 1 / 40
+_LOUD_RANGE = 1 / 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,16 +76,30 @@ def hear(audio: Audio) -> Heard:
 
 def _powers(audio: Audio) -> Features:
     framed = frames(audio.samples, _WINDOW, round(HOP_S * RATE_HZ))
+    if not len(framed):
+        return np.empty((0, FILTERS), np.float32)
     blocks = np.array_split(framed, 1 + len(framed) // _BLOCK_FRAMES)
-    return np.concatenate([power_spectra(block) @ _filters() for block in blocks])
+    return np.concatenate([_filtered(power_spectra(block, _TRANSFORM)) for block in blocks])
+
+
+def _filtered(spectra: Features) -> Features:
+    """Each filter's power, after the long-term spectrum is levelled within that filter.
+
+    However jagged a handset's response, it is then one constant gain for each filter.
+    """
+    totals = frame_totals(spectra)
+    loud = spectra[totals >= _LOUD_RANGE * totals.max()]
+    usual = mean_frame(np.log(loud + np.float32(1e-9 * totals.max() + 1e-30)))
+    filters = _filters()
+    return spectra @ (filters * np.exp(usual @ filters / filters.sum(axis=0) - usual[:, None]))
 
 
 @cache
 def _filters() -> Features:
-    """Triangles narrower than the papers', so that a resonance is nearly a constant gain in each."""
+    """Triangles, narrower than the papers' above 1 kHz."""
     low_hz, high_hz = BAND_HZ
     grid_hz = np.geomspace(low_hz + _KNEE_HZ, high_hz + _KNEE_HZ, FILTERS + 2) - _KNEE_HZ
-    bins_hz = np.fft.rfftfreq(_WINDOW, 1 / RATE_HZ)
+    bins_hz = np.fft.rfftfreq(_TRANSFORM, 1 / RATE_HZ)
     triangles = [np.interp(bins_hz, grid_hz, centre == grid_hz) for centre in grid_hz[1:-1]]
     return np.array(triangles, np.float32).T
 

@@ -66,7 +66,7 @@ class Background:
 
 
 def train_guided_background(utterances: Sequence[Features], rng: np.random.Generator) -> Background:
-    """A background model from a sample of the frames of these utterances, given as filter powers."""
+    """A background model from some of the frames of these utterances, given as filter powers."""
     chosen = spread(utterances, _TRAINING_UTTERANCES)
     step = max(1, sum(map(len, chosen)) // (2 * _TRAINING_FRAMES))
     frames = np.concatenate([np.hstack(streams(powers))[::step] for powers in chosen])

@@ -37,10 +37,6 @@ Rig = Annotated[Path | None, option("A measurement of the rig alone, to divide o
 Notes = Annotated[str | None, option("Your notes on the set-up, kept with the results.", "TEXT")]
 
 
-def say(message: str) -> None:
-    typer.echo(message, err=True)
-
-
 def chosen_signals(
     frequencies: Frequencies = "400,675,1000", levels: Levels = "68,78,88,98,108", only: Only = None
 ) -> "list[Signal]":

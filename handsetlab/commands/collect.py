@@ -8,7 +8,7 @@ import typer
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
 from handsetlab.commands.bundles import bundled
-from handsetlab.commands.output import fail_if_any
+from handsetlab.commands.output import fail_if_any, say
 
 if TYPE_CHECKING:
     from handsetlab.measure.collection import Collection
@@ -58,7 +58,7 @@ def playback(
         notes=notes,
         seed=seed,
         jobs=jobs,
-        say=b.say,
+        say=say,
     )
     _report(collection, "Simulated sentences" if collection.simulated else "Sentences")
 

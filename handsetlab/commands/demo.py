@@ -1,12 +1,11 @@
 """`demo`."""
 
-from functools import partial
 from pathlib import Path
 
 import typer
 
 from handsetlab.commands import options as o
-from handsetlab.commands.output import publish_study
+from handsetlab.commands.output import publish_study, say
 
 app = typer.Typer()
 
@@ -23,5 +22,5 @@ def demo(out: o.Out = Path("demo"), seed: o.Seed = 0, jobs: o.JobsOption = None)
     from handsetlab.report.demo import demo_page
     from handsetlab.study.demo import run_demo
 
-    result = run_demo(out, seed=seed, jobs=jobs, say=partial(typer.echo, err=True))
+    result = run_demo(out, seed=seed, jobs=jobs, say=say)
     publish_study(out, result, demo_page(result))

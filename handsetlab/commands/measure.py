@@ -8,7 +8,7 @@ import typer
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
 from handsetlab.commands.bundles import bundled
-from handsetlab.commands.output import check_out, fail_if_any, publish
+from handsetlab.commands.output import check_out, fail_if_any, publish, say
 
 if TYPE_CHECKING:
     from handsetlab.measure.results import Measurement
@@ -86,7 +86,7 @@ def measure(
         notes=notes,
         seed=seed,
         jobs=jobs,
-        say=b.say,
+        say=say,
     )
     _report(out, measured)
 

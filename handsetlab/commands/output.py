@@ -44,3 +44,7 @@ def fail_if_any(problems: Sequence[str], outcome: str) -> None:
 def check_out(out: Path, command: str, *inputs: Path | None) -> None:
     """Refuse a wrong `--out` before the work begins."""
     check_folder(out, command, filter(None, inputs))
+
+
+def say(message: str) -> None:
+    typer.echo(message, err=True)

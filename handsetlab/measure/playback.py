@@ -20,13 +20,12 @@ from handsetlab.measure.takes import (
     MAX_LEVEL_CHANGE_DB,
     Recorded,
     Recorder,
-    Say,
     joined_notes,
     require_same_level,
-    silently,
 )
 from handsetlab.measure.tones import CutShortError, NotFoundError, analyse_tone
 from handsetlab.runtime.errors import UsageError, concerning
+from handsetlab.runtime.progress import Say, silently
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import (

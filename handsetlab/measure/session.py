@@ -25,10 +25,10 @@ from handsetlab.measure.signals import (
     calibration_signals,
     signal_named,
 )
-from handsetlab.measure.takes import Recorder, Say, joined_notes, require_same_level, silently
+from handsetlab.measure.takes import Recorder, joined_notes, require_same_level
 from handsetlab.measure.tones import analyse_tone
 from handsetlab.runtime.errors import UsageError, concerning
-from handsetlab.runtime.progress import tracked
+from handsetlab.runtime.progress import Say, silently, tracked
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath, check_folder, claim_folder, write_bytes
 

@@ -1,7 +1,6 @@
 """Making one good take through any channel, real or simulated."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,8 +15,7 @@ from handsetlab.measure.signals import Signal
 from handsetlab.measure.soundcard import SoundCard
 from handsetlab.measure.tones import CutShortError, NotFoundError
 from handsetlab.runtime.errors import HandsetlabError, UsageError
-
-Say = Callable[[str], None]
+from handsetlab.runtime.progress import Say, silently
 
 ATTEMPTS = 4
 MAX_LATENCY_S = 3.0
@@ -26,10 +24,6 @@ _LEAD_S, _SIMULATED_LEAD_S = 0.25, 0.05
 _HIGHEST_PEAK_DBOV = -1.5
 _RINGING_S = 0.3
 _USUAL_LATENCY_S = 1.2
-
-
-def silently(message: str) -> None:
-    """The library's default for `say`."""
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,19 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
+Say = Callable[[str], None]
+"""Where long work sends its messages for the user."""
 
 QUIET_S = 1.5
 _shown = False
+
+
+def silently(message: str) -> None:
+    """The default `Say`."""
 
 
 def show_progress(shown: bool = True) -> None:

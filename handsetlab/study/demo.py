@@ -9,8 +9,8 @@ from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.whole_corpus import degrade_corpus
 from handsetlab.measure.results import Measurement
 from handsetlab.measure.session import measure_channel
-from handsetlab.measure.takes import Say, silently
 from handsetlab.measure.twin.fit import fit_twin
+from handsetlab.runtime.progress import Say, silently
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath, claim_folder
 from handsetlab.study.comparison import REAL, Comparison

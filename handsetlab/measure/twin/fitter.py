@@ -72,14 +72,14 @@ class Fitter:
         wanted, material = (LEVEL in parts, DISTORTION in parts), self.material
         if wanted not in self._steady:
             handset, choices = self._grow(*wanted)
-            state = start(handset, material.targets([*material.fit, *material.choose])).centred()
+            state = start(handset, material.targets(material.speech)).centred()
             noise = fit_noise(state)
             matched = match_spectra(state, noise, self.seed)
             self._steady[wanted] = Model(state.handset, noise, choices, matched), state.lines
         steady, lines = self._steady[wanted]
         if MODULATED not in parts:
             return steady
-        state = State(steady.handset, material.targets([*material.fit, *material.choose]), lines)
+        state = State(steady.handset, material.targets(material.speech), lines)
         noisy = Model(steady.handset, fit_noise(state, modulated=True))
         gain_db = self._unlikeness_db(steady) - self._unlikeness_db(noisy)
         choice = Choice(MODULATED, round(gain_db, 3), gain_db > _NOISE_WORTH_DB)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from handsetlab.audio.signal import Samples
+from handsetlab.degrade.steps.twin_line import Line
 from handsetlab.measure.twin.distance import shapes_db
 from handsetlab.measure.twin.lines import assemble, measure_line
 from handsetlab.measure.twin.material import Material
@@ -34,7 +35,8 @@ def passes(material: Material, takes: Sequence[Take], model: Model, seed: int) -
     twin = assemble(material, model, takes)
 
     def twice(index: int, take: Take) -> list[Samples]:
-        line, given = measure_line(material, model, take).line, take.clean / twin.input_gain
+        line = Line() if material.setting.one_line else measure_line(material, model, take).line
+        given = take.clean / twin.input_gain
         return [twin(given, line, generator(seed, "pass", index, turn)) for turn in (1, 2)]
 
     return list(zip(*material.setting.each(twice, range(len(takes)), takes), strict=True))

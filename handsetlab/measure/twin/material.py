@@ -42,6 +42,12 @@ class Material:
     response: Response
     input_gain: float
     speech_db: float | None = None
+    unlike_speech: frozenset[str] = frozenset()
+
+    @property
+    def speech(self) -> list[Take]:
+        """What noise is fitted to: all but the takes that check, and any sweeps beside a probe."""
+        return [take for take in (*self.fit, *self.choose) if take.name not in self.unlike_speech]
 
     def prepared(self, take: Take) -> Take:
         take = _levelled(take, self.speech_db).scaled(self.input_gain, 1)
@@ -114,7 +120,8 @@ def gather(
     else:
         setting = replace(setting, coherent=False)
     response = shared_response(groups[0], setting)
-    return Material(groups[0], groups[1], groups[2], setting, response, gain, speech_db)
+    unlike = frozenset(take.name for take in only_fitted)
+    return Material(groups[0], groups[1], groups[2], setting, response, gain, speech_db, unlike)
 
 
 def _in_phase(takes: Sequence[Take], response: Response, setting: Setting) -> list[Take]:

@@ -15,8 +15,8 @@ from harness import DATA, HANDSETLAB, heading, row, seconds, seconds_and_megabyt
 from handsetlab.report.handsets import LLHDB_MEN_PCT
 from handsetlab.study.handset_corpus import STAND_INS
 
-# The second has as many men as the paper's table, and the third no compensation.
-RUNS = (["1997"], ["1997", "--sex", "m", "--speakers", 23], ["cep-bl300:3200", "--sex", "m"])
+# The second has as many men as the paper's table.
+RUNS = (["1997"], ["1997", "--sex", "m", "--speakers", 23])
 ENROL_ON = "--enrol-on", "cb1,cb3,el1,pt1"
 
 

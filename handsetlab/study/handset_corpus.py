@@ -59,7 +59,8 @@ class HandsetCorpus:
 
     def caveats(self, splits: Sequence[SpeakerSplit] = ()) -> list[str]:
         """What is simulated, and what is left out because some handset lacks it."""
-        notes = caveats(self.corpora) if self.chains else []
+        # One note below names all the simulated folders, in place of a note for each.
+        notes = [note for note in caveats(self.corpora) if self.chains or "`degrade`" not in note]
         homes = {name: self.corpora[source.corpus].root for name, source in self.handsets.items()}
         made = [name for name, home in homes.items() if is_simulated(home)]
         if made and not self.chains:

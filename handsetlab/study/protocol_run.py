@@ -91,11 +91,12 @@ def run_protocol(
     compared = {system.method for system in systems if system.against == "bkg"}
     task = partial(_train, protocol, compared, amounts, seed)
     trained: dict[int, _Trained] = {}
-    for (index, _), part in zip(
+    for (index, bundle), part in zip(
         work, parallel_map(task, work, jobs=jobs, label="enrolling"), strict=True
     ):
-        whole = trained.setdefault(index, part)
-        whole.scorers.update(part.scorers)
+        whole = trained.setdefault(index, _Trained(part.trained_on, part.problems))
+        # A user's recogniser may come back from a worker as a copy that is not equal to it.
+        whole.scorers.update(zip(bundle, part.scorers.values(), strict=True))
         whole.own_speech.update(part.own_speech)
     models = list(trained.values())
     problems = [problem for each in models for problem in each.problems]

@@ -132,6 +132,20 @@ def test_limits_in_seconds_reach_a_users_recogniser_and_ties_are_errors(tree):
     assert result.systems[-1].eer_pct.combined == pytest.approx(50)
 
 
+def test_a_users_embedding_gets_a_row_through_workers(cli, tree, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from handsetlab import FrontEnd\n"
+        "def embed(audio):\n"
+        "    return FrontEnd().features(audio).mean(axis=0)\n"
+    )
+    options = "--handsets el1 --systems cep --recognizer mine:embed --jobs 2 --out out"
+    cli("study", "compensation", tree[0], *options.split(), cwd=tmp_path)
+    row = load_result(tmp_path / "out", CompensationResult).systems[-1]
+    assert row.name == "mine:embed"
+    assert row.eer_pct.matched < 50
+    assert row.eer_pct.mismatched is None
+
+
 def test_a_table_stands_in_for_the_folders(tree, tmp_path):
     result = study(roles_table(tmp_path / "calls.csv", tree[1]), systems=["cep-cms", "1996-ubm"])
     assert (result.speakers, result.trials, result.matched_trials) == (6, 36, 12)

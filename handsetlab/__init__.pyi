@@ -60,14 +60,17 @@ from .measure.twin.fit import TwinFit as TwinFit
 from .measure.twin.fit import fit_twin as fit_twin
 from .recognize.claims import verify as verify
 from .recognize.detector import DETECTOR_FILE as DETECTOR_FILE
+from .recognize.detector import Detector as Detector
 from .recognize.detector import label_handsets as label_handsets
 from .recognize.enrolment import MODELS_FILE as MODELS_FILE
+from .recognize.enrolment import SpeakerModels as SpeakerModels
 from .recognize.enrolment import enrol as enrol
 from .recognize.front_end import FrontEnd as FrontEnd
 from .recognize.front_end import parse_front_end as parse_front_end
 from .recognize.identification import identify as identify
 from .recognize.metrics import det_curve as det_curve
 from .recognize.recognizer import GmmRecognizer as GmmRecognizer
+from .recognize.recognizer import Recognizer as Recognizer
 from .recognize.robust import ROBUST_FILE as ROBUST_FILE
 from .runtime.cluster import Cluster as Cluster
 from .runtime.errors import HandsetlabError as HandsetlabError

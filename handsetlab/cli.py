@@ -13,8 +13,8 @@ from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.progress import show_progress
 from handsetlab.runtime.version import __version__
 
-# Each top-level word, and the apps in `commands` that hold it. Building a command takes typer a few
-# milliseconds, so a run loads only the modules of its own word.
+# Each top-level word, and the modules in `commands` that hold it. Building a command takes typer a
+# few milliseconds, so a run loads only the modules of its own word.
 COMMANDS = {
     "demo": "demo",
     **dict.fromkeys(("degrade", "chains"), "degrade"),
@@ -24,7 +24,7 @@ COMMANDS = {
 GROUPS = {
     "fit": ("Fit a model of a channel, and save it as a chain.", ("fit_filter", "fit_twin")),
     "collect": ("Record a corpus through a handset.", ("collect",)),
-    "detector": ("Tell carbon-button handsets from electret ones.", ("recognize:detector_app",)),
+    "detector": ("Tell carbon-button handsets from electret ones.", ("detector",)),
     "study": (
         "Measure what a channel costs a recogniser.",
         ("study_steps", "study_blame", "study_gap", "study_handsets"),
@@ -54,9 +54,8 @@ def build_app(word: str | None = None) -> typer.Typer:
     return app
 
 
-def _commands_in(name: str) -> typer.Typer:
-    module, _, attribute = name.partition(":")
-    return getattr(importlib.import_module(f"handsetlab.commands.{module}"), attribute or "app")
+def _commands_in(module: str) -> typer.Typer:
+    return importlib.import_module(f"handsetlab.commands.{module}").app
 
 
 def _print_version(asked: bool) -> None:

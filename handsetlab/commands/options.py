@@ -1,5 +1,6 @@
 """The options that commands share, and their meaning in the library's terms."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,6 +21,7 @@ CorpusArgument = Annotated[
     Path,
     typer.Argument(metavar="CORPUS", help="A TIMIT, LibriSpeech, Kaldi or speaker-folder tree."),
 ]
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Audio, or folders of it.")]
 Out = Annotated[Path, option("A new or empty folder, or this command's earlier one.", "DIR")]
 ChainOption = Annotated[str, option("A preset's name or a chain file.", "C")]
 SpeechDb = Annotated[
@@ -35,6 +37,12 @@ Speakers = Annotated[str | None, option("How many speakers, or a file that lists
 Side = Annotated[int | None, option("The side of two-channel files to use, from 1.", "N", min=1)]
 Real = Annotated[Path | None, option("The same speech through a real channel.", "CORPUS")]
 Rotate = Annotated[bool, typer.Option("--rotate", help="Test every file in turn.")]
+
+
+def names(given: list[str] | None) -> list[str]:
+    """The names in an option that may be repeated or hold commas. A path stays whole."""
+    lists = ([each] if os.access(each, os.F_OK) else each.split(",") for each in given or ())
+    return [name.strip() for listed in lists for name in listed if name.strip()]
 
 
 def workers(jobs: JobsOption = None, scheduler: Scheduler = None) -> "Jobs":

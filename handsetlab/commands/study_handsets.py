@@ -7,8 +7,8 @@ import typer
 
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
+from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import check_out, publish_study
-from handsetlab.commands.recognize import names
 
 app = typer.Typer()
 
@@ -31,7 +31,9 @@ Handsets = Annotated[list[str] | None, o.option("Only these handsets, such as cb
 
 
 @app.command()
+@bundled
 def handsets(
+    *,
     corpus: Tree,
     out: o.Out,
     simulate: Simulate = False,
@@ -40,10 +42,7 @@ def handsets(
     clean: Annotated[
         Path | None, o.option("The same speech clean, for the control.", "CORPUS")
     ] = None,
-    subset: o.Subset = None,
-    sex: o.Sex = None,
-    speakers: o.Speakers = None,
-    channel: o.Side = None,
+    selection: o.Population,
     rotate: o.Rotate = False,
     front_end: r.FrontEnd = None,
     band: r.Band = None,
@@ -51,8 +50,7 @@ def handsets(
     recognizer: r.PlugIn = None,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
-    jobs: o.JobsOption = None,
-    scheduler: o.Scheduler = None,
+    jobs: o.Workers,
 ) -> None:
     """Train on each handset and test on each: Table 2 of the 1997 paper.
 
@@ -66,15 +64,15 @@ def handsets(
     front_end = front_end or (None if recognizer else PAPER_FRONT_END)
     result = study_handsets(
         corpus,
-        simulate=names(chain) or simulate,
-        handsets=names(handsets),
+        simulate=o.names(chain) or simulate,
+        handsets=o.names(handsets),
         clean=clean,
-        selection=o.selection(subset, sex, speakers, channel),
+        selection=selection,
         recognizer=r.recognizer(front_end, band, components, recognizer),
         speech_db=speech_db,
         rotate=rotate,
         seed=seed,
-        jobs=o.workers(jobs, scheduler),
+        jobs=jobs,
     )
     from handsetlab.report.handsets import handsets_page
 
@@ -82,7 +80,9 @@ def handsets(
 
 
 @app.command()
+@bundled
 def compensation(
+    *,
     corpus: Tree,
     out: o.Out,
     simulate: Simulate = False,
@@ -102,10 +102,7 @@ def compensation(
     detector: Annotated[
         Path | None, o.option("Labels handsets for H-norm.  [default: trained here]", "FILE")
     ] = None,
-    subset: o.Subset = None,
-    sex: o.Sex = None,
-    speakers: o.Speakers = None,
-    channel: o.Side = None,
+    selection: o.Population,
     front_end: Annotated[
         str | None, o.option("The front end of the rows that compare ways of scoring.", "NAME")
     ] = None,
@@ -114,8 +111,7 @@ def compensation(
     recognizer: r.PlugIn = None,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
-    jobs: o.JobsOption = None,
-    scheduler: o.Scheduler = None,
+    jobs: o.Workers,
 ) -> None:
     """Each remedy on matched and mismatched handsets: the 1996 paper's tables.
 
@@ -130,11 +126,11 @@ def compensation(
     check_out(out, "study compensation", corpus, detector)
     result = study_compensation(
         corpus,
-        simulate=names(chain) or simulate,
-        handsets=names(handsets),
-        enrol_on=names(enrol_on),
+        simulate=o.names(chain) or simulate,
+        handsets=o.names(handsets),
+        enrol_on=o.names(enrol_on),
         split=split,
-        systems=names(systems),
+        systems=o.names(systems),
         front_end=front_end or BEST_LINEAR,
         band=band,
         components=components or COMPONENTS,
@@ -142,10 +138,10 @@ def compensation(
         detector=detector,
         train_s=train_s,
         test_s=test_s,
-        selection=o.selection(subset, sex, speakers, channel),
+        selection=selection,
         speech_db=speech_db,
         seed=seed,
-        jobs=o.workers(jobs, scheduler),
+        jobs=jobs,
     )
     from handsetlab.report.compensation import compensation_page
     from handsetlab.report.compensation_trials import claim_files

@@ -163,6 +163,7 @@ def score_files(result: StudyResult) -> dict[str, bytes]:
     file = io.BytesIO()
     np.savez(
         file,
+        format_version=result.format_version,
         scores=run.scores,
         conditions=result.experiments,
         utterances=[trial.key for trial in run.trials],

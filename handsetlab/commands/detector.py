@@ -1,0 +1,100 @@
+"""`detector train` and `detector label`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from handsetlab.commands import options as o
+from handsetlab.commands import recognizers as r
+from handsetlab.commands.bundles import bundled
+from handsetlab.commands.output import fail_if_any
+
+app = typer.Typer()
+
+
+@app.command()
+@bundled
+def train(
+    *,
+    out: Annotated[Path, o.option("The file to write.", "FILE")],
+    corpus: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[CORPUS]", help="<handset>/<speaker>/<file>, or clean speech to simulate."
+        ),
+    ] = None,
+    carbon: Annotated[
+        list[str] | None, o.option("The carbon-button handsets.  [default: cb*, carbon*]", "LIST")
+    ] = None,
+    electret: Annotated[
+        list[str] | None, o.option("The electret handsets.  [default: el*, electret*]", "LIST")
+    ] = None,
+    simulate: Annotated[
+        bool, typer.Option("--simulate", help="The handsets are chains, by default the stand-ins.")
+    ] = False,
+    selection: o.Population,
+    front_end: r.FrontEnd = None,
+    band: r.Band = None,
+    components: Annotated[
+        int, o.option("Gaussians for each type; the paper has 1024.", "N", min=1)
+    ] = 256,
+    seed: o.Seed = 0,
+    jobs: o.JobsOption = None,
+) -> None:
+    """Train on the same speakers through carbon-button and electret handsets.
+
+    With no CORPUS, --carbon and --electret each name a corpus of their own.
+
+    Example: handsetlab detector train HTIMIT --carbon cb3,cb4 --electret el1,el2 --out detector
+    """
+    from handsetlab.recognize.detector import DETECTOR_FILE
+    from handsetlab.study.detection import train_detector
+
+    file = DETECTOR_FILE.check_out(
+        out, *([corpus] if corpus else o.names(carbon) + o.names(electret))
+    )
+    done = train_detector(
+        corpus,
+        carbon=o.names(carbon),
+        electret=o.names(electret),
+        simulate=simulate,
+        front_end=front_end,
+        band=band,
+        components=components,
+        selection=selection,
+        seed=seed,
+        jobs=jobs,
+    )
+    detector = done.detector
+    DETECTOR_FILE.save(file, detector)
+    typer.echo(
+        f"Trained {len(detector.carbon.weights)} Gaussians a type on {detector.speakers} speakers "
+        f"through {'simulated ' * detector.simulated}carbon ({', '.join(done.carbon)}) and "
+        f"electret ({', '.join(done.electret)}).\nRight for {detector.held_out_pct:.1f}% of "
+        f"utterances by speakers left out in turn, on those handsets. Detector: {file}"
+    )
+    fail_if_any(done.left_out, "left out")
+
+
+@app.command()
+def label(
+    detector: Annotated[Path, typer.Argument(metavar="DETECTOR", help="What `train` wrote.")],
+    files: o.Files,
+    channel: o.Side = None,
+    jobs: o.JobsOption = None,
+) -> None:
+    """Say which type of handset each file came through.
+
+    Each line has the file, carbon or electret, and the posterior of that label, between tabs.
+
+    Example: handsetlab detector label detector call.wav
+    """
+    from handsetlab.recognize.detector import label_handsets
+
+    result = label_handsets(detector, files, channel=channel, jobs=jobs)
+    if result.simulated:
+        typer.echo("This detector was trained on simulated handsets.", err=True)
+    for each in result.labels:
+        typer.echo(f"{each.file}\t{each.handset}\t{each.posterior:.3f}")
+    fail_if_any(result.problems, "failed")

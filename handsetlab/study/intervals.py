@@ -54,8 +54,15 @@ class Tally:
         return min(low, wilson_low), max(high, wilson_high)
 
     def above(self, other: "Tally", seed: int) -> tuple[float, Interval]:
-        """How many points this lies above `other`, with the paired interval."""
-        return self.pct - other.pct, interval(self.resampled_pct(seed) - other.resampled_pct(seed))
+        """How many points this lies above `other`, with the paired interval.
+
+        That no trial differed would not prove that none can, so the interval reaches at least as
+        far as Wilson's does for a count of zero.
+        """
+        points = self.pct - other.pct
+        low, high = interval(self.resampled_pct(seed) - other.resampled_pct(seed))
+        reach = 0.0 if other is self else 100 * _Z**2 / (float(self.counts.sum()) + _Z**2)
+        return points, (min(low, points - reach), max(high, points + reach))
 
 
 def interval(resampled: NDArray[np.float64]) -> Interval:

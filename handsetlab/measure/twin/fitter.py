@@ -81,7 +81,8 @@ class Fitter:
             return steady
         state = State(steady.handset, material.targets(material.speech), lines)
         noisy = Model(steady.handset, fit_noise(state, modulated=True))
-        gain_db = self._unlikeness_db(steady) - self._unlikeness_db(noisy)
+        likelier = noisy.noise.surprise < steady.noise.surprise - WORTH_KEEPING
+        gain_db = self._unlikeness_db(steady) - self._unlikeness_db(noisy) if likelier else 0.0
         choice = Choice(MODULATED, round(gain_db, 3), gain_db > _NOISE_WORTH_DB)
         return replace(noisy if choice.kept else steady, choices=(*steady.choices, choice))
 

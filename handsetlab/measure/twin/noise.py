@@ -79,12 +79,16 @@ def leftovers(state: State) -> Leftovers:
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """Power spectra, and for each of `colours` a column of `tables`."""
+    """Power spectra, and for each of `colours` a column of `tables`.
+
+    `surprise` is the mean negative log-likelihood of what the noise was fitted to.
+    """
 
     steady: Samples
     colours: Samples
     tables: Samples
     errors: Samples
+    surprise: float = 0.0
 
     @property
     def modulated(self) -> tuple[Modulated, ...]:
@@ -132,6 +136,14 @@ class _Sorter:
         burst = excess @ self.inside / (_BURST * self.inside.sum())
         return excess * down / np.maximum(1, burst)[:, None], down
 
+    def surprise(self) -> float:
+        variance, left, predicted = self.variance(), self.data.left, self.data.predicted
+        costs = np.log(variance)
+        if not self.coherent:
+            costs -= np.log(special.i0e(2 * np.sqrt(left) * np.sqrt(predicted) / variance))
+            left = np.square(np.sqrt(left) - np.sqrt(predicted))
+        return float((costs + left / variance).mean(axis=0) @ self.inside / self.inside.sum())
+
     def update_spectra(self) -> None:
         pulls, data = self._pulls(), self.data
         envelopes = (data.drivers @ self.tables).T
@@ -178,7 +190,13 @@ def fit_noise(state: State, modulated: bool = False) -> Noise:
         sorter.update_levels()
         sorter.update_spectra()
     middle = np.exp(np.log(sorter.levels).mean())
-    return Noise(sorter.steady * middle, sorter.colours, _held(sorter.tables, data), sorter.errors)
+    return Noise(
+        sorter.steady * middle,
+        sorter.colours,
+        _held(sorter.tables, data),
+        sorter.errors,
+        sorter.surprise(),
+    )
 
 
 def _held(tables: Samples, data: Leftovers) -> Samples:

@@ -119,6 +119,9 @@ def respanned(state: State) -> State:
 def add_curve(state: State) -> State:
     fronts = _fronts(state.handset.output, state.setting)
     starts = [with_front(state, response) for response in fronts]
+    if not state.setting.coherent:
+        # Magnitudes hardly tell a straight curve which way to bend, so both ways are tried.
+        starts = [_lopsided(handset, sign) for handset in starts for sign in (1, -1)]
     best = _best_start(state, starts, all_blocks(starts[0], ballistics=False), 5)
     if best is None:
         return state
@@ -126,6 +129,13 @@ def add_curve(state: State) -> State:
     # The curve must earn its place by bending, and not by the filter that comes with it.
     straight = improve(bent.with_handset(_straightened(bent)), [], 2)
     return bent if bent.loss < straight.loss - 2 * PROMISING else state
+
+
+def _lopsided(handset: Handset, sign: int) -> Handset:
+    assert handset.curve is not None
+    reach, knots = handset.curve.reach, handset.curve.knots
+    values = knots + 0.3 * sign * knots**2 / (np.abs(knots) + reach / 8)
+    return replace(handset, curve=Curve(reach, values))
 
 
 def _straightened(state: State) -> Handset:

@@ -50,6 +50,7 @@ class Slopes:
     bins: slice
     onward: Spectra
     shared: dict[Any, Any]
+    coherent: bool = True
 
     def heard(self, windowed: Samples) -> Spectra:
         return fft.rfft(windowed, norm="ortho")[..., self.bins] * self.onward
@@ -57,7 +58,9 @@ class Slopes:
     @cached_property
     def predicted(self) -> Spectra:
         """Made like every other column, so that passing gain between parts shows no effect."""
-        return self.heard(WINDOW * self.framed(self.trace.inner))
+        heard = self.heard(WINDOW * self.framed(self.trace.inner))
+        # Where only magnitudes count, turning the output's phase must show no effect either.
+        return heard if self.coherent else heard.real.astype(np.complex64)
 
     def framed(self, samples: Samples) -> Samples:
         return frames(samples, FRAME, FRAME)[self.rows]

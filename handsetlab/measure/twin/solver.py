@@ -155,7 +155,9 @@ def _target_equations(state: State, blocks: Sequence[Block], index: int) -> tupl
     sums = []
     for part in np.array_split(np.arange(len(turn)), -(-len(turn) // _FRAMES_AT_ONCE)):
         rows, bins = target.rows[part], state.setting.bins
-        slopes = Slopes(state.handset, trace, rows, bins, gains[part], shared)
+        slopes = Slopes(
+            state.handset, trace, rows, bins, gains[part], shared, state.setting.coherent
+        )
         columns = [block.columns(slopes) for block in blocks]
         columns.append(target.line_columns(slopes.predicted, part))
         sums.append(target.equations(np.concatenate(columns), wanted[part]))

@@ -187,7 +187,7 @@ def _checked(
         name: passes(material, material.check, each, fitter.seed) for name, each in models.items()
     }
     heard = {"real": [take.real for take in material.check]}
-    heard |= {name: each[0] for name, each in outputs.items()}
+    heard |= {name: list(each[0]) for name, each in outputs.items()}
     typical = with_twin_fields(chain, lines="mean")
     pairs = sorted(pairs, key=lambda each: each.name)
     return TwinFit(

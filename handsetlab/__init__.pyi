@@ -95,3 +95,4 @@ from .study.steps import StepsResult as StepsResult
 from .study.steps import study_steps as study_steps
 from .study.sweep import SweepResult as SweepResult
 from .study.sweep import study_sweep as study_sweep
+from .recognize.robust import RobustModels as RobustModels

@@ -49,6 +49,7 @@ def audiomentations_chain() -> Callable:
     return lambda samples, rate_hz: rest(resample(samples, rate_hz), 8000)
 
 
+TUNED = ", encoding in memory"
 CHAINS = {"pedalboard": pedalboard_chain, "audiomentations": audiomentations_chain}
 
 
@@ -56,12 +57,14 @@ def through_python(peer: str, source: Path, target: Path) -> None:
     import soundfile
 
     samples, rate_hz = soundfile.read(source, dtype="float32")
-    # Encoded in memory, which spares the peer soundfile's sync to disk.
-    encoded = io.BytesIO()
-    soundfile.write(
-        encoded, CHAINS[peer]()(samples, rate_hz).clip(-1, 1), 8000, "ULAW", format="WAV"
-    )
-    target.write_bytes(encoded.getvalue())
+    out = CHAINS[peer.removesuffix(TUNED)]()(samples, rate_hz).clip(-1, 1)
+    if peer.endswith(TUNED):
+        # Encoding in memory spares the peer soundfile's sync to disk.
+        encoded = io.BytesIO()
+        soundfile.write(encoded, out, 8000, "ULAW", format="WAV")
+        target.write_bytes(encoded.getvalue())
+    else:
+        soundfile.write(target, out, 8000, "ULAW")
 
 
 def main(peer: str, root: Path, out: Path) -> None:
@@ -76,7 +79,7 @@ def main(peer: str, root: Path, out: Path) -> None:
             ["xargs", "-P2", "-L1", "sox", "-V0"], input="\n".join(lines).encode(), check=True
         )
         return
-    CHAINS[peer]()
+    CHAINS[peer.removesuffix(TUNED)]()
     with ProcessPoolExecutor(2) as pool:
         list(pool.map(partial(through_python, peer), sources, targets, chunksize=32))
 

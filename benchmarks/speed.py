@@ -23,7 +23,7 @@ from harness import (
     speech,
     write_corpus,
 )
-from peer_degrade import CHAINS
+from peer_degrade import CHAINS, TUNED
 
 import handsetlab as hl
 
@@ -40,9 +40,9 @@ def compare(work: str, times: dict[str, float], unit: str = "s") -> None:
 def degrade(data: Path, scratch: Path) -> None:
     corpus, out = write_corpus(scratch / "in", speech(data), 180, 4), scratch / "out"
     commands = {"handsetlab": [*HANDSETLAB, "degrade", corpus, out, *TELEPHONE]}
-    for peer in ("sox", *CHAINS):
+    for peer in ("sox", *CHAINS, f"pedalboard{TUNED}"):
         commands[peer] = [sys.executable, HERE / "peer_degrade.py", peer, corpus, out]
-    compare("`degrade`, 1,800 files of 4 s", race(commands, out, 5))
+    compare("`degrade`, 1,800 files of 4 s", race(commands, out, 3))
 
 
 def call(data: Path, scratch: Path) -> None:
@@ -93,7 +93,7 @@ def study(data: Path, scratch: Path) -> None:
                 corpus,
             ],
         }
-        compare(f"`study steps`, {name}", race(commands, scratch / "out", 3))
+        compare(f"`study steps`, {name}", race(commands, scratch / "out", 2))
 
 
 def scale(data: Path, scratch: Path) -> None:

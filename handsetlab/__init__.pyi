@@ -72,6 +72,7 @@ from .recognize.metrics import det_curve as det_curve
 from .recognize.recognizer import GmmRecognizer as GmmRecognizer
 from .recognize.recognizer import Recognizer as Recognizer
 from .recognize.robust import ROBUST_FILE as ROBUST_FILE
+from .recognize.robust import RobustModels as RobustModels
 from .runtime.cluster import Cluster as Cluster
 from .runtime.errors import HandsetlabError as HandsetlabError
 from .runtime.progress import show_progress as show_progress
@@ -95,4 +96,3 @@ from .study.steps import StepsResult as StepsResult
 from .study.steps import study_steps as study_steps
 from .study.sweep import SweepResult as SweepResult
 from .study.sweep import study_sweep as study_sweep
-from .recognize.robust import RobustModels as RobustModels

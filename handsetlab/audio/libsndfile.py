@@ -38,7 +38,6 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as raw, _Stream(raw.fileno(), closefd=False) as file:
             require_size(_known_length(file), file.channels, file.samplerate)
-            _require_untruncated(file)
             yield file
     except soundfile.LibsndfileError as error:
         if error.code == 1:
@@ -77,13 +76,17 @@ def _storage(file: Any) -> Storage:
 
 def read(path: Path, start_s: float, end_s: float | None) -> tuple[Audio, Storage]:
     with _opened(path) as file:
+        if file.format != "FLAC":
+            _require_untruncated(file)
         start = min(round(start_s * file.samplerate), file.frames)
         stop = file.frames if end_s is None else min(round(end_s * file.samplerate), file.frames)
         done = file.seek(start) if start and file.format == "FLAC" else 0
         first = done
-        blocks = [np.empty((0, file.channels), np.float32)]
+        # Audio scales 16-bit samples faster than libsndfile does.
+        kind = "int16" if file.subtype == "PCM_16" else "float32"
+        blocks = [np.empty((0, file.channels), kind)]
         while done < stop:
-            block = file.read(min(_BLOCK, stop - done), dtype="float32", always_2d=True)
+            block = file.read(min(_BLOCK, stop - done), dtype=kind, always_2d=True)
             if len(block) == 0:
                 break
             done += len(block)

@@ -116,10 +116,8 @@ def require_size(frames: int, channels: int, rate_hz: float) -> None:
 
 
 def is_finite(audio: Audio) -> bool:
-    # A NaN or an infinity shows in an extreme, which needs no array of flags as long as the audio.
-    return math.isfinite(audio.samples.min(initial=0)) and math.isfinite(
-        audio.samples.max(initial=0)
-    )
+    # Any NaN or infinity shows in the energy, which needs no array of flags as long as the audio.
+    return math.isfinite(np.vdot(audio.samples, audio.samples))
 
 
 def require_finite(audio: Audio) -> None:

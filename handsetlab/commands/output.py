@@ -42,8 +42,11 @@ def fail_if_any(problems: Sequence[str], outcome: str) -> None:
 
 
 def check_out(out: Path, command: str, *inputs: Path | None) -> None:
-    """Refuse a wrong `--out` before the work begins."""
+    """Refuse a wrong `--out` before the work begins, and get ready to draw."""
+    from handsetlab.runtime.workers import import_meanwhile
+
     check_folder(out, command, filter(None, inputs))
+    import_meanwhile("jinja2", "matplotlib.figure", "matplotlib.backends.backend_agg")
 
 
 def say(message: str) -> None:

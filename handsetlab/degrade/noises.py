@@ -13,6 +13,7 @@ from handsetlab.audio.signal import Audio, Samples
 from handsetlab.degrade.sources import audio_files, read_once
 from handsetlab.degrade.step import Draw
 from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.randomness import generator
 
 Colour = Literal["white", "pink", "brown", "telephone"]
 
@@ -49,6 +50,18 @@ def coloured_noise(rng: np.random.Generator, length: int, colour: Filter | None)
         ahead = len(colour.taps) - 1 - colour.delay
         noise[start : start + size] = colour(white).samples[ahead : ahead + size]
     return noise[:length]
+
+
+def drawn_noise(draw: Draw, length: int, colour: Filter | None) -> Samples:
+    """The draw's own noise. A study asks for the same in each condition, so the last is kept."""
+    if colour is None or length > _BLOCK:
+        return coloured_noise(draw.rng, length, colour)
+    return _last_noise(draw.identity, length, colour).copy()
+
+
+@lru_cache(maxsize=4)
+def _last_noise(identity: tuple[int, str, int, str, int], length: int, colour: Filter) -> Samples:
+    return coloured_noise(generator(*identity), length, colour)
 
 
 def recorded_noise(source: Path, length: int, rate_hz: int, draw: Draw) -> Samples:

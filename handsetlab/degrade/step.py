@@ -29,19 +29,19 @@ class Draw:
     def __init__(self, seed: int, key: str, channel: int, name: str, count: int) -> None:
         self.key, self.channel = key, channel
         self.values: dict[str, Any] = {}
-        self._identity = (seed, key, channel, name, count)
+        self.identity = (seed, key, channel, name, count)
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        return generator(*self._identity)
+        return generator(*self.identity)
 
     def stream(self, purpose: str) -> np.random.Generator:
         """A generator that is independent of `rng` and of how much of it has been used."""
-        return generator(*self._identity, purpose)
+        return generator(*self.identity, purpose)
 
     def inner_seed(self) -> int:
         """A seed for a chain that runs inside this step."""
-        return derive_seed(*self._identity, "inner")
+        return derive_seed(*self.identity, "inner")
 
     def __getitem__(self, name: str) -> Any:
         return self.values[name]

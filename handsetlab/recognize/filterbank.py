@@ -18,7 +18,7 @@ MIN_FILTERS = 3
 SILENT_POWER = 1e-20
 # Every 100 Hz up to 1 kHz and 10% apart above, with one more at each end to anchor the slopes.
 _GRID_HZ = np.concatenate([np.arange(0.0, 1000, 100), 1000 * 1.1 ** np.arange(23)])
-_BLOCK_SAMPLES = 1 << 16
+_BLOCK_SAMPLES = 1 << 18
 
 
 def full_band(rate_hz: int) -> Band:
@@ -46,8 +46,7 @@ def mel_powers(audio: Audio, band_hz: Band) -> Features:
     block = max(1, _BLOCK_SAMPLES // len(window))
     for first in range(0, len(framed), block):
         parts = rfft(framed[first : first + block] * window).view(np.float32)
-        np.square(parts, out=parts)
-        np.matmul(parts[:, : len(weights)], weights, out=powers[first : first + block])
+        np.matmul(np.square(parts[:, : len(weights)]), weights, out=powers[first : first + block])
     return powers
 
 

@@ -1,5 +1,6 @@
 """One ordered parallel map: in this process, in local workers or on a cluster."""
 
+import importlib
 import multiprocessing
 import os
 import signal
@@ -24,6 +25,7 @@ Jobs = int | Cluster | None
 
 MAX_BATCH = 64
 _task: Callable[[Any], Any]
+_wanted_later: list[str] = []
 
 
 def parallel_map(
@@ -36,6 +38,11 @@ def parallel_map(
     """
     with closing(_results(task, items, jobs)) as results:
         yield from tracked(results, label, len(items))
+
+
+def import_meanwhile(*modules: str) -> None:
+    """Import these when this process next waits for workers, so that later they cost no time."""
+    _wanted_later.extend(modules)
 
 
 def worker_count(jobs: Jobs) -> int:
@@ -63,6 +70,8 @@ def _results(task: Callable[[T], R], items: Sequence[T], jobs: Jobs) -> Generato
         for start in range(0, len(items), size):
             waiting.append(submit(items[start : start + size]))
             if len(waiting) > 4 * workers:
+                while _wanted_later:
+                    importlib.import_module(_wanted_later.pop())
                 yield from waiting.popleft().result()
         while waiting:
             yield from waiting.popleft().result()

@@ -4,7 +4,7 @@ from pathlib import Path
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.degrade import matching
 from handsetlab.degrade.adding import AddedSound
-from handsetlab.degrade.noises import Colour, coloured_noise, named_colour, recorded_noise
+from handsetlab.degrade.noises import Colour, drawn_noise, named_colour, recorded_noise
 from handsetlab.degrade.sources import audio_files
 from handsetlab.degrade.step import Draw
 from handsetlab.runtime.errors import UsageError
@@ -49,4 +49,4 @@ class Noise(AddedSound):
         colour = named_colour(self.colour or "white", audio.rate_hz)
         if self.match and self.colour is None:
             colour = matching.pause_colour(self.match, audio.rate_hz)
-        return coloured_noise(draw.rng, len(audio), colour)
+        return drawn_noise(draw, len(audio), colour)

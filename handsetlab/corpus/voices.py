@@ -170,6 +170,13 @@ def _write_speaker(folder: Path, sentences: int, sentence_s: float, seed: int, n
         write_bytes(stem.with_suffix(".PHN"), labels.encode())
 
 
+def is_synthetic(root: Path) -> bool:
+    """Whether a corpus is these voices, a part of their tree, or a degraded copy of it."""
+    return any(
+        (folder / SYNTHETIC_FILE).is_file() for folder in (root, *root.resolve().parents[:2])
+    )
+
+
 def write_voices(
     folder: StrPath,
     *,

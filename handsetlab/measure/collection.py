@@ -9,6 +9,7 @@ import numpy as np
 
 from handsetlab.audio.files import write
 from handsetlab.audio.signal import Audio
+from handsetlab.degrade.journal import has_log
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.results import Result, load_result
 from handsetlab.runtime.writing import StrPath, is_litter
@@ -66,3 +67,9 @@ def write_speech(path: Path, audio: Audio) -> None:
     """As 16-bit WAV, which every tool reads, unless that would clip it or bury it in rounding."""
     peak = float(np.abs(audio.samples).max(initial=0))
     write(path, audio, encoding="pcm16" if 0.003 < peak < 1 else "float")
+
+
+def is_simulated(folder: Path) -> bool:
+    """Whether `degrade`, or `collect playback` through a chain, wrote this folder."""
+    collection = load_collection(folder)
+    return has_log(folder) or bool(collection and collection.simulated)

@@ -9,19 +9,21 @@ from handsetlab.study.population import SETS_PER_SIZE, PopulationResult
 def population_page(result: PopulationResult) -> Page:
     sizes = result.curves[0].sizes
     ends = "; ".join(
-        f"on {curve.name} speech, from {curve.accuracy_pct[0]:.1f}% to {curve.accuracy_pct[-1]:.1f}%"
+        f"on {curve.name} speech, from {curve.accuracy_pct[0]:.1f}% "
+        f"to {curve.accuracy_pct[-1]:.1f}%"
         for curve in result.curves
     )
     table = Table(
         "population",
         ["Speakers", *(f"{curve.name} %" for curve in result.curves)],
         list(zip(sizes, *(curve.accuracy_pct for curve in result.curves), strict=True)),
-        "For comparison, the 1995 paper found 99.5% on TIMIT and 60.7% on NTIMIT, among 630 speakers.",
+        "The 1995 paper found 99.5% on TIMIT and 60.7% on NTIMIT, among 630 speakers.",
     )
     chain = (result.chain or {}).get("name", "the chain")
     return Page(
         title=f"Accuracy against the number of speakers on {corpus_name(result)}",
-        finding=f"As the population grows from {sizes[0]} speakers to {sizes[-1]}, accuracy goes, {ends}.",
+        finding=f"As the population grows from {sizes[0]} speakers to {sizes[-1]}, accuracy goes: "
+        f"{ends}.",
         notice=notice(result, f"The simulated speech was made by {chain}."),
         sections=[Section("Accuracy", [_chart(result), table]), *left_out_sections(result)],
         data=trial_tables(result),

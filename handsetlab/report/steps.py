@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 _ORDER_MATTERS = (
-    "The cost of one impairment depends on what came before it; `handsetlab study blame` gives "
+    "The cost of one impairment depends on what came before it; the blame study gives "
     "shares that do not."
 )
 

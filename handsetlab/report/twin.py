@@ -62,7 +62,8 @@ def listed(names: Sequence[str]) -> str:
 
 def _notice(fit: TwinFit, source: str) -> str:
     notes = [
-        f"What is called real here, {source}, is itself a simulation." * fit.simulated,
+        f"The channel behind {source} is itself a simulation." * fit.simulated,
+        "The voices are synthetic." * fit.synthetic_voices,
         "The channel does not keep the waveform's phase, so magnitudes were fitted."
         * (not fit.coherent),
         f"Left out, and listed on the page: {len(fit.left_out)}." * bool(fit.left_out),

@@ -9,9 +9,10 @@ from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import Selection
 from handsetlab.corpus.split import SpeakerSplit, split_speakers
-from handsetlab.corpus.voices import SYNTHETIC_FILE
+from handsetlab.corpus.voices import is_synthetic
 from handsetlab.degrade.chain import Chain, common_band
-from handsetlab.degrade.journal import has_log, made_by
+from handsetlab.degrade.journal import made_by
+from handsetlab.measure.collection import is_simulated
 from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer
 from handsetlab.recognize.speech import shared_band
@@ -185,12 +186,12 @@ def rate_band(corpus: Corpus) -> Band | None:
 def caveats(corpora: Sequence[Corpus]) -> list[str]:
     """What a reader must know about corpora that are themselves synthetic or simulated."""
     notes = []
-    if any((corpus.root / SYNTHETIC_FILE).is_file() for corpus in corpora):
+    if any(is_synthetic(corpus.root) for corpus in corpora):
         notes.append("The voices are synthetic: these figures say nothing about real speech.")
     return notes + [
-        f"The corpus {corpus.root.resolve().name} is itself a simulation, made by `degrade`."
+        f"The corpus {corpus.root.resolve().name} is itself a simulation."
         for corpus in corpora
-        if has_log(corpus.root)
+        if is_simulated(corpus.root)
     ]
 
 

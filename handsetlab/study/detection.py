@@ -11,6 +11,7 @@ from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain
+from handsetlab.measure.collection import is_simulated
 from handsetlab.recognize.detector import (
     DETECTOR_COMPONENTS,
     FRONT_END,
@@ -31,7 +32,6 @@ from handsetlab.study.handset_corpus import (
     STAND_INS,
     analysed_band,
     chosen,
-    is_simulated,
     open_handsets,
 )
 from handsetlab.study.response_swap import long_term_db, recoloured

@@ -16,9 +16,8 @@ from handsetlab.corpus.split import SpeakerSplit
 from handsetlab.corpus.walk import walk
 from handsetlab.degrade.chain import Chain, common_band
 from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.degrade.journal import has_log
 from handsetlab.degrade.steps.resample import Resample
-from handsetlab.measure.collection import load_collection
+from handsetlab.measure.collection import is_simulated
 from handsetlab.recognize.filterbank import full_band
 from handsetlab.recognize.speech import shared_band
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
@@ -119,12 +118,6 @@ def analysed_band(
     rates_hz = [rate_hz, *(step.rate_hz for step in steps)]
     stored = shared_band(each for corpus in corpora for each in corpus.utterances)
     return common_band([stored, full_band(min(rates_hz))]) or stored
-
-
-def is_simulated(folder: Path) -> bool:
-    """Whether `degrade`, or `collect playback` through a chain, wrote this folder."""
-    collection = load_collection(folder)
-    return has_log(folder) or bool(collection and collection.simulated)
 
 
 def chosen(present: Sequence[str] | dict[str, Any], wanted: Sequence[str] | None) -> list[str]:

@@ -10,10 +10,10 @@ from threadpoolctl import threadpool_limits
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.corpus.voices import is_synthetic
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import CHAIN_FILE
-from handsetlab.degrade.journal import has_log
-from handsetlab.measure.collection import load_collection
+from handsetlab.measure.collection import is_simulated
 from handsetlab.measure.recordings import load_session, recordings_folder
 from handsetlab.measure.results import Tone
 from handsetlab.measure.rig import Rig, load_rig
@@ -56,6 +56,7 @@ class TwinFit(Result):
     model: str
     parts: tuple[str, ...]
     simulated: bool
+    synthetic_voices: bool = False
     coherent: bool
     band_hz: Band
     seen_dbov: tuple[float, float]
@@ -138,10 +139,10 @@ def _from_pairs(
     model = speech.fitter.model(MODELS[name])
     further, lines = speech.further_lines(model, jobs)
     chain = speech.chain(name, model, lines)
-    collection = load_collection(real.root)
-    simulated = has_log(real.root) or bool(collection and collection.simulated)
+    simulated = is_simulated(real.root)
     tones = calibration_signals(kinds=["tone"])
-    return _checked(speech.fitter, model, chain, [*speech.pairs, *further], tones, None, simulated)
+    fit = _checked(speech.fitter, model, chain, [*speech.pairs, *further], tones, None, simulated)
+    return replace(fit, synthetic_voices=is_synthetic(clean.root))
 
 
 def _from_bench(

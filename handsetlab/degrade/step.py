@@ -1,5 +1,6 @@
 """What a step is. A new impairment is one subclass, in `steps/` or in a user's own program."""
 
+import dataclasses
 import importlib
 import pkgutil
 from collections.abc import Mapping
@@ -68,7 +69,7 @@ class Step:
             _KINDS[cls.kind] = cls
 
     def __post_init__(self) -> None:
-        given = {name: getattr(self, name) for name in fields.field_types(type(self))}
+        given = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
         for name, value in fields.convert_fields(type(self), given, Path()).items():
             object.__setattr__(self, name, value)
         self.validate()

@@ -104,7 +104,7 @@ def _local_pool(task: Callable[[T], R], workers: int) -> Iterator[Pool]:
     _blas()
     executor = ProcessPoolExecutor(workers, context, _start_worker, (task,))
     try:
-        yield partial(executor.submit, _run_in_worker), workers
+        yield (lambda batch: executor.submit(_run_in_worker, batch)), workers
     except BrokenExecutor:
         raise HandsetlabError(
             "a worker process was killed, perhaps for lack of memory. Finished files are intact: "

@@ -109,7 +109,6 @@ def test_a_stopped_run_resumes_to_the_same_bytes(
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
     journal = tmp_path / "degrade.unfinished.jsonl"
     while run.poll() is None and not (journal.exists() and journal.stat().st_size):

@@ -39,9 +39,11 @@ def gap(
 
     Example: handsetlab study gap TIMIT NTIMIT --chain ntimit --out gap
     """
+    from handsetlab.degrade.chain_file import chain_path, load_chain
     from handsetlab.study.gap import study_gap
 
-    check_out(out, "study gap", clean, real)
+    named = [path for each in chain or () for path in (chain_path(each), *load_chain(each).files())]
+    check_out(out, "study gap", clean, real, *named)
     result = study_gap(
         clean,
         real,

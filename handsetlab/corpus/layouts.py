@@ -9,9 +9,12 @@ from pathlib import Path
 from handsetlab.corpus.kaldi import is_kaldi, read_kaldi, read_sexes
 from handsetlab.corpus.model import Corpus, Utterance, key_of
 from handsetlab.corpus.walk import find_file, walk
-from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.tables import read_text
 from handsetlab.runtime.writing import StrPath
+
+COLLECTION_FILE = "collection.json"
+"""What `collect` leaves in each handset's folder."""
 
 _TIMIT_SENTENCE = re.compile(r"s[aix]\d+")
 _CODED_SPEAKER = re.compile(r"[mf][a-z]{3}\d?")
@@ -81,6 +84,14 @@ def folders(root: Path, files: Sequence[Parts]) -> list[Place | None]:
         if not (level and deeper and (len(level) == 1 or all(map(_SUBSET.fullmatch, level)))):
             break
         depth += 1
+    if handset := next(
+        (p.parent for p in root.glob(f"*/{COLLECTION_FILE}") if p.parent.name.lower() in level),
+        None,
+    ):
+        raise UsageError(
+            f"{root}: its folders are handsets, not speakers. Name one, such as {handset}, or use "
+            "`study handsets`."
+        )
     # AN4 and its like code the sex in the first letter; a few names such as "fred" prove nothing.
     coded = len(level) >= 6 and all(map(_CODED_SPEAKER.fullmatch, level))
     sexes = {speaker: speaker[0] for speaker in level if coded}

@@ -9,12 +9,11 @@ import numpy as np
 
 from handsetlab.audio.files import write
 from handsetlab.audio.signal import Audio
+from handsetlab.corpus.layouts import COLLECTION_FILE
 from handsetlab.degrade.journal import has_log
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.results import Result, load_result
 from handsetlab.runtime.writing import StrPath, is_litter
-
-COLLECTION_FILE = "collection.json"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,17 +17,21 @@ from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import CHAIN_FILE, chain_text
 from handsetlab.degrade.sources import audio_files
 from handsetlab.degrade.steps.fir import Fir
+from handsetlab.measure.align import align
 from handsetlab.measure.magnitude import design_filter, measure_magnitude, smoothed_db
 from handsetlab.measure.recordings import read_take
 from handsetlab.measure.results import rounded
 from handsetlab.measure.rig import Rig, load_rig
+from handsetlab.measure.signals import Signal, signal_named
 from handsetlab.measure.sweep_law import SweepLaw, find_sweep
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 from handsetlab.runtime.results import ATTACHED, Result
+from handsetlab.runtime.tables import read_text
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath, claim_folder, write_together
 
 FILTERS_FOLDER = "filters"
+_SAME_SWEEP_MATCH = 0.3
 _GRID_HZ = 1000 * 2 ** (np.arange(-103, 104) / 24)
 
 
@@ -96,8 +101,11 @@ def fit_filter(
         paths = [path for path in paths if path.resolve() != Path(stimulus).resolve()] or paths
     if not paths or (taps is not None and taps < 1):
         raise UsageError("give one or more recordings, and --taps of 1 or more.")
+    if table is not None:
+        read_text(Path(table))
     task = partial(
         _fit_or_explain,
+        played=None if stimulus is None else signal_named(Path(stimulus).name),
         stimulus=None if stimulus is None else _read_sweep(Path(stimulus), channel),
         rig=None if rig is None else load_rig(rig),
         taps=taps,
@@ -166,8 +174,26 @@ def _read_sweep(path: Path, channel: int | None) -> Audio:
     return audio
 
 
+def _require_same_sweep(
+    stimulus: Audio, recorded: Audio, played: Signal | None, named: Signal | None
+) -> None:
+    """Any sweep deconvolves any other, into nonsense that a filter can match perfectly."""
+    differ = bool(played and named and played != named)
+    with suppress(HandsetlabError):
+        # A law can be misjudged and a room can spoil the match, so it takes both.
+        differ = differ or (
+            find_sweep(stimulus).law != find_sweep(recorded).law
+            and align(stimulus, recorded).match < _SAME_SWEEP_MATCH
+        )
+    if differ:
+        raise HandsetlabError(
+            "it is not a recording of --stimulus. Give the sweep that was played."
+        )
+
+
 def _fit_or_explain(
     named: tuple[str, Path],
+    played: Signal | None,
     stimulus: Audio | None,
     rig: Rig | None,
     taps: int | None,
@@ -181,6 +207,8 @@ def _fit_or_explain(
             if stimulus is None:
                 sweep = find_sweep(recorded)
                 stimulus = sweep.stimulus(recorded)
+            else:
+                _require_same_sweep(stimulus, recorded, played, signal_named(path.name))
             target = measure_magnitude(stimulus, recorded, sweep.clear_s if sweep else 0.0)
     except HandsetlabError as error:
         return str(error)

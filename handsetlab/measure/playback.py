@@ -10,10 +10,11 @@ from handsetlab.audio.files import write
 from handsetlab.audio.signal import Channel, require_size
 from handsetlab.corpus.kaldi import read_sexes
 from handsetlab.corpus.labels import labels_by_key, transcripts
+from handsetlab.corpus.layouts import COLLECTION_FILE
 from handsetlab.corpus.model import Corpus, key_of
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike
-from handsetlab.measure.collection import COLLECTION_FILE, Collection, load_collection, named_folder
+from handsetlab.measure.collection import Collection, load_collection, named_folder
 from handsetlab.measure.player import GAP_S, Player, Tally
 from handsetlab.measure.signals import LEVEL_LIMITS_DB, MARKER, NOISE, SLOW_SWEEP, SPEAKING_DB
 from handsetlab.measure.takes import (
@@ -73,11 +74,12 @@ def collect_playback(
         command="collect playback",
         seed=seed,
         chain=chain.to_table() if chain else None,
-        settings={"corpus": str(source.root), "rate_hz": rate_hz},
+        settings={"corpus": str(source.root.resolve()), "rate_hz": rate_hz},
         folder=str(folder),
         speech_db=speech_db,
         simulated=chain is not None,
     )
+    _require_same_corpus(source, folder)
     claim_folder(folder, record.command)
     log = _Log(folder, record, recorder, notes, say)
     remove_partials(folder)
@@ -96,6 +98,18 @@ def collect_playback(
     for tally in parallel_map(player, speakers, jobs=jobs if chain else 1, label="Speakers"):
         log.add(tally)
     return log.record
+
+
+def _require_same_corpus(source: Corpus, folder: Path) -> None:
+    """Takes of another corpus's speakers of the same names would pass for finished ones."""
+    earlier = load_collection(folder)
+    if earlier is None or "corpus" not in earlier.settings:
+        return
+    before, now = Path(earlier.settings["corpus"]), source.root.resolve()
+    # A corpus that has been moved, or a part of the same tree, may go on.
+    related = not before.exists() or before.is_relative_to(now) or now.is_relative_to(before)
+    if not related and any(path.name.lower() in source.speakers for path in folder.iterdir()):
+        raise UsageError(f"{folder}: its speakers came from {before}. Choose another --handset.")
 
 
 class _Log:

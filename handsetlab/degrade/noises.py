@@ -92,11 +92,7 @@ def recorded_noise(source: Path, length: int, rate_hz: int, draw: Draw) -> Sampl
 
 def _looped(recording: Samples, start: int, length: int) -> Samples:
     head = recording[start : start + length]
-    return (
-        np.concatenate([head, np.resize(recording, length - len(head))])
-        if len(head) < length
-        else head.copy()
-    )
+    return np.concatenate([head, np.resize(recording, length - len(head))])
 
 
 def _recording(path: Path, rate_hz: int, start_s: float = 0, end_s: float | None = None) -> Samples:

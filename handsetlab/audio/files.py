@@ -9,10 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+
 from handsetlab.audio import sphere, wav
 from handsetlab.audio.encodings import HELD_BY, WIDTHS, Container, Encoding, Storage, decode, encode
 from handsetlab.audio.header import Header, require_whole
-from handsetlab.audio.signal import Audio, require_finite, require_size
+from handsetlab.audio.signal import Audio, Samples, require_finite, require_size
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, unknown
 from handsetlab.runtime.writing import StrPath, replacing
 
@@ -112,7 +114,18 @@ def _read_plain(file: BinaryIO, header: Header, start_s: float, end_s: float | N
     stop = header.frames if end_s is None else min(header.frames, round(end_s * header.rate_hz))
     start = min(stop, round(start_s * header.rate_hz))
     file.seek(header.offset + start * header.frame_bytes)
-    samples = decode(memoryview(file.read((stop - start) * header.frame_bytes)), header.storage)
+
+    def block(frames: int) -> Samples:
+        return decode(memoryview(file.read(frames * header.frame_bytes)), header.storage)
+
+    # A long file goes by blocks, so that its bytes are never held beside its samples.
+    if stop - start <= _BLOCK:
+        samples = block(stop - start)
+    else:
+        samples = np.empty((stop - start) * header.channels, np.float32)
+        for at in range(0, len(samples), _BLOCK * header.channels):
+            part = samples[at : at + _BLOCK * header.channels]
+            part[:] = block(len(part) // header.channels)
     return Audio(
         samples if header.channels == 1 else samples.reshape(-1, header.channels), header.rate_hz
     )

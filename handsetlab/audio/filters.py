@@ -14,6 +14,8 @@ from handsetlab.audio.spectra import frames, irfft, rfft
 FLAT_SHARE = 0.85
 STOP_DB = 86.0
 _BATCH_SAMPLES = 1 << 17
+# numpy transforms this many rows at once, in the time of two by themselves.
+_LANES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,34 +107,42 @@ def apply_filters(audio: Audio, filters: tuple[Filter, ...], length: int | None 
     """
     plan = _plan(audio.rate_hz, filters)
     if length is None:
-        length = resampled_length(len(audio), audio.rate_hz, plan.out_rate_hz)
+        length = resampled_length(len(audio.samples), audio.rate_hz, plan.out_rate_hz)
     if len(filters) == 1 and len(filters[0].taps) == 1 and length == len(audio):
         return audio.with_samples(audio.samples * np.float32(filters[0].taps[0]))
-    require_size(length, 1, plan.out_rate_hz)
+    if length > len(audio.samples):
+        require_size(length, 1, plan.out_rate_hz)
     hop_in, hop_out = plan.size_in - 2 * plan.margin_in, plan.size_out - 2 * plan.margin_out
-    out = np.empty((-(-length // hop_out), hop_out), np.float32)
-    batch = max(4, _BATCH_SAMPLES // max(hop_in, hop_out))
+    out = np.empty((_row_count(length, hop_out), hop_out), np.float32)
+    batch = _LANES * max(1, _BATCH_SAMPLES // (_LANES * max(hop_in, hop_out)))
+    bins = plan.size_out // 2 + 1
     for first in range(0, len(out), batch):
         rows = out[first : first + batch]
         start = first * hop_in - plan.margin_in
         span = excerpt(audio.samples, start, start + len(rows) * hop_in + 2 * plan.margin_in)
-        spectra = rfft(frames(span, plan.size_in, hop_in))
-        kept = len(plan.gains)
-        # Handing irfft exactly its own number of bins keeps it on its vectorised path.
-        shaped = np.empty((len(rows), plan.size_out // 2 + 1), np.complex64)
-        np.multiply(spectra[:, :kept], plan.gains, out=shaped[:, :kept])
-        shaped[:, kept:] = 0
-        rows[:] = irfft(shaped, plan.size_out)[:, plan.margin_out : plan.margin_out + hop_out]
-    return Audio(out.reshape(-1)[:length], plan.out_rate_hz)
+        spectra = rfft(frames(span, plan.size_in, hop_in))[:, : len(plan.gains)] * plan.gains
+        if len(plan.gains) < bins:
+            # Handing irfft exactly its own number of bins keeps it on its vectorised path.
+            spectra = np.hstack([spectra, np.zeros((len(rows), bins - len(plan.gains)), "c8")])
+        rows[:] = irfft(spectra, plan.size_out)[:, plan.margin_out : plan.margin_out + hop_out]
+    return Audio.unchecked(out.reshape(-1)[:length], plan.out_rate_hz)
+
+
+def _row_count(length: int, hop: int) -> int:
+    """Enough blocks, and spare ones where transforming them would save time."""
+    rows = -(-length // hop)
+    return rows + -rows % _LANES if rows % _LANES > 1 else rows
 
 
 def excerpt(samples: Samples, start: int, stop: int) -> Samples:
     """`samples[start:stop]`, with zeros wherever that lies outside them."""
     if start >= 0 and stop <= len(samples):
         return samples[start:stop]
-    padded = np.zeros(stop - start, samples.dtype)
-    inside = samples[max(0, start) : max(0, stop)]
-    padded[max(0, -start) : max(0, -start) + len(inside)] = inside
+    padded = np.empty(stop - start, samples.dtype)
+    inside, before = samples[max(0, start) : max(0, stop)], max(0, -start)
+    padded[:before] = 0
+    padded[before : before + len(inside)] = inside
+    padded[before + len(inside) :] = 0
     return padded
 
 
@@ -152,7 +162,7 @@ def _plan(rate_hz: int, filters: tuple[Filter, ...]) -> _Plan:
     # Blocks are whole numbers of ticks, the shortest time that is whole samples at every rate.
     ticks_per_s = math.gcd(*path_hz, *(each.rate_hz for each in filters))
     margin = math.ceil(sum(each.reach_s for each in filters) * ticks_per_s)
-    block = 1 << math.ceil(math.log2(max(7 * margin, 1024 * ticks_per_s / max(path_hz), 1)))
+    block = 1 << math.ceil(math.log2(max(5 * margin, 1024 * ticks_per_s / max(path_hz), 1)))
     tick_in, tick_out = rate_hz // ticks_per_s, path_hz[-1] // ticks_per_s
     bins = block * min(path_hz) // ticks_per_s // 2 + 1
     gains = np.full(bins, math.sqrt(tick_out / tick_in), np.complex64)

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio, Samples
-from handsetlab.audio.spectra import frame_powers, frames
+from handsetlab.audio.spectra import frame_powers, frames, speech_frames
 
 FULL_SCALE_DB = 114.0
 """The sound pressure level of 0 dBov, which puts speech at -26 dBov at the papers' 88 dB."""
 
 PAUSE_SHARE = 0.1
+_SUMMED_AT_ONCE = 1 << 16
 _TIME_CONSTANT_S = 0.03
 _HANGOVER_S = 0.2
 _MARGIN_DB = 15.9
@@ -30,15 +31,17 @@ def sine_amplitude(level_db: float) -> float:
 
 def mean_square(samples: Samples) -> float:
     # Short float32 sums added in float64 stay exact enough for hours of audio.
-    blocks = frames(samples, 4096, 4096)
-    rest = samples[blocks.size :]
-    total = float(np.vecdot(blocks, blocks).sum(dtype=np.float64)) + float(rest @ rest)
+    total = 0.0
+    for start in range(0, len(samples), _SUMMED_AT_ONCE):
+        block = samples[start : start + _SUMMED_AT_ONCE]
+        total += float(block.dot(block))
     return total / max(1, len(samples))
 
 
 def peak_power(audio: Audio) -> float:
     """The largest mean square over 20 ms frames, 10 ms apart."""
-    return float(frame_powers(audio).max(initial=0))
+    framed = speech_frames(audio)
+    return float(np.vecdot(framed, framed).max(initial=0)) / framed.shape[1]
 
 
 def active_level_dbov(audio: Audio) -> float | None:

@@ -82,20 +82,22 @@ def read(path: Path, start_s: float, end_s: float | None) -> tuple[Audio, Storag
         stop = file.frames if end_s is None else min(round(end_s * file.samplerate), file.frames)
         done = file.seek(start) if start and file.format == "FLAC" else 0
         first = done
-        # Audio scales 16-bit samples faster than libsndfile does.
-        kind = "int16" if file.subtype == "PCM_16" else "float32"
-        blocks = [np.empty((0, file.channels), kind)]
+        # numpy scales 16-bit samples faster than libsndfile does.
+        kind, scale = ("int16", 1 / 32768) if file.subtype == "PCM_16" else ("float32", 1.0)
+        samples = np.empty((0, file.channels), np.float32)
         while done < stop:
             block = file.read(min(_BLOCK, stop - done), dtype=kind, always_2d=True)
             if len(block) == 0:
                 break
             done += len(block)
             require_size(done, file.channels, file.samplerate)
-            blocks.append(block)
+            # The length may be unknown. Growing in place never holds two copies.
+            samples.resize((done - first, file.channels), refcheck=False)
+            np.multiply(block, np.float32(scale), out=samples[-len(block) :])
         # An MP3's length is only an estimate, unless a Xing or Info frame gives it.
         if stop < _UNKNOWN_LENGTH and (file.format != "MP3" or _has_length_frame(path)):
             require_whole(stop, done, "samples")
-        samples = np.concatenate(blocks)[start - first :]
+        samples = samples[start - first :]
         audio = Audio(samples[:, 0] if file.channels == 1 else samples, file.samplerate)
         return audio, _storage(file)
 

@@ -45,6 +45,13 @@ class Audio:
         object.__setattr__(self, "samples", np.ascontiguousarray(array, dtype=np.float32))
         object.__setattr__(self, "rate_hz", int(rate_hz))
 
+    @staticmethod
+    def unchecked(samples: Samples, rate_hz: int) -> "Audio":
+        """For inner loops, from contiguous float32 whose size and rate are known to be right."""
+        audio = object.__new__(Audio)
+        audio.__dict__.update(samples=samples, rate_hz=rate_hz)
+        return audio
+
     def __len__(self) -> int:
         return len(self.samples)
 
@@ -57,7 +64,10 @@ class Audio:
         return 1 if self.samples.ndim == 1 else self.samples.shape[1]
 
     def with_samples(self, samples: ArrayLike) -> "Audio":
-        return Audio(samples, self.rate_hz)
+        array = np.asarray(samples)
+        if array.shape != self.samples.shape or array.dtype.kind != "f":
+            return Audio(array, self.rate_hz)
+        return Audio.unchecked(np.ascontiguousarray(array, np.float32), self.rate_hz)
 
     def scaled(self, gain_db: float) -> "Audio":
         return self.with_samples(self.samples * np.float32(10 ** (gain_db / 20)))

@@ -15,13 +15,13 @@ def frames(samples: Samples, length: int, hop: int) -> Samples:
     count = max(0, (len(samples) - length) // hop + 1)
     size = samples.itemsize
     view: Samples = np.ndarray((count, length), samples.dtype, samples, 0, (hop * size, size))
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
 def speech_frames(audio: Audio) -> Samples:
     """Rectangular 20 ms frames, 10 ms apart. Audio shorter than that is one frame."""
-    length = min(round(FRAME_S * audio.rate_hz), max(1, len(audio)))
+    length = min(round(FRAME_S * audio.rate_hz), max(1, len(audio.samples)))
     return frames(audio.samples, length, round(HOP_S * audio.rate_hz))
 
 

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import numpy as np
-
 from handsetlab.audio.levels import active_level_dbov, mean_square, peak_power, to_db
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.degrade.step import Draw, Step
@@ -25,6 +23,9 @@ class AddedSound(Step):
     def validate(self) -> None:
         if (self.snr_db is None) == (self.level_dbov is None):
             raise UsageError("give one of snr_db and level_dbov.")
+
+    def depends_on_level(self) -> bool:
+        return self.level_dbov is not None or self.reference == "active"
 
     def sound(self, audio: Audio, draw: Draw) -> Samples:
         """A new array as long as `audio`, at any level."""
@@ -48,9 +49,10 @@ class AddedSound(Step):
         if gain == 0:
             draw.values.setdefault("note", "nothing added: there is no signal to set it by")
             return audio
-        draw["achieved_dbov"] = to_db(gain**2 * power)
-        if "reference_dbov" in draw.values:
-            draw["achieved_snr_db"] = draw["reference_dbov"] - draw["achieved_dbov"]
-        sound *= np.float32(gain)
+        values = draw.values
+        values["achieved_dbov"] = to_db(gain**2 * power)
+        if "reference_dbov" in values:
+            values["achieved_snr_db"] = values["reference_dbov"] - values["achieved_dbov"]
+        sound *= gain
         sound += audio.samples
         return audio.with_samples(sound)

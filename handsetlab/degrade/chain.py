@@ -10,10 +10,11 @@ from typing import Any
 
 import xxhash
 
-from handsetlab.audio.signal import Audio, Band, join_channels, require_finite
+from handsetlab.audio.signal import Audio, Band, require_finite
 from handsetlab.corpus.walk import walk
 from handsetlab.degrade import fields
-from handsetlab.degrade.running import Degraded, Passage
+from handsetlab.degrade.routes import Pass
+from handsetlab.degrade.running import Degraded, Runner
 from handsetlab.degrade.step import Step
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import UsageError, concerning, unknown
@@ -60,7 +61,7 @@ class Chain:
         self, audio: Audio, seed: int = 0, key: str | None = None, *, channel: int = 0
     ) -> Degraded:
         """Like calling the chain, but with the log. `channel` numbers the first audio channel."""
-        return next(self.run_conditions(audio, [self.impairments], seed, key, channel=channel))
+        return next(self._outputs(audio, (tuple(range(len(self.steps))),), seed, key, channel))
 
     def run_conditions(
         self,
@@ -72,19 +73,27 @@ class Chain:
         channel: int = 0,
     ) -> Iterator[Degraded]:
         """The output under each set of impairments, with work that they share done once."""
+        positions = tuple(tuple(self.indices_of(condition)) for condition in conditions)
+        return self._outputs(audio, positions, seed, key, channel)
+
+    def _outputs(
+        self, audio: Audio, conditions: tuple[Pass, ...], seed: int, key: str | None, channel: int
+    ) -> Iterator[Degraded]:
         if not isinstance(audio, Audio):
             raise UsageError("a chain takes Audio. Wrap an array as Audio(samples, rate_hz=...).")
         require_finite(audio)
-        if key is None:
-            key = xxhash.xxh3_128_hexdigest(audio.samples.data)
-        positions = [self.indices_of(condition) for condition in conditions]
+        key = xxhash.xxh3_128_hexdigest(audio.samples.data) if key is None else str(key)
+        if audio.samples.ndim == 1:
+            return self._runner.outputs(audio, conditions, (seed, key, channel))
         sides = [
-            Passage(self.steps, self._count_of_step, seed, str(key), number).outputs(
-                side, self.speech_db, positions
-            )
+            self._runner.outputs(side, conditions, (seed, key, number))
             for number, side in enumerate(audio.channels(), start=channel)
         ]
-        return sides[0] if audio.samples.ndim == 1 else map(_joined, *sides)
+        return map(Degraded.joined, *sides)
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self.steps, self.speech_db)
 
     @cached_property
     def _impairment_of_step(self) -> tuple[str, ...]:
@@ -97,11 +106,6 @@ class Chain:
                 step.label if runs[step.label] == 1 else f"{step.label}-{runs[step.label]}"
             )
         return tuple(names)
-
-    @cached_property
-    def _count_of_step(self) -> tuple[int, ...]:
-        labels = [step.label for step in self.steps]
-        return tuple(labels[:index].count(label) for index, label in enumerate(labels))
 
     @cached_property
     def impairments(self) -> tuple[str, ...]:
@@ -157,14 +161,6 @@ class Chain:
             "step": fields.to_plain(tuple(self.steps), folder),
         }
         return {key: value for key, value in table.items() if value not in (None, "")}
-
-
-def _joined(*sides: Degraded) -> Degraded:
-    return Degraded(
-        join_channels([side.audio for side in sides]),
-        [entry for side in sides for entry in side.steps],
-        [gain_db for side in sides for gain_db in side.speech_gain_db],
-    )
 
 
 def common_band(bands: Sequence[Band | None]) -> Band | None:

@@ -49,9 +49,8 @@ def field_types(record: type) -> dict[str, FieldType]:
     return {each.name: field_type(hints[each.name]) for each in dataclasses.fields(record)}
 
 
-@cache
-def strength_fields(record: type) -> dict[str, Within | None]:
-    return {name: each.within for name, each in field_types(record).items() if each.is_strength}
+def field_names(record: Any) -> list[str]:
+    return [each.name for each in dataclasses.fields(record)]
 
 
 def tidy_keys(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """The one place that plans how steps run, so that a study and `degrade` give the same audio."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 Pass = tuple[int, ...]
 """The positions of steps that run together: one step, or neighbouring linear ones."""
+
+LEVELLING: Pass = ()
+"""The pass that brings speech to the speaking level."""
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,14 @@ class Route:
     wanted_later: frozenset[tuple[Pass, ...]]
 
 
-@lru_cache(maxsize=256)
-def plan_routes(linear: tuple[bool, ...], conditions: tuple[tuple[int, ...], ...]) -> list[Route]:
-    """A route for each condition, given as positions in a chain whose steps are `linear` or not."""
-    plans = [_passes(linear, condition) for condition in conditions]
+def plan_routes(
+    conditions: Sequence[Pass], linear: Collection[int], levelled: Collection[int]
+) -> list[Route]:
+    """A route for each condition, given as positions in a chain.
+
+    The steps at `linear` are filters, and those at `levelled` need speech at the speaking level.
+    """
+    plans = [_passes(condition, linear, levelled) for condition in conditions]
     made: set[tuple[Pass, ...]] = {()}
     shared = []
     for plan in plans:
@@ -33,11 +40,13 @@ def plan_routes(linear: tuple[bool, ...], conditions: tuple[tuple[int, ...], ...
     return [Route(plan, shared[at], frozenset(starts[at + 1 :])) for at, plan in enumerate(plans)]
 
 
-def _passes(linear: tuple[bool, ...], positions: tuple[int, ...]) -> tuple[Pass, ...]:
+def _passes(
+    condition: Pass, linear: Collection[int], levelled: Collection[int]
+) -> tuple[Pass, ...]:
     passes: list[Pass] = []
-    for position in positions:
-        if passes and linear[passes[-1][0]] and linear[position]:
+    for position in condition:
+        if passes and passes[-1][0] in linear and position in linear:
             passes[-1] += (position,)
         else:
             passes.append((position,))
-    return tuple(passes)
+    return (LEVELLING, *passes) if any(at in levelled for at in condition) else tuple(passes)

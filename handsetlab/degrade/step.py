@@ -14,9 +14,9 @@ import numpy as np
 from handsetlab.audio.filters import Filter, apply_filters
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.degrade import fields, steps
-from handsetlab.degrade.strength import Within, draw_strength
+from handsetlab.degrade.strength import Strength, Within, draw_strength
 from handsetlab.runtime.errors import UsageError, concerning, unknown
-from handsetlab.runtime.randomness import derive_seed, generator
+from handsetlab.runtime.randomness import derive_seed, quick_generator
 
 _KINDS: dict[str, type["Step"]] = {}
 
@@ -27,18 +27,21 @@ class Draw:
     `draw["snr_db"]` reads a drawn value; assigning to it logs a drawn or an achieved one.
     """
 
+    _rng: np.random.Generator | None = None
+
     def __init__(self, seed: int, key: str, channel: int, name: str, count: int) -> None:
         self.key, self.channel = key, channel
         self.values: dict[str, Any] = {}
         self.identity = (seed, key, channel, name, count)
 
-    @cached_property
+    @property
     def rng(self) -> np.random.Generator:
-        return generator(*self.identity)
+        self._rng = self._rng or quick_generator(*self.identity)
+        return self._rng
 
     def stream(self, purpose: str) -> np.random.Generator:
         """A generator that is independent of `rng` and of how much of it has been used."""
-        return generator(*self.identity, purpose)
+        return quick_generator(*self.identity, purpose)
 
     def inner_seed(self) -> int:
         """A seed for a chain that runs inside this step."""
@@ -106,15 +109,26 @@ class Step:
         """Whether the step looks utterances up by their place in a corpus."""
         return False
 
+    def depends_on_level(self) -> bool:
+        """Whether louder input would change more than the output's level."""
+        return True
+
     def draw(self, draw: Draw) -> None:
         """Draw this utterance's values. Subclasses may extend this with values of their own."""
+        for name, strength, within in self._strengths:
+            fixed = isinstance(strength, float)
+            draw.values[name] = (
+                strength if fixed else draw_strength(strength, draw.stream(name), within)
+            )
+
+    @cached_property
+    def _strengths(self) -> list[tuple[str, Strength, Within | None]]:
         own: type = type(self)
-        for name, within in fields.strength_fields(own).items():
-            strength = getattr(self, name)
-            if isinstance(strength, float):
-                draw[name] = strength
-            elif strength is not None:
-                draw[name] = draw_strength(strength, draw.stream(name), within)
+        return [
+            (name, getattr(self, name), kind.within)
+            for name, kind in fields.field_types(own).items()
+            if kind.is_strength and getattr(self, name) is not None
+        ]
 
     def apply(self, audio: Audio, draw: Draw) -> Audio:
         raise NotImplementedError(f"{type(self).__name__} must define apply(audio, draw).")
@@ -123,6 +137,9 @@ class Step:
 @dataclass(frozen=True, kw_only=True)
 class LinearStep(Step):
     """A step that is a filter. A chain applies neighbouring ones together, in one pass."""
+
+    def depends_on_level(self) -> bool:
+        return False
 
     def design(self, rate_hz: int, draw: Draw) -> Filter:
         """The filter for audio at `rate_hz`. Cache a design that does not depend on the draw."""

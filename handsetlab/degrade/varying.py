@@ -1,10 +1,10 @@
 """A chain with one field changed, named as in `noise.snr_db`."""
 
 import re
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from handsetlab.degrade.chain import Chain
-from handsetlab.degrade.fields import tidy_keys
+from handsetlab.degrade.fields import field_names, tidy_keys
 from handsetlab.degrade.strength import Normal, Uniform
 from handsetlab.runtime.errors import UsageError, concerning, unknown
 
@@ -61,9 +61,9 @@ def _step_with(chain: Chain, owner: str, name: str) -> int:
     if not candidates:
         mistake = unknown("step", owner, chain.impairments)
         raise UsageError(f"{mistake} Those are the steps of {chain.name}; --chain names another.")
-    having = [at for at in candidates if name in vars(chain.steps[at])]
+    having = [at for at in candidates if name in field_names(chain.steps[at])]
     if not having or name == "name":
-        offered = (each.name for at in candidates for each in fields(chain.steps[at]))
+        offered = (each for at in candidates for each in field_names(chain.steps[at]))
         raise unknown("field", name, dict.fromkeys(each for each in offered if each != "name"))
     if len(having) > 1:
         raise UsageError(

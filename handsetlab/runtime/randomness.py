@@ -1,7 +1,11 @@
 """Random streams keyed by what they are for, so that no draw depends on any other."""
 
+from typing import Any
+
 import numpy as np
 import xxhash
+from numpy.random.bit_generator import ISeedSequence
+from numpy.typing import DTypeLike, NDArray
 
 
 def derive_seed(seed: int, *labels: object) -> int:
@@ -11,6 +15,22 @@ def derive_seed(seed: int, *labels: object) -> int:
 
 def generator(seed: int, *labels: object) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64(derive_seed(seed, *labels)))
+
+
+def quick_generator(seed: int, *labels: object) -> np.random.Generator:
+    """For the streams of each utterance: it starts in a fifth of the time, but cannot spawn."""
+    state: Any = _Hashed(derive_seed(seed, *labels))
+    return np.random.Generator(np.random.SFC64(state))
+
+
+class _Hashed(ISeedSequence):
+    """A seed that is a hash already, and so needs none of SeedSequence's mixing."""
+
+    def __init__(self, seed: int) -> None:
+        self._state = 2 * seed.to_bytes(16, "little")
+
+    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> NDArray[Any]:
+        return np.frombuffer(self._state, dtype, n_words)
 
 
 def side_seed(seed: int, side: str) -> int:

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +16,7 @@ OWNER_FILE = ".handsetlab"
 _LISTING_FILE = ".handsetlab-files"
 # Workers on different machines may share a process number.
 _PROCESS = os.urandom(4).hex()
+_BUFFER_BYTES = 1 << 17
 _serial = itertools.count()
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "lost+found"}
 
@@ -29,35 +30,40 @@ class WriteError(HandsetlabError):
     """The output cannot be written, so there is no point in going on to the next file."""
 
 
+def _cannot_write(path: Path, error: OSError) -> WriteError:
+    return WriteError(
+        f"{path}: cannot be written: {error.strerror or error}. Earlier files are intact; make "
+        "room or choose another place, and run again."
+    )
+
+
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
     """Turn a failure of the disk into a message."""
     try:
         yield
     except OSError as error:
-        raise WriteError(
-            f"{path}: cannot be written: {error.strerror or error}. Earlier files are intact; "
-            "make room or choose another place, and run again."
-        ) from None
+        raise _cannot_write(path, error) from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the name `path`, folders included, only once it is whole."""
-    partial = path.with_name(f".{_PROCESS}-{os.getpid()}-{next(_serial)}{PARTIAL_SUFFIX}")
-    with writing_to(path):
-        try:
-            file = partial.open("wb")
-        except FileNotFoundError:
+    # Plain strings, since pathlib would double the cost of writing a short file.
+    folder = os.fspath(path).removesuffix(path.name)
+    partial = f"{folder}.{_PROCESS}-{os.getpid()}-{next(_serial)}{PARTIAL_SUFFIX}"
+    try:
+        if not os.access(folder or ".", os.F_OK):
             path.parent.mkdir(parents=True, exist_ok=True)
-            file = partial.open("wb")
-        try:
-            with file:
-                yield file
-            partial.replace(path)
-        except BaseException:
-            partial.unlink(missing_ok=True)
-            raise
+        with open(partial, "wb", buffering=_BUFFER_BYTES) as file:  # noqa: PTH123
+            yield file
+        os.replace(partial, path)  # noqa: PTH105
+    except BaseException as error:
+        with suppress(OSError):
+            Path(partial).unlink()
+        if isinstance(error, OSError):
+            raise _cannot_write(path, error) from None
+        raise
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from handsetlab.audio.filters import from_gains, gain_grid_hz
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import frames, power_spectra
-from handsetlab.degrade.noises import Colour, coloured_noise, named_colour
+from handsetlab.degrade.coloured_noise import Colour, coloured_noise, named_colour
 from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.recognize.speech import spread
 

@@ -172,3 +172,12 @@ def test_other_truncated_formats_are_named_too(tmp_path, container):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(hl.HandsetlabError, match="truncated"):
         hl.read(path)
+
+
+@pytest.mark.parametrize("name", ["long.wav", "long.flac"])
+def test_a_stretch_of_a_long_stereo_file_is_read_exactly(tmp_path, name):
+    whole = np.random.default_rng(0).integers(-32768, 32768, (640_000, 2), np.int16)
+    soundfile.write(tmp_path / name, whole, 8000)
+    np.testing.assert_array_equal(
+        read_stored(tmp_path / name, 1, 79)[0].samples * 32768, whole[8000:632_000]
+    )

@@ -167,3 +167,14 @@ def test_any_table_is_a_working_step_or_our_error(kind, data):
     with suppress(hl.HandsetlabError):
         chain = hl.load_chain(chain_from_table({"step": [table]}, Path(__file__).parent / "none"))
         assert np.isfinite(chain(tone(500, seconds=0.05)).samples).all()
+
+
+@pytest.mark.parametrize("reference", ["peak", "mean"])
+def test_steps_that_are_spared_levelling_would_not_have_felt_it(reference):
+    steps = [hl.Bandlimit(), hl.Noise(snr_db=20, reference=reference)]
+    quiet = tone(500, 0.001)
+    spared = hl.Chain(steps, speech_db=88).run(quiet, key="a")
+    levelled = hl.Chain([*steps, Polynomial(coefficients=(0, 1))], speech_db=88).run(quiet, key="a")
+    assert not spared.speech_gain_db
+    assert levelled.speech_gain_db == pytest.approx([37], abs=0.3)
+    np.testing.assert_allclose(spared.audio.samples, levelled.audio.samples, atol=2e-9)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from handsetlab.audio.filters import Filter, excerpt, from_gains, gain_grid_hz
 from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.levels import FULL_SCALE_DB, sine_amplitude
+from handsetlab.audio.limiting import tanh
 from handsetlab.audio.oversampling import MAX_FACTOR, oversampled
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames
@@ -107,7 +108,7 @@ def _glide(per_tick: NDArray[np.floating], tick: int) -> Samples:
 
 
 def _current(swing: Samples, limit: float, depth: float) -> Samples:
-    moved = np.tanh(swing * np.float32(1 / limit))
+    moved = tanh(swing, 1 / limit)
     return moved * np.float32(limit) / (1 - np.float32(depth) * moved)
 
 

@@ -1,10 +1,9 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-import numpy as np
-
+from handsetlab.audio.limiting import tanh
 from handsetlab.audio.oversampling import MAX_FACTOR, oversampled
-from handsetlab.audio.signal import Audio, Samples
+from handsetlab.audio.signal import Audio
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 
@@ -18,10 +17,5 @@ class Saturate(Step):
     oversample: Annotated[int, Within(1, MAX_FACTOR)] = 8
 
     def apply(self, audio: Audio, draw: Draw) -> Audio:
-        drive = np.float32(10 ** (draw["drive_db"] / 20))
-
-        def bend(samples: Samples) -> Samples:
-            driven = samples * drive
-            return np.tanh(driven, out=driven)
-
-        return oversampled(audio, self.oversample, bend)
+        drive = 10 ** (draw["drive_db"] / 20)
+        return oversampled(audio, self.oversample, lambda samples: tanh(samples, drive))

@@ -1,0 +1,24 @@
+"""The hyperbolic tangent, which soft limiters spend most of their time in."""
+
+import numpy as np
+
+from handsetlab.audio.signal import Samples
+
+# Up to this reach, tanh(x) / x is c + a1 / (x^2 + b1) + a2 / (x^2 + b2) to within 8e-8.
+_REACH = 2.0
+_C, _A1, _B1, _A2, _B2 = 0.0631614687, 2.00107237, 2.46778368, 3.34280348, 26.5385899
+
+
+def tanh(samples: Samples, gain: float) -> Samples:
+    """tanh(gain * samples), to float32 rounding. Within reach it takes half of numpy's time."""
+    squares = np.square(samples)
+    if not squares.max(initial=0) <= (_REACH / gain) ** 2:
+        return np.tanh(np.multiply(samples, gain, out=squares), out=squares)
+    first = squares + _B1 / gain**2
+    np.divide(_A1 / gain, first, out=first)
+    squares += _B2 / gain**2
+    ratio = np.divide(_A2 / gain, squares, out=squares)
+    ratio += _C * gain
+    ratio += first
+    ratio *= samples
+    return ratio

@@ -1,5 +1,6 @@
 """Mel filters, and the energy that each frame of speech has in them."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -41,12 +42,23 @@ def centres_hz(band_hz: Band) -> NDArray[np.float64]:
 
 def mel_powers(audio: Audio, band_hz: Band) -> Features:
     """The mean square in each filter of 25 ms frames, 10 ms apart, whatever the sample rate."""
-    framed, window, weights = analysis(audio, band_hz)
-    powers = np.empty((len(framed), weights.shape[1]), np.float32)
-    block = max(1, _BLOCK_SAMPLES // len(window))
+    return mel_powers_in(audio, [band_hz])[band_hz]
+
+
+def mel_powers_in(audio: Audio, bands_hz: Iterable[Band]) -> dict[Band, Features]:
+    """`mel_powers` in several bands, which share their spectra."""
+    weights, powers = {}, {}
+    for band_hz in bands_hz:
+        framed, window, weights[band_hz] = analysis(audio, band_hz)
+        powers[band_hz] = np.empty((len(framed), weights[band_hz].shape[1]), np.float32)
+    if not weights:
+        return {}
+    block, reach = max(1, _BLOCK_SAMPLES // len(window)), max(map(len, weights.values()))
     for first in range(0, len(framed), block):
-        parts = rfft(framed[first : first + block] * window).view(np.float32)
-        np.matmul(np.square(parts[:, : len(weights)]), weights, out=powers[first : first + block])
+        rows = slice(first, first + block)
+        squares = np.square(rfft(framed[rows] * window).view(np.float32)[:, :reach])
+        for band_hz, each in weights.items():
+            np.matmul(squares[:, : len(each)], each, out=powers[band_hz][rows])
     return powers
 
 
@@ -82,7 +94,12 @@ def cepstra(powers: Features) -> Features:
 
 def frame_totals(powers: Features) -> Features:
     """Each frame's power over the whole band."""
-    return powers @ np.ones(powers.shape[1], np.float32)
+    return powers @ _ones(powers.shape[1])
+
+
+@lru_cache(maxsize=32)
+def _ones(filters: int) -> Features:
+    return np.ones(filters, np.float32)
 
 
 @lru_cache(maxsize=32)

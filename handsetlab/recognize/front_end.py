@@ -1,6 +1,7 @@
 """From audio to features: mel cepstra, and the options that the papers put on top of them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,7 +55,9 @@ class FrontEnd:
     @property
     def width(self) -> int:
         """The features in a frame. With no band, that is for audio at 16 kHz or more."""
-        filters = len(filterbank.centres_hz(self.band_hz or (0, filterbank.TOP_HZ)))
+        return self._width(len(filterbank.centres_hz(self.band_hz or (0, filterbank.TOP_HZ))))
+
+    def _width(self, filters: int) -> int:
         return (filters - 1) * (1 + self.deltas) + self.pitch
 
     def within(self, band_hz: Band | None) -> "FrontEnd":
@@ -66,14 +69,15 @@ class FrontEnd:
 
     def features(self, audio: Audio) -> Features:
         """Float32 features shaped (frames, dimensions); there may be no frames."""
-        band_hz = self.band_hz or filterbank.full_band(audio.rate_hz)
-        powers = filterbank.mel_powers(audio, band_hz)
+        return features_together([self], audio)[0]
+
+    def _from_powers(self, powers: Features, audio: Audio) -> Features:
         totals = filterbank.frame_totals(powers)
         sounding = totals > filterbank.SILENT_POWER
-        if not sounding.any():
-            return np.empty((0, self.within(band_hz).width), np.float32)
         if not sounding.all():
             powers, totals = powers[sounding], totals[sounding]
+        if not len(powers):
+            return np.empty((0, self._width(powers.shape[1])), np.float32)
         cepstra = filterbank.cepstra(powers)
         levels_db = 10 * np.log10(totals)
         kept = speech_mask(levels_db) if self.speech_detector else slice(None)
@@ -87,6 +91,15 @@ class FrontEnd:
         if self.pitch:
             streams.append(log_pitch(audio, len(sounding))[sounding][kept, None])
         return np.hstack(streams) if len(streams) > 1 else streams[0]
+
+
+def features_together(front_ends: Sequence[FrontEnd], audio: Audio) -> list[Features]:
+    """Each front end's features, from one pass over the audio."""
+    bands = [each.band_hz or filterbank.full_band(audio.rate_hz) for each in front_ends]
+    powers = filterbank.mel_powers_in(audio, bands)
+    return [
+        each._from_powers(powers[band], audio) for each, band in zip(front_ends, bands, strict=True)
+    ]
 
 
 NAMED = {

@@ -1,6 +1,6 @@
 """Log-likelihoods of many tests under many mixtures at once, in bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -19,12 +19,16 @@ from handsetlab.runtime.errors import HandsetlabError
 Scores = NDArray[np.float64]
 """Shaped (tests, models); higher is more alike."""
 
-_BLOCK_FRAMES = 256
+Exponentiate = Callable[[Features, float], None]
+
+_BLOCK_FRAMES = 512
 _SAFE_LOG = 68
 _LEAST_LOG = -85.0  # exp is half as fast where its results are denormal
 
 
-def mean_log_likelihoods(models: Sequence[Gmm], tests: Sequence[Features]) -> Scores:
+def mean_log_likelihoods(
+    models: Sequence[Gmm], tests: Sequence[Features], exp: Exponentiate = exponentiate
+) -> Scores:
     """The mean log-likelihood a frame of each test under each model; 0 for an empty test."""
     sums = np.zeros((len(tests), len(models)))
     if not len(models):
@@ -37,7 +41,7 @@ def mean_log_likelihoods(models: Sequence[Gmm], tests: Sequence[Features]) -> Sc
                 "as happens when sample rates differ. Give one --band for both, such as 300-3400."
             )
         for block in _even_blocks(test):
-            sums[index] += bank.summed(block)
+            sums[index] += bank.summed(block, exp)
     return sums / np.maximum(1, [len(test) for test in tests])[:, None]
 
 
@@ -72,7 +76,7 @@ class _Bank:
         relative = log_density_coefficients(weights, means, variances) - self.broad
         self.rows = relative.astype(np.float32)
 
-    def summed(self, frames: Features) -> NDArray[np.float64]:
+    def summed(self, frames: Features, exp: Exponentiate) -> NDArray[np.float64]:
         """Each model's log-likelihood of all these frames."""
         columns = moments(frames, self.centre)
         count, components, width = self.rows.shape
@@ -82,7 +86,7 @@ class _Bank:
         with np.errstate(all="ignore"):
             for first in range(0, count, group):
                 ratios = self.rows[first : first + group].reshape(-1, width) @ columns
-                exponentiate(ratios, _LEAST_LOG)
+                exp(ratios.reshape(-1), _LEAST_LOG)
                 by_model = ratios.reshape(-1, components, len(frames))
                 np.matmul(ones, by_model, out=logs[first : first + group])
             np.log(logs, out=logs)

@@ -2,22 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.front_end import FrontEnd
+from handsetlab.recognize.front_end import FrontEnd, features_together
 from handsetlab.recognize.gmm import Gmm, require_components, train_gmm
 from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
 from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.randomness import generator
+from handsetlab.runtime.workers import import_meanwhile
 
 F = TypeVar("F")
 M = TypeVar("M")
 
 COMPONENTS = 32
+# With tests of three seconds, this many densities a frame take as long as compiling does.
+_WORTH_COMPILING = 3_000_000
 
 
 class Recognizer(Protocol[F, M]):
@@ -58,6 +61,32 @@ class GmmRecognizer:
 
     def score(self, models: Sequence[Gmm], tests: Sequence[Features]) -> Scores:
         return mean_log_likelihoods(models, tests)
+
+
+class _WithQuickExp(GmmRecognizer):
+    def score(self, models: Sequence[Gmm], tests: Sequence[Features]) -> Scores:
+        from handsetlab.recognize.quick_exp import exponentiate
+
+        return mean_log_likelihoods(models, tests, exponentiate)
+
+
+def for_workload(recognizer: Any, scores: int) -> Any:
+    """The recogniser as it should run in a job that works out about this many scores in all."""
+    if type(recognizer) is not GmmRecognizer or scores * recognizer.components < _WORTH_COMPILING:
+        return recognizer
+    import_meanwhile("handsetlab.recognize.quick_exp")
+    return _WithQuickExp(recognizer.front_end, recognizer.components)
+
+
+def features_for(recognizers: Sequence[Any], audio: Audio) -> list[Any]:
+    """Each one's features of the same audio. Those with one of our front ends share its spectra."""
+    ours = {
+        at: each.front_end
+        for at, each in enumerate(recognizers)
+        if type(each) in (GmmRecognizer, _WithQuickExp)
+    }
+    made = dict(zip(ours, features_together(list(ours.values()), audio), strict=True))
+    return [made[at] if at in made else each.features(audio) for at, each in enumerate(recognizers)]
 
 
 def pooled(utterances: Sequence[Features]) -> Features:

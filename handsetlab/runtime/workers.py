@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -54,6 +54,15 @@ def worker_count(jobs: Jobs) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def tapering(items: Sequence[T], size: int, parts: int) -> Iterator[Sequence[T]]:
+    """Batches of `size`, or one of `parts` of what is left, so that the workers end together."""
+    start = 0
+    while start < len(items):
+        stop = start + max(1, min(size, (len(items) - start) // parts))
+        yield items[start:stop]
+        start = stop
+
+
 def _results(task: Callable[[T], R], items: Sequence[T], jobs: Jobs) -> Generator[R, None, None]:
     pool: AbstractContextManager[Pool]
     if isinstance(jobs, Cluster):
@@ -64,14 +73,14 @@ def _results(task: Callable[[T], R], items: Sequence[T], jobs: Jobs) -> Generato
         for item in items:
             yield from _run_batch(task, [item])
         return
-    with pool as (submit, workers):
-        size = max(1, min(MAX_BATCH, len(items) // (16 * workers)))
+    # The importing thread ends with the map, so that it is never running at a later fork.
+    with pool as (submit, workers), ThreadPoolExecutor(1) as importer:
         waiting: deque[Any] = deque()
-        for start in range(0, len(items), size):
-            waiting.append(submit(items[start : start + size]))
+        for batch in tapering(items, min(MAX_BATCH, len(items) // (16 * workers)), 2 * workers):
+            waiting.append(submit(batch))
             if len(waiting) > 4 * workers:
                 while _wanted_later:
-                    importlib.import_module(_wanted_later.pop())
+                    importer.submit(importlib.import_module, _wanted_later.pop())
                 yield from waiting.popleft().result()
         while waiting:
             yield from waiting.popleft().result()

@@ -6,16 +6,16 @@ features never leave a worker, so memory holds only the models and the scores.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from handsetlab.corpus.split import Sentence, SpeakerSplit
-from handsetlab.recognize.recognizer import Recognizer
+from handsetlab.recognize.recognizer import Recognizer, features_for, for_workload
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
-from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.runtime.workers import Jobs, parallel_map, tapering
 from handsetlab.study.plug_ins import NOT_FOR_TEXT, TextPlugIn, safe_jobs
 from handsetlab.study.scores import Run, Trial
 from handsetlab.study.sources import Source, hear
@@ -54,7 +54,8 @@ class _Views:
         features: dict[int, Any] = {}
         for index, audio in hear(sentence, self.sources, seed):
             with concerning(sentence.key):
-                features |= {view: each.features(audio) for view, each in self.recognizers[index]}
+                views, recognizers = zip(*self.recognizers[index], strict=True)
+                features.update(zip(views, features_for(recognizers, audio), strict=True))
         return features
 
 
@@ -78,6 +79,10 @@ def run_experiments(
     if any(isinstance(each.recognizer, TextPlugIn) for each in experiments):
         raise UsageError(NOT_FOR_TEXT)
     jobs = safe_jobs([each.recognizer for each in experiments], jobs)
+    workload = len(experiments) * len(splits) * sum(len(f) for each in splits for f in each.folds)
+    experiments = [
+        replace(each, recognizer=for_workload(each.recognizer, workload)) for each in experiments
+    ]
     training = _Views.of([(each.train, each.recognizer) for each in experiments])
     testing = _Views.of([(each.test, each.recognizer) for each in experiments])
     enrolled = list(
@@ -88,10 +93,7 @@ def run_experiments(
     require(len(kept) >= 2, "a study needs at least two speakers who can be enrolled", problems)
 
     models = [each.models for _, each in kept]
-    batches = [
-        [split for split, _ in kept[start : start + SPEAKERS_PER_BATCH]]
-        for start in range(0, len(kept), SPEAKERS_PER_BATCH)
-    ]
+    batches = list(tapering([split for split, _ in kept], SPEAKERS_PER_BATCH, 4))
     task = partial(_score, experiments, training.of_experiment, testing, models, seed)
     trials: list[Trial] = []
     blocks = []

@@ -8,7 +8,7 @@ from handsetlab.audio.filters import resample, windowed_band
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.recognize import compensation, filterbank
-from handsetlab.recognize.front_end import NAMED, FrontEnd, parse_front_end
+from handsetlab.recognize.front_end import NAMED, FrontEnd, features_together, parse_front_end
 from handsetlab.recognize.pitch import log_pitch
 from handsetlab.recognize.speech import leading_speech
 from handsetlab.recognize.speech_detector import HANGOVER_FRAMES, speech_mask
@@ -171,3 +171,10 @@ def test_the_papers_front_ends():
 def test_a_mistyped_front_end_is_explained(name, band, message):
     with pytest.raises(UsageError, match=message):
         parse_front_end(name, band)
+
+
+def test_sharing_spectra_changes_no_front_ends_features():
+    audio = Audio(np.random.default_rng(0).normal(0, 0.1, 200_000), 16000)
+    front_ends = [parse_front_end(name) for name in ("1995", "plain", "1997", "1995")]
+    for front_end, shared in zip(front_ends, features_together(front_ends, audio), strict=True):
+        np.testing.assert_array_equal(shared, front_end.features(audio))

@@ -8,7 +8,7 @@ from handsetlab.recognize import gmm
 from handsetlab.recognize.background import AdaptedModels, adapt, train_background
 from handsetlab.recognize.gmm import Gmm, train_gmm
 from handsetlab.recognize.likelihood import mean_log_likelihoods
-from handsetlab.recognize.recognizer import GmmRecognizer
+from handsetlab.recognize.recognizer import GmmRecognizer, for_workload
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
 
@@ -126,3 +126,22 @@ def test_scoring_on_the_best_components_is_close_to_scoring_on_all(components, t
     full = mean_log_likelihoods([*models, background], tests)
     fast = AdaptedModels(background, np.stack([each.means for each in models])).log_ratios(tests)
     assert fast == pytest.approx(full[:, :-1] - full[:, -1:], abs=tolerance)
+
+
+def test_the_compiled_exponential_is_exact_to_float32():
+    from handsetlab.recognize.quick_exp import exponentiate
+
+    logs = np.linspace(-100, 87, 100_001, dtype="f4")
+    expected = np.exp(np.maximum(logs.astype(float), -85))
+    exponentiate(logs, -85.0)
+    np.testing.assert_allclose(logs, expected, rtol=3e-7)
+
+
+def test_a_large_study_scores_as_scikit_learn_does():
+    models = [trained(clusters(seed)) for seed in range(3)]
+    # The second test is so far off that its densities leave float32.
+    tests = [clusters(0, 700), clusters(1, 90, offset=40)]
+    large = for_workload(GmmRecognizer(components=8), 10**9)
+    assert type(large) is not GmmRecognizer
+    expected = [[in_sklearn(model).score(test.astype(float)) for model in models] for test in tests]
+    np.testing.assert_allclose(large.score(models, tests), expected, rtol=1e-5)

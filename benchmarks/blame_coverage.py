@@ -5,7 +5,7 @@ Run it with: python benchmarks/blame_coverage.py
 
 import numpy as np
 
-from handsetlab.study.shapley import Apportioning
+from handsetlab.study.core.shapley import Apportioning
 
 RUNS = 1000
 # Impairments, speakers, trials for each speaker, the first impairment's cost in points, and the

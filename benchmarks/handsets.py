@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from harness import DATA, HANDSETLAB, heading, row, seconds, seconds_and_megabytes
 
-from handsetlab.report.handsets import LLHDB_MEN_PCT
-from handsetlab.study.handset_corpus import STAND_INS
+from handsetlab.report.pages.handsets import LLHDB_MEN_PCT
+from handsetlab.study.core.handset_corpus import STAND_INS
 
 # The second has as many men as the paper's table.
 RUNS = (["1997"], ["1997", "--sex", "m", "--speakers", 23])

@@ -20,8 +20,8 @@ from handsetlab.audio.filters import resample
 from handsetlab.audio.levels import gain_to_active_db
 from handsetlab.corpus.selection import Selection
 from handsetlab.runtime.randomness import generator
-from handsetlab.study.compensation import CompensationResult, study_compensation
-from handsetlab.study.systems import BEST_LINEAR, ROBUST
+from handsetlab.study.compensation.study import CompensationResult, study_compensation
+from handsetlab.study.compensation.systems import BEST_LINEAR, ROBUST
 
 GAP_REMOVED_PCT = 75
 MATCHED_LOSS_PTS = 2

@@ -10,7 +10,7 @@ import pytest
 from sounds import tone
 
 import handsetlab as hl
-from handsetlab.degrade import journal
+from handsetlab.degrade.files import journal
 
 SAMPLES = Path(__file__).parent / "samples"
 

@@ -12,8 +12,8 @@ from handsetlab.commands.options import option
 from handsetlab.runtime.errors import UsageError
 
 if TYPE_CHECKING:
+    from handsetlab.measure.card.soundcard import SoundCard
     from handsetlab.measure.signals import Signal
-    from handsetlab.measure.soundcard import SoundCard
 
 Device = Annotated[str | None, option("The sound card, by name or number: see `devices`.", "D")]
 Through = Annotated[str | None, option("A chain to simulate, in place of a sound card.", "C")]
@@ -77,7 +77,7 @@ def channel(
         )
 
     def opened() -> "SoundCard":
-        from handsetlab.measure import soundcard
+        from handsetlab.measure.card import soundcard
 
         card = soundcard.SoundCard.open(
             source,

@@ -11,7 +11,7 @@ from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import fail_if_any, say
 
 if TYPE_CHECKING:
-    from handsetlab.measure.collection import Collection
+    from handsetlab.measure.collect.collection import Collection
 
 app = typer.Typer()
 
@@ -45,7 +45,7 @@ def playback(
 
     Example: handsetlab collect playback TIMIT handsets --device usb --handset cb1
     """
-    from handsetlab.measure.playback import collect_playback
+    from handsetlab.measure.collect.playback import collect_playback
 
     collection = collect_playback(
         corpus,
@@ -81,8 +81,8 @@ def live(
 
     Example: handsetlab collect live handsets --device usb --speaker f01 --handset cb1
     """
-    from handsetlab.measure.live import collect_live
-    from handsetlab.measure.prompts import PROMPTS, read_prompts
+    from handsetlab.measure.collect.live import collect_live
+    from handsetlab.measure.collect.prompts import PROMPTS, read_prompts
 
     collection = collect_live(
         out,

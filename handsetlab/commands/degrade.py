@@ -45,7 +45,7 @@ def degrade(
     loaded = load_chain(chain, speech_db=speech_db)
     format, encoding = format and format.lower(), encoding and encoding.lower()
     if not source.is_dir():
-        from handsetlab.degrade.one_file import degrade_file
+        from handsetlab.degrade.files.one_file import degrade_file
 
         log = degrade_file(
             source, out, loaded, seed=seed, format=format, encoding=encoding, overwrite=overwrite
@@ -54,7 +54,7 @@ def degrade(
         typer.echo(f"Wrote {log['output']} through {loaded.name}.{clipped}")
         return
 
-    from handsetlab.degrade.whole_corpus import degrade_corpus
+    from handsetlab.degrade.files.whole_corpus import degrade_corpus
 
     done = degrade_corpus(
         source,

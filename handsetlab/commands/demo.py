@@ -19,7 +19,7 @@ def demo(out: o.Out = Path("demo"), seed: o.Seed = 0, jobs: o.JobsOption = None)
 
     Example: handsetlab demo --out demo
     """
-    from handsetlab.report.demo import demo_page
+    from handsetlab.report.pages.demo import demo_page
     from handsetlab.study.demo import run_demo
 
     result = run_demo(out, seed=seed, jobs=jobs, say=say)

@@ -48,8 +48,8 @@ def train(
 
     Example: handsetlab detector train HTIMIT --carbon cb3,cb4 --electret el1,el2 --out detector
     """
-    from handsetlab.recognize.detector import DETECTOR_FILE
-    from handsetlab.study.detection import train_detector
+    from handsetlab.recognize.detector.model import DETECTOR_FILE
+    from handsetlab.study.training.detector import train_detector
 
     file = DETECTOR_FILE.check_out(
         out, *([corpus] if corpus else o.names(carbon) + o.names(electret))
@@ -90,7 +90,7 @@ def label(
 
     Example: handsetlab detector label detector call.wav
     """
-    from handsetlab.recognize.detector import label_handsets
+    from handsetlab.recognize.detector.model import label_handsets
 
     result = label_handsets(detector, files, channel=channel, jobs=jobs)
     if result.simulated:

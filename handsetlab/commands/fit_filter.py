@@ -37,8 +37,8 @@ def fit_filter(
     Example: handsetlab fit filter recorded.wav --stimulus sweep_088db.wav --out line
     """
     from handsetlab.degrade.chain_file import load_chain
-    from handsetlab.measure.filter_fit import fit_filter
-    from handsetlab.report.filter_fit import filter_page
+    from handsetlab.measure.fir.fit import fit_filter
+    from handsetlab.report.pages.fit_filter import filter_page
 
     check_out(out, "fit filter", *recordings, stimulus, table, rig)
     fit = fit_filter(

@@ -57,7 +57,7 @@ def twin(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.twin import twin_page
+    from handsetlab.report.pages.fit_twin import twin_page
 
     publish(out, fit, twin_page(fit), fit.files(out))
     typer.echo(f"Chain: {out / 'chain.toml'}")

@@ -41,7 +41,7 @@ def devices() -> None:
 
     Example: handsetlab devices
     """
-    from handsetlab.measure.portaudio import list_devices
+    from handsetlab.measure.card.portaudio import list_devices
     from handsetlab.report.page import Cell, Table
     from handsetlab.report.tables import to_text
 
@@ -138,7 +138,7 @@ def compare(
     Example: handsetlab compare carb-report nohs-report --out both
     """
     from handsetlab.measure.comparison import compare
-    from handsetlab.report.measurement import comparison_page
+    from handsetlab.report.pages.measure import comparison_page
 
     check_out(out, "compare", first, second)
     comparison = compare(first, second)
@@ -146,7 +146,7 @@ def compare(
 
 
 def _report(out: Path, measured: "Measurement") -> None:
-    from handsetlab.report.measurement import measurement_page
+    from handsetlab.report.pages.measure import measurement_page
 
     publish(out, measured, measurement_page(measured))
     fail_if_any(measured.problems, "left out")

@@ -12,7 +12,7 @@ from handsetlab.runtime.writing import check_folder
 if TYPE_CHECKING:
     from handsetlab.report.page import Page
     from handsetlab.runtime.results import Result
-    from handsetlab.study.scores import StudyResult
+    from handsetlab.study.core.scores import StudyResult
 
 
 def publish(

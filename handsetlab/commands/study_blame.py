@@ -52,7 +52,7 @@ def blame(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.blame import blame_page
+    from handsetlab.report.pages.blame import blame_page
 
     publish_study(out, result, blame_page(result))
 
@@ -92,6 +92,6 @@ def sweep(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.sweep import sweep_page
+    from handsetlab.report.pages.sweep import sweep_page
 
     publish_study(out, result, sweep_page(result))

@@ -56,6 +56,6 @@ def gap(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.gap import gap_page
+    from handsetlab.report.pages.gap import gap_page
 
     publish_study(out, result, gap_page(result), result.files(out))

@@ -74,7 +74,7 @@ def handsets(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.handsets import handsets_page
+    from handsetlab.report.pages.handsets import handsets_page
 
     publish_study(out, result, handsets_page(result))
 
@@ -120,8 +120,8 @@ def compensation(
     Example: handsetlab study compensation TIMIT --subset test --simulate --out remedies
     """
     from handsetlab.recognize.recognizer import COMPONENTS
-    from handsetlab.study.compensation import study_compensation
-    from handsetlab.study.systems import BEST_LINEAR
+    from handsetlab.study.compensation.study import study_compensation
+    from handsetlab.study.compensation.systems import BEST_LINEAR
 
     check_out(out, "study compensation", corpus, detector)
     result = study_compensation(
@@ -143,7 +143,7 @@ def compensation(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.compensation import compensation_page
     from handsetlab.report.compensation_trials import claim_files
+    from handsetlab.report.pages.compensation import compensation_page
 
     publish_study(out, result, compensation_page(result), claim_files(result))

@@ -53,7 +53,7 @@ def steps(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.steps import steps_page
+    from handsetlab.report.pages.steps import steps_page
 
     publish_study(out, result, steps_page(result))
 
@@ -98,6 +98,6 @@ def population(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.population import population_page
+    from handsetlab.report.pages.population import population_page
 
     publish_study(out, result, population_page(result))

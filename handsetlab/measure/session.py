@@ -9,6 +9,7 @@ from handsetlab.audio.signal import Channel
 from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.measure.analysis import analyse
 from handsetlab.measure.readings import ANALYSED
+from handsetlab.measure.recorder import Recorder, joined_notes, require_same_level
 from handsetlab.measure.recordings import (
     RECORDINGS_FOLDER,
     SESSION_FILE,
@@ -25,7 +26,6 @@ from handsetlab.measure.signals import (
     calibration_signals,
     signal_named,
 )
-from handsetlab.measure.takes import Recorder, joined_notes, require_same_level
 from handsetlab.measure.tones import analyse_tone
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.progress import Say, silently, tracked

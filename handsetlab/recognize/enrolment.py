@@ -18,7 +18,7 @@ from handsetlab.recognize.background import (
     affordable,
     train_background,
 )
-from handsetlab.recognize.detector import DETECTOR_FILE, Detector
+from handsetlab.recognize.detector.model import DETECTOR_FILE, Detector
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, parse_front_end
 from handsetlab.recognize.gmm import Gmm, require_components

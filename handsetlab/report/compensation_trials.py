@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from handsetlab.report.page import Cell, Table
-from handsetlab.study.compensation import CompensationResult
+from handsetlab.study.compensation.study import CompensationResult
 
 
 def trial_lists(result: CompensationResult) -> list[Table]:

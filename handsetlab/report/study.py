@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from handsetlab.report.page import Cell, Clips, Section, Table
-from handsetlab.study.conditions import Condition
-from handsetlab.study.intervals import Interval
-from handsetlab.study.scores import HeardResult, StudyResult
+from handsetlab.study.core.conditions import Condition
+from handsetlab.study.core.intervals import Interval
+from handsetlab.study.core.scores import HeardResult, StudyResult
 
 
 @dataclass(frozen=True)

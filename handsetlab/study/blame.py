@@ -16,13 +16,13 @@ from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.comparison import REAL, Comparison
-from handsetlab.study.engine import Experiment
-from handsetlab.study.intervals import Interval
-from handsetlab.study.plug_ins import RecognizerLike
-from handsetlab.study.scores import HeardResult
-from handsetlab.study.shapley import ORDERS, Apportioning, Interaction, Share, paired_loss
-from handsetlab.study.sources import Source, hear
+from handsetlab.study.core.comparison import REAL, Comparison
+from handsetlab.study.core.engine import Experiment
+from handsetlab.study.core.intervals import Interval
+from handsetlab.study.core.scores import HeardResult
+from handsetlab.study.core.shapley import ORDERS, Apportioning, Interaction, Share, paired_loss
+from handsetlab.study.core.sources import Source, hear
+from handsetlab.study.plug_ins.adapters import RecognizerLike
 from handsetlab.study.steps import DEFAULT_CHAIN
 
 UNEXPLAINED = "unexplained"

@@ -19,13 +19,13 @@ from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.results import ATTACHED
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.comparison import REAL, Comparison
-from handsetlab.study.engine import Experiment
-from handsetlab.study.intervals import Interval, Tally
-from handsetlab.study.plug_ins import RecognizerLike
-from handsetlab.study.scores import HeardResult
-from handsetlab.study.shapley import Apportioning
-from handsetlab.study.sources import CLEAN, Source
+from handsetlab.study.core.comparison import REAL, Comparison
+from handsetlab.study.core.engine import Experiment
+from handsetlab.study.core.intervals import Interval, Tally
+from handsetlab.study.core.scores import HeardResult
+from handsetlab.study.core.shapley import Apportioning
+from handsetlab.study.core.sources import CLEAN, Source
+from handsetlab.study.plug_ins.adapters import RecognizerLike
 
 MOST_FITTED_SPEAKERS = 40
 # Reynolds et al. 1995, section 4.2: models of NTIMIT, tested on the simulation of it.

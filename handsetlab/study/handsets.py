@@ -21,13 +21,18 @@ from handsetlab.recognize.speech_detector import speech_mask
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.comparison import describe
-from handsetlab.study.engine import Experiment, run_experiments
-from handsetlab.study.handset_corpus import RATE_HZ, HandsetCorpus, analysed_band, open_handsets
-from handsetlab.study.intervals import Interval, Tally
-from handsetlab.study.plug_ins import RecognizerLike, adopt
-from handsetlab.study.scores import Run, StudyResult
-from handsetlab.study.sources import Source, hear
+from handsetlab.study.core.comparison import describe
+from handsetlab.study.core.engine import Experiment, run_experiments
+from handsetlab.study.core.handset_corpus import (
+    RATE_HZ,
+    HandsetCorpus,
+    analysed_band,
+    open_handsets,
+)
+from handsetlab.study.core.intervals import Interval, Tally
+from handsetlab.study.core.scores import Run, StudyResult
+from handsetlab.study.core.sources import Source, hear
+from handsetlab.study.plug_ins.adapters import RecognizerLike, adopt
 
 PAPER_FRONT_END = "1997"
 _AT_8_KHZ = Chain([Resample(rate_hz=RATE_HZ)])

@@ -14,10 +14,10 @@ from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.comparison import REAL, Comparison, describe
-from handsetlab.study.plug_ins import NOT_FOR_TEXT, RecognizerLike
-from handsetlab.study.scores import Run, StudyResult
-from handsetlab.study.sources import CLEAN
+from handsetlab.study.core.comparison import REAL, Comparison, describe
+from handsetlab.study.core.scores import Run, StudyResult
+from handsetlab.study.core.sources import CLEAN
+from handsetlab.study.plug_ins.adapters import NOT_FOR_TEXT, RecognizerLike
 
 SETS_PER_SIZE = 50
 

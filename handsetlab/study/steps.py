@@ -10,11 +10,11 @@ from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.comparison import REAL, Comparison
-from handsetlab.study.conditions import Condition, measure_conditions
-from handsetlab.study.plug_ins import RecognizerLike
-from handsetlab.study.scores import HeardResult
-from handsetlab.study.sources import Source
+from handsetlab.study.core.comparison import REAL, Comparison
+from handsetlab.study.core.conditions import Condition, measure_conditions
+from handsetlab.study.core.scores import HeardResult
+from handsetlab.study.core.sources import Source
+from handsetlab.study.plug_ins.adapters import RecognizerLike
 
 DEFAULT_CHAIN = "ntimit-carbon"
 # Reynolds et al. 1995, Table 1: the 168 test speakers of TIMIT, and of NTIMIT itself.

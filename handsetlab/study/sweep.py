@@ -12,11 +12,11 @@ from handsetlab.runtime import limits
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.comparison import Comparison
-from handsetlab.study.conditions import Condition, measure_conditions
-from handsetlab.study.plug_ins import RecognizerLike
-from handsetlab.study.scores import HeardResult
-from handsetlab.study.sources import CLEAN, Source
+from handsetlab.study.core.comparison import Comparison
+from handsetlab.study.core.conditions import Condition, measure_conditions
+from handsetlab.study.core.scores import HeardResult
+from handsetlab.study.core.sources import CLEAN, Source
+from handsetlab.study.plug_ins.adapters import RecognizerLike
 
 MAX_POINTS = 100
 

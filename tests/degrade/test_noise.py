@@ -50,7 +50,7 @@ def test_the_presets_snr_has_the_papers_mean_and_deviation():
 @pytest.mark.parametrize("kept_bytes", [0, 10**6])
 @pytest.mark.parametrize("seconds", [0.5, 11])
 def test_recorded_noise_is_resampled_and_cut_or_looped(tmp_path, monkeypatch, seconds, kept_bytes):
-    monkeypatch.setattr("handsetlab.degrade.recorded_noise.KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr("handsetlab.degrade.parts.recorded_noise.KEPT_BYTES", kept_bytes)
     put(tmp_path, "noises/hum.wav", audio=tone(440, rate_hz=44100, seconds=seconds))
     noise = added(Noise(snr_db=10, file=tmp_path / "noises"), HALF_ON)
     assert np.abs(np.fft.rfft(noise)).argmax() == 4400

@@ -3,7 +3,7 @@ import pytest
 
 from handsetlab.audio.signal import Audio
 from handsetlab.degrade.chain import Chain
-from handsetlab.degrade.concealment import continue_pitch
+from handsetlab.degrade.parts.concealment import continue_pitch
 from handsetlab.degrade.steps.packet_loss import PacketLoss, lost_packets
 from handsetlab.runtime.errors import UsageError
 

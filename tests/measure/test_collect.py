@@ -15,9 +15,9 @@ from handsetlab.audio.levels import active_level_dbov
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.corpus.model import pair
 from handsetlab.corpus.selection import Selection
-from handsetlab.measure.collection import collected_speech_db
-from handsetlab.measure.playback import collect_playback
-from handsetlab.measure.prompts import PROMPTS, read_prompts
+from handsetlab.measure.collect.collection import collected_speech_db
+from handsetlab.measure.collect.playback import collect_playback
+from handsetlab.measure.collect.prompts import PROMPTS, read_prompts
 from handsetlab.runtime.errors import UsageError
 
 TWO = Selection(speakers=2)

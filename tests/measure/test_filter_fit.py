@@ -7,10 +7,10 @@ from scipy.signal import chirp, fftconvolve, firls
 from sounds import gains_db, put
 
 from handsetlab import Audio, load_chain, read, write
-from handsetlab.measure.filter_fit import fit_filter
-from handsetlab.measure.magnitude import Magnitude, design_filter
+from handsetlab.measure.fir.fit import fit_filter
+from handsetlab.measure.fir.magnitude import Magnitude, design_filter
+from handsetlab.measure.fir.sweep_law import find_sweep
 from handsetlab.measure.signals import Signal
-from handsetlab.measure.sweep_law import find_sweep
 from handsetlab.runtime.errors import HandsetlabError
 
 CENTRES_HZ = np.geomspace(300, 3400, 150)

@@ -4,7 +4,7 @@ from bench_devices import band, band_db, quadratic, record_all
 from scipy.signal import lfilter
 
 from handsetlab.measure.analysis import analyse
-from handsetlab.measure.filter_fit import fit_filter
+from handsetlab.measure.fir.fit import fit_filter
 from handsetlab.measure.rig import load_rig
 from handsetlab.measure.signals import calibration_signals
 from handsetlab.runtime.errors import HandsetlabError

@@ -7,9 +7,9 @@ from scipy.signal import oaconvolve
 from sounds import tree
 
 from handsetlab.corpus.layouts import open_corpus
+from handsetlab.measure.recorder import Recorder
 from handsetlab.measure.session import measure_channel
 from handsetlab.measure.signals import Signal, calibration_signals
-from handsetlab.measure.takes import Recorder
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
 TONES = calibration_signals([1000], [68, 88, 108], ["tone"])

@@ -4,11 +4,11 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from handsetlab.audio.signal import Audio
-from handsetlab.recognize.eigenchannels import Eigenchannels, train_eigenchannels
-from handsetlab.recognize.pitch_profile import pitch_profiles, pitch_scores
-from handsetlab.recognize.robust import against_the_rest
-from handsetlab.recognize.robust_features import GUIDE_CEPSTRA, band_powers, hear, streams
-from handsetlab.recognize.supervectors import Sessions
+from handsetlab.recognize.robust.eigenchannels import Eigenchannels, train_eigenchannels
+from handsetlab.recognize.robust.features import GUIDE_CEPSTRA, band_powers, hear, streams
+from handsetlab.recognize.robust.models import against_the_rest
+from handsetlab.recognize.robust.pitch_profile import pitch_profiles, pitch_scores
+from handsetlab.recognize.robust.supervectors import Sessions
 
 
 def drawn_sessions(rng, offsets, directions, count):

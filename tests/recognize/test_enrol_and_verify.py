@@ -12,7 +12,7 @@ from handsetlab.audio.filters import resample
 from handsetlab.audio.signal import Audio, join_channels
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.recognize.claims import verify
-from handsetlab.recognize.detector import DETECTOR_FILE
+from handsetlab.recognize.detector.model import DETECTOR_FILE
 from handsetlab.recognize.enrolment import MODELS_FILE, enrol
 from handsetlab.recognize.filterbank import full_band
 from handsetlab.recognize.identification import identify

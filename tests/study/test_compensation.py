@@ -9,9 +9,9 @@ from sklearn.metrics import roc_curve
 from handsetlab.audio.files import read, write
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.results import load_result
-from handsetlab.study.compensation import CompensationResult, study_compensation
-from handsetlab.study.detection import train_detector
-from handsetlab.study.role_table import read_roles
+from handsetlab.study.compensation.role_table import read_roles
+from handsetlab.study.compensation.study import CompensationResult, study_compensation
+from handsetlab.study.training.detector import train_detector
 
 NORMALISED = ["1996", "1996-bkg", "1996-ubm", "1996-znorm", "1996-ubm-tnorm", "1996-hnorm"]
 

@@ -11,11 +11,11 @@ from handsetlab.degrade.steps.carbon import Carbon
 from handsetlab.degrade.steps.noise import Noise
 from handsetlab.degrade.steps.resample import Resample
 from handsetlab.degrade.steps.response import Response
-from handsetlab.recognize.detector import FRONT_END, Example, fit_detector, label_handsets
+from handsetlab.recognize.detector.model import FRONT_END, Example, fit_detector, label_handsets
 from handsetlab.runtime.errors import HandsetlabError, UsageError
-from handsetlab.study import detection
-from handsetlab.study.detection import train_detector, types_by_name
-from handsetlab.study.takes import Take
+from handsetlab.study.core.takes import Take
+from handsetlab.study.training import detector as detection
+from handsetlab.study.training.detector import train_detector, types_by_name
 
 
 @pytest.fixture(scope="module")

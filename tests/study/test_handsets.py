@@ -13,7 +13,7 @@ from handsetlab.degrade.steps.response import Response
 from handsetlab.recognize.recognizer import GmmRecognizer
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.results import load_result
-from handsetlab.study.handset_corpus import STAND_INS, open_handsets
+from handsetlab.study.core.handset_corpus import STAND_INS, open_handsets
 from handsetlab.study.handsets import HandsetsResult, study_handsets
 
 FLAT = Chain([Response(tilt_db=0)], name="flat")

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 import handsetlab as hl
 from handsetlab.degrade.steps.carrier import FrequencyShift
 from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.study.plug_ins.words import plain_words, word_errors
 from handsetlab.study.population import study_population
 from handsetlab.study.steps import study_steps
-from handsetlab.study.words import plain_words, word_errors
 
 # It moves each whistler onto the next one's note: harmless if retrained, and ruinous if not.
 SHIFT = hl.Chain([FrequencyShift(shift_hz=200)])
@@ -109,7 +109,7 @@ def test_a_file_on_which_the_plug_in_fails_is_named_and_left_out(whistlers):
 def test_a_broken_plug_in_is_reported_before_any_work(
     whistlers, tmp_path, monkeypatch, code, message
 ):
-    monkeypatch.setattr("handsetlab.study.engine.parallel_map", pytest.fail)
+    monkeypatch.setattr("handsetlab.study.core.engine.parallel_map", pytest.fail)
     monkeypatch.syspath_prepend(tmp_path)
     path = tmp_path / f"{tmp_path.name}.py"
     path.write_text(code)

@@ -12,10 +12,10 @@ from handsetlab.corpus.selection import Selection
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.recognize.front_end import parse_front_end
 from handsetlab.recognize.recognizer import GmmRecognizer
-from handsetlab.recognize.robust import ROBUST_FILE
+from handsetlab.recognize.robust.models import ROBUST_FILE
 from handsetlab.runtime.errors import HandsetlabError
-from handsetlab.study.compensation import study_compensation
-from handsetlab.study.robust import RobustMethod, enrol_robust
+from handsetlab.study.compensation.study import study_compensation
+from handsetlab.study.training.robust import RobustMethod, enrol_robust
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "robust-models.msgpack"
 SILENCE = Audio(np.zeros(8000), 8000)
@@ -80,7 +80,7 @@ def test_a_group_owes_nothing_to_the_speakers_who_will_be_its_impostors(training
 def test_a_folder_on_two_workers_gives_the_models_of_its_audio(voices, speech, monkeypatch):
     two = dict(list(speech.items())[:2])
     expected = enrol_robust(two, jobs=1)
-    monkeypatch.setattr("handsetlab.study.robust._BATCH", 1)
+    monkeypatch.setattr("handsetlab.study.training.robust._BATCH", 1)
     found = enrol_robust(voices, selection=Selection(speakers=tuple(two)), jobs=2)
     np.testing.assert_array_equal(found.offsets, expected.offsets)
     assert not np.array_equal(enrol_robust(two, seed=1, jobs=1).offsets, expected.offsets)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from handsetlab.runtime.errors import UsageError
-from handsetlab.study.shapley import Apportioning, paired_loss
+from handsetlab.study.core.shapley import Apportioning, paired_loss
 
 
 def random_errors(sharing, seed=0, idle=None):

@@ -8,9 +8,9 @@ from scipy.stats import hypergeom
 from sounds import put
 
 import handsetlab as hl
-from handsetlab.study.intervals import Tally
+from handsetlab.study.core.intervals import Tally
+from handsetlab.study.core.scores import Run, Trial
 from handsetlab.study.population import default_sizes, population_curve
-from handsetlab.study.scores import Run, Trial
 
 SMALL = hl.GmmRecognizer(components=4)
 

@@ -7,7 +7,7 @@ import pytest
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import load_chain
-from handsetlab.degrade.whole_corpus import degrade_corpus
+from handsetlab.degrade.files.whole_corpus import degrade_corpus
 from handsetlab.study.gap import divide_speakers
 
 LINE = """

@@ -7,9 +7,9 @@ import pytest
 
 from handsetlab.audio.signal import Audio
 from handsetlab.degrade.chain_file import load_chain
-from handsetlab.degrade.steps.twin_line import Line
-from handsetlab.degrade.steps.twin_model import load_twin
-from handsetlab.degrade.steps.twin_parts import Backlash, Curve, Detector, Fir
+from handsetlab.degrade.twin.line import Line
+from handsetlab.degrade.twin.model import load_twin
+from handsetlab.degrade.twin.parts import Backlash, Curve, Detector, Fir
 from handsetlab.measure.probe import speech_probe
 from handsetlab.measure.twin.growth import all_blocks
 from handsetlab.measure.twin.loss import Target

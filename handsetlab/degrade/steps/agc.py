@@ -7,7 +7,7 @@ import numpy as np
 
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import FRAME_S, HOP_S, frame_powers
-from handsetlab.degrade.modulation import sampled
+from handsetlab.degrade.parts.modulation import sampled
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 

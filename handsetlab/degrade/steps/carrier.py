@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from handsetlab.audio.signal import Audio
-from handsetlab.degrade.modulation import angle, turn_phase
+from handsetlab.degrade.parts.modulation import angle, turn_phase
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 

@@ -9,8 +9,8 @@ from handsetlab.audio.files import read
 from handsetlab.audio.filters import Filter
 from handsetlab.audio.signal import Band
 from handsetlab.corpus.model import key_of
-from handsetlab.degrade.passband import PROBE_HZ, passband
-from handsetlab.degrade.sources import audio_files, read_once
+from handsetlab.degrade.parts.passband import PROBE_HZ, passband
+from handsetlab.degrade.parts.sources import audio_files, read_once
 from handsetlab.degrade.step import Draw, LinearStep
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import HandsetlabError, concerning

@@ -2,11 +2,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from handsetlab.audio.signal import Audio, Samples
-from handsetlab.degrade import matching
-from handsetlab.degrade.adding import AddedSound
-from handsetlab.degrade.coloured_noise import Colour, drawn_noise, named_colour
-from handsetlab.degrade.recorded_noise import recorded_noise
-from handsetlab.degrade.sources import audio_files
+from handsetlab.degrade.parts import matching
+from handsetlab.degrade.parts.adding import AddedSound
+from handsetlab.degrade.parts.coloured_noise import Colour, drawn_noise, named_colour
+from handsetlab.degrade.parts.recorded_noise import recorded_noise
+from handsetlab.degrade.parts.sources import audio_files
 from handsetlab.degrade.step import Draw
 from handsetlab.runtime.errors import UsageError
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio
 from handsetlab.degrade.codecs.coder import stream_of
-from handsetlab.degrade.concealment import CONCEALERS
+from handsetlab.degrade.parts.concealment import CONCEALERS
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 from handsetlab.runtime.errors import UsageError

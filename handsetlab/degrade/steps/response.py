@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from handsetlab.audio.filters import Filter, from_gains, gain_grid_hz
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Band
-from handsetlab.degrade.curves import CURVES, Points
-from handsetlab.degrade.passband import PROBE_HZ, passband
-from handsetlab.degrade.sources import read_once
+from handsetlab.degrade.parts.curves import CURVES, Points
+from handsetlab.degrade.parts.passband import PROBE_HZ, passband
+from handsetlab.degrade.parts.sources import read_once
 from handsetlab.degrade.step import Draw, LinearStep
 from handsetlab.degrade.strength import Strength, Within
 from handsetlab.runtime.errors import UsageError, concerning, unknown

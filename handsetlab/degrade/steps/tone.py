@@ -5,8 +5,8 @@ from typing import Annotated
 import numpy as np
 
 from handsetlab.audio.signal import Audio, Samples
-from handsetlab.degrade.adding import AddedSound
-from handsetlab.degrade.modulation import angle, sampled
+from handsetlab.degrade.parts.adding import AddedSound
+from handsetlab.degrade.parts.modulation import angle, sampled
 from handsetlab.degrade.step import Draw
 from handsetlab.degrade.strength import Strength, Within
 from handsetlab.runtime.errors import HandsetlabError

@@ -8,9 +8,9 @@ from handsetlab.audio.levels import peak_power, to_db
 from handsetlab.audio.oversampling import FLAT_SHARE
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Band
 from handsetlab.degrade.step import Draw, Step
-from handsetlab.degrade.steps.twin_line import Line
-from handsetlab.degrade.steps.twin_model import Twin, load_twin
-from handsetlab.degrade.steps.twin_parts import RATE_HZ
+from handsetlab.degrade.twin.line import Line
+from handsetlab.degrade.twin.model import Twin, load_twin
+from handsetlab.degrade.twin.parts import RATE_HZ
 
 SILENT_DBOV = -150.0
 _NARROW_HZ = 4600

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from handsetlab.audio.signal import Samples
-from handsetlab.degrade.steps.twin_handset import Handset
-from handsetlab.degrade.steps.twin_parts import LEVELS_DB, SIDECHAIN_HZ, Detector, Values
+from handsetlab.degrade.twin.handset import Handset
+from handsetlab.degrade.twin.parts import LEVELS_DB, SIDECHAIN_HZ, Detector, Values
 from handsetlab.measure.twin.blocks import Block
 from handsetlab.measure.twin.slopes import Slopes
 from handsetlab.measure.twin.takes import Spectra

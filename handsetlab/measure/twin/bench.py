@@ -8,8 +8,8 @@ import numpy as np
 
 from handsetlab.audio.files import rate_of
 from handsetlab.audio.signal import Audio
-from handsetlab.degrade.steps.twin_model import Twin
-from handsetlab.degrade.steps.twin_parts import RATE_HZ, Values
+from handsetlab.degrade.twin.model import Twin
+from handsetlab.degrade.twin.parts import RATE_HZ, Values
 from handsetlab.measure.recordings import (
     AlignedRecording,
     Recording,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from handsetlab.degrade.steps.twin_handset import Handset
-from handsetlab.degrade.steps.twin_parts import (
+from handsetlab.degrade.twin.handset import Handset
+from handsetlab.degrade.twin.parts import (
     LEVELS_DB,
     Backlash,
     Curve,

@@ -11,8 +11,8 @@ from handsetlab.degrade.chain_file import CHAIN_FILE, chain_text
 from handsetlab.degrade.step import Step
 from handsetlab.degrade.steps.resample import Resample
 from handsetlab.degrade.steps.twin import TwinStep
-from handsetlab.degrade.steps.twin_model import TWIN_FILE, Twin
-from handsetlab.degrade.steps.twin_parts import RATE_HZ, Fir
+from handsetlab.degrade.twin.model import TWIN_FILE, Twin
+from handsetlab.degrade.twin.parts import RATE_HZ, Fir
 
 _MOST_LIFT = 8.0
 

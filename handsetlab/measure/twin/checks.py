@@ -7,7 +7,7 @@ import numpy as np
 
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.degrade.chain import Chain
-from handsetlab.degrade.steps.twin_parts import RATE_HZ
+from handsetlab.degrade.twin.parts import RATE_HZ
 from handsetlab.measure.results import Tone
 from handsetlab.measure.rig import Rig
 from handsetlab.measure.signals import Signal

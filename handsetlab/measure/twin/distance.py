@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Band, Samples
-from handsetlab.degrade.steps.twin_handset import Handset
-from handsetlab.degrade.steps.twin_parts import RATE_HZ, Fir, Values, hats
+from handsetlab.degrade.twin.handset import Handset
+from handsetlab.degrade.twin.parts import RATE_HZ, Fir, Values, hats
 from handsetlab.measure.twin.noise import Noise, steady_levels_db
 from handsetlab.measure.twin.solver import State
 from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Take, mel, power, spectra

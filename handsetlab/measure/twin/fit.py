@@ -13,7 +13,7 @@ from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.voices import is_synthetic
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import CHAIN_FILE
-from handsetlab.measure.collection import is_simulated
+from handsetlab.measure.collect.collection import is_simulated
 from handsetlab.measure.recordings import load_session, recordings_folder
 from handsetlab.measure.results import Tone
 from handsetlab.measure.rig import Rig, load_rig

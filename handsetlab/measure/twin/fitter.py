@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from handsetlab.degrade.steps.twin_handset import Handset
-from handsetlab.degrade.steps.twin_parts import Values
+from handsetlab.degrade.twin.handset import Handset
+from handsetlab.degrade.twin.parts import Values
 from handsetlab.measure.twin.distance import match_spectra
 from handsetlab.measure.twin.growth import all_blocks, respanned, stages
 from handsetlab.measure.twin.held_out import held_out, passes

@@ -8,8 +8,8 @@ import numpy as np
 
 from handsetlab.audio.levels import mean_square
 from handsetlab.audio.signal import Samples
-from handsetlab.degrade.steps.twin_handset import AFTER, BEFORE, SHARES, Feed, Handset
-from handsetlab.degrade.steps.twin_parts import (
+from handsetlab.degrade.twin.handset import AFTER, BEFORE, SHARES, Feed, Handset
+from handsetlab.degrade.twin.parts import (
     LEVELS_DB,
     Backlash,
     Curve,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from handsetlab.audio.signal import Samples
-from handsetlab.degrade.steps.twin_line import Line
+from handsetlab.degrade.twin.line import Line
 from handsetlab.measure.twin.distance import shapes_db
 from handsetlab.measure.twin.lines import assemble, measure_line
 from handsetlab.measure.twin.material import Material

@@ -11,8 +11,8 @@ import numpy as np
 
 from handsetlab.audio.levels import active_level_dbov
 from handsetlab.audio.signal import Audio
-from handsetlab.degrade.steps.twin_handset import BEFORE
-from handsetlab.degrade.steps.twin_parts import RATE_HZ
+from handsetlab.degrade.twin.handset import BEFORE
+from handsetlab.degrade.twin.parts import RATE_HZ
 from handsetlab.measure.twin.blocks import Bend, Table
 from handsetlab.measure.twin.growth import FIRST_DETECTORS, with_detector, with_front
 from handsetlab.measure.twin.solver import State, improve

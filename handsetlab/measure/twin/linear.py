@@ -7,9 +7,9 @@ import numpy as np
 
 from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames, rfft
-from handsetlab.degrade.steps.twin_handset import SHARES, Handset, Trace
-from handsetlab.degrade.steps.twin_line import LINE_TERMS
-from handsetlab.degrade.steps.twin_parts import LEVELS_DB, RATE_HZ, Fir, Response, Values
+from handsetlab.degrade.twin.handset import SHARES, Handset, Trace
+from handsetlab.degrade.twin.line import LINE_TERMS
+from handsetlab.degrade.twin.parts import LEVELS_DB, RATE_HZ, Fir, Response, Values
 from handsetlab.measure.twin.loss import NEGLIGIBLE, Target, difference, line_basis, line_precision
 from handsetlab.measure.twin.solver import State
 from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Setting, Spectra, Take, power, smoothed

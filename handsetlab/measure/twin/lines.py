@@ -7,9 +7,9 @@ import numpy as np
 
 from handsetlab.audio.signal import Audio
 from handsetlab.degrade.steps.twin import loudest_dbov
-from handsetlab.degrade.steps.twin_line import LINE_TERMS, Line
-from handsetlab.degrade.steps.twin_model import Twin
-from handsetlab.degrade.steps.twin_parts import RATE_HZ, Values
+from handsetlab.degrade.twin.line import LINE_TERMS, Line
+from handsetlab.degrade.twin.model import Twin
+from handsetlab.degrade.twin.parts import RATE_HZ, Values
 from handsetlab.measure.twin.loss import NEPER_DB
 from handsetlab.measure.twin.material import Material
 from handsetlab.measure.twin.model import Model

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Samples
-from handsetlab.degrade.steps.twin_line import LINE_TERMS, line_shapes
-from handsetlab.degrade.steps.twin_parts import RATE_HZ, Values
+from handsetlab.degrade.twin.line import LINE_TERMS, line_shapes
+from handsetlab.degrade.twin.parts import RATE_HZ, Values
 from handsetlab.measure.twin.takes import (
     BIN_HZ,
     CELL_BINS,

@@ -9,7 +9,7 @@ import numpy as np
 
 from handsetlab.audio.levels import FULL_SCALE_DB, gain_to_active_db, mean_square
 from handsetlab.audio.signal import Audio
-from handsetlab.degrade.steps.twin_parts import RATE_HZ, Response
+from handsetlab.degrade.twin.parts import RATE_HZ, Response
 from handsetlab.measure.twin.linear import (
     keeps_phase,
     linear_handset,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from handsetlab.degrade.steps.twin_handset import Handset
+from handsetlab.degrade.twin.handset import Handset
 from handsetlab.measure.twin.noise import Noise
 
 LEVEL, DISTORTION, MODULATED = PARTS = ("level dependence", "distortion", "modulated noise")

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from handsetlab.audio.signal import Samples
-from handsetlab.degrade.steps.twin_noise import Modulated, noise_levels_db
-from handsetlab.degrade.steps.twin_parts import LEVELS_DB, TICK, Fir, Values, hats
+from handsetlab.degrade.twin.noise import Modulated, noise_levels_db
+from handsetlab.degrade.twin.parts import LEVELS_DB, TICK, Fir, Values, hats
 from handsetlab.measure.twin.solver import State
 from handsetlab.measure.twin.takes import BIN_HZ, FRAME, WINDOW, power, smoothed, spectra
 

@@ -8,8 +8,8 @@ from itertools import zip_longest
 
 from handsetlab.corpus.model import Corpus, Utterance, pair
 from handsetlab.degrade.chain import Chain
-from handsetlab.degrade.steps.twin_parts import RATE_HZ
-from handsetlab.measure.collection import collected_speech_db
+from handsetlab.degrade.twin.parts import RATE_HZ
+from handsetlab.measure.collect.collection import collected_speech_db
 from handsetlab.measure.signals import SPEAKING_DB
 from handsetlab.measure.twin.chains import twin_chain
 from handsetlab.measure.twin.fitter import Fitter

@@ -11,7 +11,7 @@ from handsetlab.audio.oversampling import FLAT_SHARE
 from handsetlab.audio.signal import Audio, Samples, require_finite
 from handsetlab.audio.spectra import frames, irfft, power_spectra, rfft
 from handsetlab.corpus.model import Utterance
-from handsetlab.degrade.steps.twin_parts import RATE_HZ
+from handsetlab.degrade.twin.parts import RATE_HZ
 from handsetlab.measure.align import Alignment, align, fast_size, vertex
 from handsetlab.measure.twin.takes import Take
 from handsetlab.runtime.errors import HandsetlabError, concerning

@@ -11,8 +11,8 @@ from scipy.ndimage import maximum_filter1d
 
 from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames
-from handsetlab.degrade.steps.twin_handset import AFTER, BEFORE, SHARES, Handset, Trace
-from handsetlab.degrade.steps.twin_parts import RATE_HZ, TICK, Curve, Values
+from handsetlab.degrade.twin.handset import AFTER, BEFORE, SHARES, Handset, Trace
+from handsetlab.degrade.twin.parts import RATE_HZ, TICK, Curve, Values
 from handsetlab.measure.twin.takes import FRAME, WINDOW, Spectra, mel
 
 FRONT_KNOTS = 22

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from handsetlab.degrade.steps.twin_handset import Handset, Trace
-from handsetlab.degrade.steps.twin_parts import RATE_HZ, Fir, Values
+from handsetlab.degrade.twin.handset import Handset, Trace
+from handsetlab.degrade.twin.parts import RATE_HZ, Fir, Values
 from handsetlab.measure.twin.blocks import Block, Output
 from handsetlab.measure.twin.loss import LINE_SIZE, Target, line_basis, line_precision
 from handsetlab.measure.twin.slopes import Slopes

@@ -14,7 +14,7 @@ from scipy.ndimage import convolve1d
 
 from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames, rfft
-from handsetlab.degrade.steps.twin_parts import RATE_HZ, Values
+from handsetlab.degrade.twin.parts import RATE_HZ, Values
 
 Spectra = NDArray[np.complex64]
 R = TypeVar("R")

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from handsetlab.degrade.steps.twin_handset import TOUCH_LEVELS_DB, Handset
-from handsetlab.degrade.steps.twin_parts import Fir
+from handsetlab.degrade.twin.handset import TOUCH_LEVELS_DB, Handset
+from handsetlab.degrade.twin.parts import Fir
 from handsetlab.measure.twin.solver import State, onward
 from handsetlab.measure.twin.takes import BIN_HZ, FRAME
 

@@ -1,0 +1,1 @@
+"""Sending files and whole corpora through a chain."""

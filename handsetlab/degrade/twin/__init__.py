@@ -1,0 +1,1 @@
+"""A twin: the fitted model of one real channel, which the `twin` step runs."""

@@ -1,0 +1,1 @@
+"""Recording a corpus through a handset, by playback or live."""

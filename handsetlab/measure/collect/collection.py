@@ -1,0 +1,74 @@
+"""A handset's folder in a collected corpus, and the record of how it was filled."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from handsetlab.audio.files import write
+from handsetlab.audio.signal import Audio
+from handsetlab.corpus.layouts import COLLECTION_FILE
+from handsetlab.degrade.files.journal import has_log
+from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.results import Result, load_result
+from handsetlab.runtime.writing import StrPath, is_litter
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collection(Result):
+    """What one run added to a handset's folder. `collect playback` keeps it there.
+
+    `source` holds what must not change between takes, and `marker_db` is the level at which the
+    first take's marker tone came back.
+    """
+
+    folder: str
+    made: int = 0
+    already_done: int = 0
+    left: int = 0
+    speech_db: float | None = None
+    source: dict[str, Any] = field(default_factory=dict)
+    simulated: bool = False
+    marker_db: float | None = None
+    notes: str = ""
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def load_collection(folder: StrPath) -> Collection | None:
+    path = Path(folder) / COLLECTION_FILE
+    return load_result(path, Collection) if path.is_file() else None
+
+
+def collected_speech_db(folder: StrPath) -> float | None:
+    """The level at which `collect playback` played this folder's speech, if it did."""
+    collection = load_collection(folder)
+    return collection.speech_db if collection else None
+
+
+def plain_name(name: str, what: str) -> str:
+    """`name`, if it can be one file's or folder's name on any system."""
+    if not name.strip() or is_litter(name) or re.search(r'[/\\:*?"<>|\x00-\x1f]', name):
+        raise UsageError(f"{what} '{name}' cannot name a file. Use letters, digits and dashes.")
+    return name
+
+
+def named_folder(parent: Path, name: str, what: str) -> Path:
+    """The folder of that name in any letter case, since corpora ignore case."""
+    wanted = plain_name(name.strip(), what)
+    same = (path for path in parent.glob("*") if path.name.lower() == wanted.lower())
+    return next(same, parent / wanted)
+
+
+def write_speech(path: Path, audio: Audio) -> None:
+    """As 16-bit WAV, which every tool reads, unless that would clip it or bury it in rounding."""
+    peak = float(np.abs(audio.samples).max(initial=0))
+    write(path, audio, encoding="pcm16" if 0.003 < peak < 1 else "float")
+
+
+def is_simulated(folder: Path) -> bool:
+    """Whether `degrade`, or `collect playback` through a chain, wrote this folder."""
+    collection = load_collection(folder)
+    return has_log(folder) or bool(collection and collection.simulated)

@@ -1,0 +1,1 @@
+"""Fitting FIR filters to recorded sweeps."""

@@ -1,0 +1,1 @@
+"""Carbon button or electret? The 1997 paper's handset detector."""

@@ -1,0 +1,1 @@
+"""`robust`: a recogniser that holds up when the handset changes."""

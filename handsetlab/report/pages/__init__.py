@@ -1,0 +1,1 @@
+"""A module for each command's page, named after the command. Each has `page(result)`."""

@@ -1,0 +1,166 @@
+"""The page of `study gap`."""
+
+from pathlib import Path
+
+from handsetlab.report.figures import COLOURS, drawing
+from handsetlab.report.page import Cell, Chart, Clips, Page, Section, Table
+from handsetlab.report.pages.fit_twin import LOOKS, held_out_table, mismatch_sections
+from handsetlab.report.study import left_out_sections, notice, span, trial_tables
+from handsetlab.study.gap import PAPER_REAL_TRAINED_PCT, GapModel, GapResult
+from handsetlab.study.steps import PAPER_NTIMIT_PCT, PAPER_PCT
+
+
+def gap_page(result: GapResult) -> Page:
+    real = Path(result.settings["real"]).resolve().name
+    count = len(result.mismatched)
+    notes = [
+        "Every row but clean and real is a simulation.",
+        *["The channel does not keep phase, so magnitudes were fitted."] * (not result.coherent),
+        *[f"Pairs that do not belong together, and were left out: {count}."] * bool(count),
+    ]
+    caption = "All share one colour scale and one playback gain."
+    return Page(
+        title=f"How much of the loss on {real} each simulation explains",
+        finding=_finding(result),
+        notice=notice(result, *notes),
+        sections=[
+            Section("Accuracy", [_table(result), _chart(result)]),
+            Section(
+                "What each part of the twin accounts for",
+                [_parts_table(result), held_out_table(result.held_out, printed=False)],
+            ),
+            Section("One sentence in each condition", [Clips("audio", result.examples, caption)]),
+            Section("Method", [_method(result)]),
+            *mismatch_sections(result.mismatched),
+            *left_out_sections(result),
+        ],
+        data=trial_tables(result),
+    )
+
+
+def _finding(result: GapResult) -> str:
+    real, linear, twin = result.models[:3]
+    return (
+        f"Among {result.speakers} speakers, accuracy falls from {result.clean_pct:.1f}% on clean "
+        f"speech to {real.accuracy_pct:.1f}% on the real channel. The linear model gives "
+        f"{linear.accuracy_pct:.1f}% and the twin {twin.accuracy_pct:.1f}%. Models trained on real "
+        f"speech recognise {linear.real_trained_pct:.1f}% of the linear model's speech and "
+        f"{twin.real_trained_pct:.1f}% of the twin's. {_remainder(twin)}"
+    )
+
+
+def _remainder(twin: GapModel) -> str:
+    def sure(interval: tuple[float, float]) -> bool:
+        return not interval[0] <= 0 <= interval[1]
+
+    matched, crossed = twin.above_real_pts, twin.real_trained_above_real_pts
+    gaps = [
+        f"its speech is {abs(matched):.1f} points {'easier' if matched > 0 else 'harder'} to "
+        "identify than the real" * sure(twin.above_real_interval_pts),
+        f"real-trained models do {abs(crossed):.1f} points {'better' if crossed > 0 else 'worse'} "
+        "on it than on the real" * sure(twin.real_trained_above_real_interval_pts),
+    ]
+    if any(gaps):
+        return f"The twin leaves this unexplained: {', and '.join(filter(None, gaps))}."
+    ends = (*twin.above_real_interval_pts, *twin.real_trained_above_real_interval_pts)
+    return (
+        f"What the twin leaves unexplained ({matched:+.1f} and {crossed:+.1f} points) could be "
+        f"chance; these trials would miss a gap of up to {max(map(abs, ends)):.1f} points."
+    )
+
+
+def _table(result: GapResult) -> Table:
+    real, *simulated = result.models
+    blank: list[Cell] = [None] * 3
+    rows: list[list[Cell]] = [
+        ["clean", result.clean_pct, *blank, f"{PAPER_PCT['clean']}"],
+        ["clean, in band", result.clean_in_band_pct, *blank, f"{PAPER_PCT['band']}"],
+    ]
+    linear = f"{PAPER_PCT['band+line+noise']} / {PAPER_REAL_TRAINED_PCT:g}"
+    rows += [
+        [
+            each.name,
+            each.accuracy_pct,
+            f"{each.above_real_pts:+.1f} ({span(each.above_real_interval_pts)})",
+            each.real_trained_pct,
+            f"{each.real_trained_above_real_pts:+.1f} "
+            f"({span(each.real_trained_above_real_interval_pts)})",
+            linear if each.name == "linear" else None,
+        ]
+        for each in simulated
+    ]
+    rows.append(["real", real.accuracy_pct, None, real.accuracy_pct, None, f"{PAPER_NTIMIT_PCT}"])
+    return Table(
+        "models",
+        [
+            "Speech",
+            "Matched %",
+            "Matched less real",
+            "Real-trained %",
+            "Real-trained less real",
+            "1995 paper",
+        ],
+        rows,
+        f"{result.speakers} speakers, {result.trials} trials in each condition. Matched is with "
+        "models trained on the same kind of speech, real-trained with models of real speech. "
+        "Differences are in points, with paired 95% intervals. The paper's figures (matched / "
+        "real-trained) are for its own speech and channel: 168 speakers of TIMIT and NTIMIT.",
+    )
+
+
+def _chart(result: GapResult) -> Chart:
+    models = result.models
+    with drawing(8, 1.3 + 0.42 * len(models)) as figure:
+        panels = figure.subplots(1, 2, sharex=True, sharey=True)
+        for row, each in enumerate(models):
+            colour = LOOKS.get(each.name, COLOURS[2])
+            figures = (
+                (each.accuracy_pct, each.interval_pct),
+                (each.real_trained_pct, each.real_trained_interval_pct),
+            )
+            for axes, (value, interval) in zip(panels, figures, strict=True):
+                axes.hlines(row, *interval, color=colour, linewidth=2)
+                axes.plot(value, row, "o", color=colour, markersize=8)
+        titles = ("Trained on the same kind of speech", "Trained on real speech")
+        for axes, title in zip(panels, titles, strict=True):
+            axes.axvline(models[0].accuracy_pct, color=LOOKS["real"], linewidth=1, linestyle=":")
+            axes.set(title=title, xlabel="Accuracy (%)", ylim=(len(models) - 0.5, -0.5))
+            axes.grid(axis="y", visible=False)
+        panels[0].set_yticks(range(len(models)), [each.name for each in models])
+    caption = "A faithful simulation lies on the dotted line in both. Bars are 95% intervals."
+    return Chart("accuracy", figure, caption)
+
+
+def _parts_table(result: GapResult) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            each.name,
+            each.gain_pts,
+            span(each.interval_pts) if each.interval_pts else "not found in this channel",
+            f"{each.error_db:.2f}",
+        ]
+        for each in result.parts
+    ]
+    twin = result.held_out[-1]
+    excess_db = f"{twin.error_db - twin.repeat_db:.2f}"
+    rows.append(
+        ["unexplained", result.unexplained_pts, span(result.unexplained_interval_pts), excess_db]
+    )
+    return Table(
+        "parts",
+        ["Part", "Real-trained points", "95% interval", "Spectral error, dB"],
+        rows,
+        "The way from the linear model to the real channel. The channel is fitted anew with each "
+        "set of parts, and a part's share is what it adds, averaged over every order. The error "
+        "left unexplained is what the twin's own noise does not account for.",
+    )
+
+
+def _method(result: GapResult) -> str:
+    band = " from {:g} to {:g} Hz".format(*result.band_hz) if result.band_hz else ""
+    return (
+        f"The linear model and the twin were fitted to pairs from {len(result.fitted_speakers)} "
+        f"speakers, none of whom is scored. Real and simulated speech share one front end{band}. "
+        "Each simulated sentence draws one of the fitted lines, and noise of its own. The twin is "
+        "saved beside this page as chain.toml, and the linear model as linear/chain.toml."
+    )

@@ -1,0 +1,1 @@
+"""`study compensation`: remedies on matched and mismatched handsets."""

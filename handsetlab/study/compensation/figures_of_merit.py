@@ -1,0 +1,91 @@
+"""A system's error rates: combined, on matched handsets, and on mismatched ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from handsetlab.recognize.metrics import DetCurve, bar_for, det_curve
+from handsetlab.recognize.verification import Mask
+from handsetlab.study.compensation.judging import STRANGER, Outcome, Trials
+from handsetlab.study.core.intervals import Interval, Tally
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+FALSE_ACCEPT_PCT = 3.0
+FALSE_REJECT_PCT = 10.0
+DET_FALSE_ACCEPT_PCT = tuple(np.geomspace(0.05, 60, 48).round(3).tolist())
+
+
+@dataclass(frozen=True)
+class ByMatch(Generic[T]):
+    """A figure over all tests, and over each kind; None for a kind that has no tests."""
+
+    combined: T | None
+    matched: T | None
+    mismatched: T | None
+
+
+@dataclass(frozen=True)
+class SystemFigures:
+    """`fr_at_fa3_pct` gives each claimant a threshold and averages over them, as in 1996.
+
+    The other rates of verification have one threshold for everybody. All three kinds share their
+    impostor trials. `det_fr_pct` is the DET curve, at the result's `det_fa_pct`.
+    """
+
+    name: str
+    id_error_pct: ByMatch[float]
+    id_interval_pct: ByMatch[Interval]
+    fr_at_fa3_pct: ByMatch[float]
+    pooled_fr_at_fa3_pct: ByMatch[float]
+    fa_at_fr10_pct: ByMatch[float]
+    eer_pct: ByMatch[float]
+    min_dcf: ByMatch[float]
+    det_fr_pct: ByMatch[tuple[float, ...]]
+
+
+def figures_of(name: str, trials: Trials, outcome: Outcome, seed: int) -> SystemFigures:
+    known = np.broadcast_to(trials.truth != STRANGER, trials.matched.shape)
+    kinds = [known, known & trials.matched, known & ~trials.matched]
+    owners = np.broadcast_to(trials.truth, known.shape)
+    targets = np.take_along_axis(outcome.claims, owners[..., None], axis=2)[..., 0]
+    impostors = np.sort(outcome.claims[:, trials.is_impostor], axis=None)
+    bars = np.array(
+        [
+            [
+                bar_for(claims[trials.is_impostor[:, at], at], FALSE_ACCEPT_PCT)
+                for at in range(claims.shape[1])
+            ]
+            for claims in outcome.claims
+        ]
+    )
+    rejected = targets <= bars[:, trials.truth]
+    claimants = owners + bars.shape[1] * np.arange(len(bars))[:, None]
+
+    def by_match(figure: Callable[[Mask], T]) -> ByMatch[T]:
+        return ByMatch(*(figure(kind) if kind.any() else None for kind in kinds))
+
+    def averaged(kind: Mask) -> float:
+        tally = Tally.of(claimants[kind], rejected[kind])
+        return 100 * float(np.mean(tally.hits / tally.counts))
+
+    tallies = by_match(lambda kind: Tally.of(owners[kind], ~outcome.right[kind]))
+    curves = by_match(lambda kind: det_curve(targets[kind], impostors))
+    return SystemFigures(
+        name,
+        _mapped(tallies, lambda tally: tally.pct),
+        _mapped(tallies, lambda tally: tally.interval_pct(seed)),
+        by_match(averaged),
+        _mapped(curves, lambda curve: curve.fr_pct_at(FALSE_ACCEPT_PCT)),
+        _mapped(curves, lambda curve: curve.fa_pct_at(FALSE_REJECT_PCT)),
+        _mapped(curves, lambda curve: curve.eer_pct),
+        _mapped(curves, DetCurve.min_dcf),
+        _mapped(curves, lambda curve: tuple(map(curve.fr_pct_at, DET_FALSE_ACCEPT_PCT))),
+    )
+
+
+def _mapped(values: ByMatch[T], figure: Callable[[T], U]) -> ByMatch[U]:
+    return ByMatch(*(None if each is None else figure(each) for each in vars(values).values()))

@@ -1,0 +1,118 @@
+"""Who enrols on what, who is tested, and who may stand behind whom, in a study of remedies."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.split import split_speakers
+from handsetlab.recognize.speech import spread
+from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.randomness import derive_seed
+from handsetlab.study.core.handset_corpus import HandsetCorpus
+from handsetlab.study.core.takes import Take, takes_of
+
+MIN_GROUP = 2
+_COHORT_PER_SPEAKER = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Enrolment:
+    """One set of models, and each speaker's training speech for it."""
+
+    name: str
+    takes: Mapping[str, Sequence[Take]]
+
+
+@dataclass(frozen=True, eq=False)
+class Protocol:
+    """A claimant's background and cohort come from its own one of the `groups`, and its impostors
+    from outside it. `cohort` is training speech, through every handset, for normalising scores."""
+
+    speakers: Sequence[str]
+    sexes: Mapping[str, str]
+    groups: Sequence[Sequence[str]]
+    enrolments: Sequence[Enrolment]
+    tests: Sequence[Take]
+    cohort: Sequence[Take]
+
+
+def crossed(speech: HandsetCorpus, enrol_on: Sequence[str], per_enrolment: int) -> Protocol:
+    """Enrol on each of these handsets, or on each with the next, and test on every handset.
+
+    Two handsets share the training sentences between them, so the amount of speech is the same.
+    """
+    if per_enrolment > len(enrol_on):
+        raise UsageError("--split 2 enrols on two handsets at once, and there is only one.")
+    splits = split_speakers(speech.corpora)
+    names = list(speech.handsets)
+
+    def through(index: int, speaker: int, name: str) -> list[Take]:
+        return takes_of(splits[speaker].sentences[index], name, speech.handsets[name])
+
+    sets = [
+        [enrol_on[(first + step) % len(enrol_on)] for step in range(per_enrolment)]
+        for first in range(1 if per_enrolment == len(enrol_on) else len(enrol_on))
+    ]
+    enrolments = [
+        Enrolment(
+            "+".join(handsets),
+            {
+                split.speaker: [
+                    take
+                    for index in split.training(0)
+                    for take in through(index, at, handsets[index % per_enrolment])
+                ]
+                for at, split in enumerate(splits)
+            },
+        )
+        for handsets in sets
+    ]
+    tests, cohort = [], []
+    for at, split in enumerate(splits):
+        training = split.training(0)
+        for turn, name in enumerate(names):
+            tests += [take for index in split.folds[0] for take in through(index, at, name)]
+            cohort += through(training[(at + turn) % len(training)], at, name)
+    speakers = [split.speaker for split in splits]
+    return Protocol(
+        speakers, speech.sexes, _halves(speakers, speech.sexes), enrolments, tests, cohort
+    )
+
+
+def listed(corpus: Corpus, roles: Mapping[str, tuple[str, str]]) -> Protocol:
+    """One enrolment, from the handset and the role that a table gives each utterance's key.
+
+    Speakers who only have tests are the impostors. Without any, the halves test each other.
+    """
+    training: dict[str, list[Take]] = defaultdict(list)
+    tests: list[Take] = []
+    for utterance in corpus.utterances:
+        handset, role = roles[utterance.key]
+        (training[utterance.speaker] if role == "train" else tests).append(Take(utterance, handset))
+    speakers = sorted(training)
+    if len(speakers) < MIN_GROUP or not any(take.speaker in training for take in tests):
+        raise UsageError(
+            "the table needs two or more speakers with the role train, and tests of some of them."
+        )
+    sexes = {each.speaker: each.sex for each in corpus.utterances if each.sex}
+    has_impostors = any(take.speaker not in training for take in tests)
+    return Protocol(
+        speakers,
+        sexes,
+        [speakers] if has_impostors else _halves(speakers, sexes),
+        [Enrolment("train", dict(training))],
+        tests,
+        [take for name in speakers for take in spread(training[name], _COHORT_PER_SPEAKER)],
+    )
+
+
+def _halves(speakers: Sequence[str], sexes: Mapping[str, str]) -> list[list[str]]:
+    """Two arbitrary halves, alike in their shares of each sex."""
+    if len(speakers) < 2 * MIN_GROUP:
+        raise UsageError(
+            f"verification needs {2 * MIN_GROUP} or more speakers, so that impostors stay apart "
+            f"from background speakers, and there are {len(speakers)}."
+        )
+    ordered = sorted(speakers, key=lambda name: (sexes.get(name, ""), derive_seed(0, name)))
+    return [sorted(ordered[first::2]) for first in (0, 1)]

@@ -1,0 +1,209 @@
+"""Each remedy on matched and mismatched handsets: Tables 1 and 2 of the 1996 paper, and more."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from handsetlab.audio.signal import Band
+from handsetlab.audio.spectra import HOP_S
+from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.degrade.chain_file import ChainLike, load_chain
+from handsetlab.degrade.steps.carbon import Carbon
+from handsetlab.recognize.detector.model import (
+    DETECTOR_COMPONENTS,
+    DETECTOR_FILE,
+    FRONT_END,
+    Detector,
+)
+from handsetlab.recognize.recognizer import COMPONENTS
+from handsetlab.runtime.errors import UsageError, concerning
+from handsetlab.runtime.results import ATTACHED
+from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath
+from handsetlab.study.compensation.figures_of_merit import (
+    DET_FALSE_ACCEPT_PCT,
+    SystemFigures,
+    figures_of,
+)
+from handsetlab.study.compensation.judging import STRANGER, Outcome, Trials
+from handsetlab.study.compensation.protocol import MIN_GROUP, Protocol, crossed, listed
+from handsetlab.study.compensation.protocol_run import Amounts, run_protocol
+from handsetlab.study.compensation.role_table import read_roles
+from handsetlab.study.compensation.systems import (
+    BEST_LINEAR,
+    OneByOne,
+    System,
+    default_names,
+    parse_system,
+)
+from handsetlab.study.core.engine import require
+from handsetlab.study.core.handset_corpus import (
+    STAND_INS,
+    HandsetCorpus,
+    analysed_band,
+    chosen,
+    open_handsets,
+)
+from handsetlab.study.core.scores import StudyResult
+from handsetlab.study.core.takes import Take
+from handsetlab.study.plug_ins.adapters import RecognizerLike, TextPlugIn, adopt, safe_jobs
+from handsetlab.study.training.detector import detector_from, types_by_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompensationResult(StudyResult):
+    """`trials` counts one system's identifications, which are also its true claims."""
+
+    command: str = "study compensation"
+    systems: tuple[SystemFigures, ...]
+    handsets: tuple[str, ...]
+    enrolments: tuple[str, ...]
+    matched_trials: int
+    impostor_trials: int
+    det_fa_pct: tuple[float, ...] = DET_FALSE_ACCEPT_PCT
+    design: Trials | None = field(default=None, metadata=ATTACHED, repr=False, compare=False)
+    outcomes: Mapping[str, Outcome] = field(
+        default_factory=dict, metadata=ATTACHED, repr=False, compare=False
+    )
+
+
+def study_compensation(
+    corpus: StrPath | Corpus,
+    *,
+    simulate: bool | Sequence[ChainLike] = False,
+    handsets: Sequence[str] | None = None,
+    enrol_on: Sequence[str] | None = None,
+    split: int = 1,
+    systems: Sequence[str] | None = None,
+    front_end: str = BEST_LINEAR,
+    band: str | Band | None = None,
+    components: int = COMPONENTS,
+    recognizer: RecognizerLike = None,
+    detector: StrPath | Detector | None = None,
+    train_s: float | None = None,
+    test_s: float | None = None,
+    selection: Selection = EVERYONE,
+    speech_db: float | None = None,
+    seed: int = 0,
+    jobs: Jobs = None,
+) -> CompensationResult:
+    """Identification and verification errors of each system, on matched and mismatched handsets.
+
+    `corpus` is as for `study_handsets`, or a table of file, speaker, handset and role. Speakers
+    enrol on each handset of `enrol_on` in turn, or with `split` 2, on each with the next. The
+    default `systems` are the 1996 rows, each way of scoring on `front_end`, and `robust`. Your own
+    `recognizer` adds a row. `train_s` and `test_s` limit the seconds of detected speech.
+    """
+    amounts = Amounts(train_s, test_s, least_s=2 * components * HOP_S)
+    _check(amounts, split)
+    if not isinstance(corpus, Corpus) and Path(corpus).is_file():
+        if simulate or handsets or enrol_on or split != 1 or speech_db is not None:
+            raise UsageError(
+                "a table says what trains and what tests, so --simulate, --chain, --handsets, "
+                "--enrol-on, --split and --speech-db do not apply. Leave them out."
+            )
+        whole, roles = read_roles(Path(corpus))
+        speech = HandsetCorpus(whole.root, [selection.open(whole)], {})
+        with concerning(corpus):
+            protocol = listed(speech.corpora[0], roles)
+    else:
+        speech = open_handsets(
+            corpus, simulate=simulate, handsets=handsets, selection=selection, speech_db=speech_db
+        )
+        protocol = crossed(speech, chosen(speech.handsets, enrol_on), split)
+
+    band_hz = analysed_band(speech.corpora, list(speech.chains.values()))
+    names = list(dict.fromkeys(systems or default_names(front_end)))
+    compared = [parse_system(name, components, band, band_hz) for name in names]
+    if recognizer is not None:
+        own = adopt(recognizer, speech.corpora[0])
+        if isinstance(own, TextPlugIn):
+            raise UsageError("--recognizer gives text, and this study needs speakers' scores.")
+        compared.append(System(str(own), OneByOne(own.within(band_hz)), "others"))
+        jobs = safe_jobs([own], jobs)
+    notes = speech.caveats()
+    labeller = None if detector is None else DETECTOR_FILE.load(detector)
+    if labeller is None and any(system.norm == "hnorm" for system in compared):
+        labeller = _own_detector(protocol, speech, band_hz, notes, seed, jobs)
+
+    trials = Trials(protocol, run_protocol(protocol, compared, labeller, amounts, seed, jobs))
+    sizes = [int((trials.group_of == at).sum()) for at in range(len(protocol.groups))]
+    require(min(sizes) >= MIN_GROUP, "too few speakers can be enrolled", trials.run.problems)
+    usable = trials.is_target.any() and trials.is_impostor.any(axis=0).all()
+    require(bool(usable), "too few of the tests can be used", trials.run.problems)
+    outcomes = {system.name: trials.outcome(system) for system in compared}
+    return CompensationResult(
+        systems=tuple(figures_of(name, trials, each, seed) for name, each in outcomes.items()),
+        handsets=tuple(speech.handsets or sorted({take.handset for take in protocol.tests})),
+        enrolments=tuple(each.name for each in protocol.enrolments),
+        matched_trials=int(trials.matched.sum()),
+        impostor_trials=len(protocol.enrolments) * int(trials.is_impostor.sum()),
+        speakers=len(trials.speakers),
+        trials=len(protocol.enrolments) * int((trials.truth != STRANGER).sum()),
+        left_out=trials.run.problems,
+        caveats=tuple(notes),
+        seed=seed,
+        settings=speech.settings()
+        | {
+            "selection": selection,
+            "split": split,
+            "band": band,
+            "components": components,
+            "detector": detector if isinstance(detector, str | Path) else detector and "given",
+            "train_s": train_s,
+            "test_s": test_s,
+            "groups": protocol.groups,
+        },
+        design=trials,
+        outcomes=outcomes,
+    )
+
+
+def _check(amounts: Amounts, split: int) -> None:
+    if split not in (1, 2):
+        raise UsageError(f"--split {split}: enrol on 1 handset or on 2.")
+    if amounts.train_s is not None and not amounts.train_s >= amounts.least_s:
+        raise UsageError(
+            f"--train-s {amounts.train_s:g}: these models need {amounts.least_s:g} s or more. Give "
+            "more seconds or fewer --components."
+        )
+    if amounts.test_s is not None and not amounts.test_s >= 0.1:
+        raise UsageError(f"--test-s {amounts.test_s:g}: give 0.1 seconds or more.")
+
+
+def _own_detector(
+    protocol: Protocol,
+    speech: HandsetCorpus,
+    band_hz: Band,
+    notes: list[str],
+    seed: int,
+    jobs: Jobs,
+) -> Detector:
+    """A detector from training sentences alone: through the study's handsets where both types are
+    known among them, and else through the stand-ins."""
+    takes: Sequence[Take] = protocol.cohort
+    types = types_by_name(list({take.handset for take in takes}))
+    for name, chain in speech.chains.items():
+        if name not in STAND_INS:
+            types.setdefault(name, any(isinstance(step, Carbon) for step in chain.steps))
+    heard = [
+        {take.speaker for take in takes if types.get(take.handset) is kind}
+        for kind in (True, False)
+    ]
+    if len(heard[0] & heard[1]) < 2:
+        types = types_by_name(STAND_INS)
+        chains = [(name, load_chain(name)) for name in types]
+        kinds = [[each for each in chains if types[each[0]] is kind] for kind in (True, False)]
+        takes = [
+            Take(take.utterance, *kind[at % len(kind)])
+            for at, take in enumerate(takes)
+            for kind in kinds
+        ]
+        notes.append(
+            "The handsets' names do not say which are carbon and which electret, so H-norm's "
+            "detector was trained on simulated ones. Give --detector to use your own."
+        )
+    return detector_from(takes, types, FRONT_END.within(band_hz), DETECTOR_COMPONENTS, seed, jobs)[
+        0
+    ]

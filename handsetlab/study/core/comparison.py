@@ -1,0 +1,201 @@
+"""What most studies share: a clean corpus, a chain, and perhaps the real thing beside them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Band
+from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.selection import Selection
+from handsetlab.corpus.split import SpeakerSplit, split_speakers
+from handsetlab.corpus.voices import is_synthetic
+from handsetlab.degrade.chain import Chain, common_band
+from handsetlab.degrade.files.journal import made_by
+from handsetlab.measure.collect.collection import is_simulated
+from handsetlab.recognize.filterbank import TOP_HZ
+from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer
+from handsetlab.recognize.speech import shared_band
+from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath
+from handsetlab.study.core.engine import Experiment, run_experiments
+from handsetlab.study.core.scores import Run, Transcribed
+from handsetlab.study.core.sources import CLEAN, Source, hear
+from handsetlab.study.core.transcription import spoken_texts, transcribe_all, whole_sentences
+from handsetlab.study.plug_ins.adapters import PlugIn, RecognizerLike, TextPlugIn, adopt
+
+REAL = Source(corpus=1)
+_EXAMPLE_S = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    corpora: Sequence[Corpus]
+    chain: Chain
+    selection: Selection
+    recognizer: Recognizer[Any, Any]
+    rotate: bool
+    seed: int
+
+    @classmethod
+    def open(
+        cls,
+        corpus: StrPath | Corpus,
+        real: StrPath | Corpus | None,
+        chain: Chain,
+        selection: Selection,
+        recognizer: RecognizerLike,
+        rotate: bool,
+        seed: int,
+    ) -> "Comparison":
+        corpora = [selection.open(corpus), *([selection.with_channel(real)] if real else [])]
+        adopted = adopt(recognizer, corpora[0])
+        return cls(corpora, chain, selection, adopted, rotate, seed)
+
+    @property
+    def has_plug_in(self) -> bool:
+        return isinstance(self.recognizer, PlugIn)
+
+    @property
+    def of_text(self) -> bool:
+        return isinstance(self.recognizer, TextPlugIn)
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        return spoken_texts(self.corpora[0])
+
+    @property
+    def has_real(self) -> bool:
+        return len(self.corpora) > 1
+
+    @cached_property
+    def splits(self) -> list[SpeakerSplit]:
+        if self.of_text:
+            return whole_sentences(self.corpora, self._texts)
+        return split_speakers(self.corpora, rotate=self.rotate)
+
+    @cached_property
+    def _clean_band(self) -> Band | None:
+        return rate_band(self.corpora[0])
+
+    @cached_property
+    def _real_band(self) -> Band | None:
+        if not self.has_real:
+            return None
+        return common_band(
+            [TELEPHONE_BAND_HZ, self.chain.passband_hz(), rate_band(self.corpora[1])]
+        )
+
+    def own_band_hz(self, source: Source) -> Band | None:
+        """The band that the clean corpus and a source's own impairments leave."""
+        own = source.chain.passband_hz(source.impairments) if source.chain else None
+        return common_band([own, self._clean_band])
+
+    def band_hz(self, source: Source) -> Band | None:
+        """The band in which a source is analysed. Beside real speech, simulations share its."""
+        return common_band([self.own_band_hz(source), None if source == CLEAN else self._real_band])
+
+    def simulated(self, impairments: Collection[str] | None = None) -> Source:
+        """Clean speech through these impairments of the chain; by default, through all."""
+        chosen = frozenset(self.chain.impairments if impairments is None else impairments)
+        self.chain.indices_of(chosen)
+        return Source(0, self.chain, chosen, made_by(self.corpora[0].root)) if chosen else CLEAN
+
+    def experiment(self, test: Source, train: Source | None = None) -> Experiment:
+        """Testing on `test`, in its band, with models trained on `train` or else on `test` too."""
+        return Experiment(train or test, test, self.recognizer.within(self.band_hz(test)))
+
+    def run(self, experiments: Sequence[Experiment], jobs: Jobs) -> Run:
+        return run_experiments(self.splits, experiments, seed=self.seed, jobs=jobs)
+
+    def outcome(self, experiments: Sequence[Experiment], jobs: Jobs) -> Run | Transcribed:
+        """Like `run`, for studies that also take a recogniser of text."""
+        if not isinstance(self.recognizer, TextPlugIn):
+            return self.run(experiments, jobs)
+        sources = [each.test for each in experiments]
+        return transcribe_all(
+            self.splits, self._texts, sources, self.recognizer, seed=self.seed, jobs=jobs
+        )
+
+    def examples(
+        self, run: Run | Transcribed, sources: Mapping[str, Source]
+    ) -> list[tuple[str, Audio]]:
+        """One test sentence of a comfortable length, from each of the named sources."""
+        tested = {trial.key for trial in run.trials}
+        sentences = [
+            each for split in self.splits for each in split.sentences if each.key in tested
+        ]
+        sentence = min(
+            sentences[:8],
+            key=lambda each: abs(next(hear(each, [CLEAN], 0))[1].duration_s - _EXAMPLE_S),
+        )
+        heard = dict(hear(sentence, list(sources.values()), self.seed))
+        return [(name, heard[index]) for index, name in enumerate(sources)]
+
+    def provenance(self, run: Run | Transcribed, **settings: Any) -> dict[str, Any]:
+        """The fields of a StudyResult that do not depend on the kind of study."""
+        return {
+            "seed": self.seed,
+            "chain": self.chain.to_table(),
+            "settings": {
+                "corpus": str(self.corpora[0].root),
+                "real": str(self.corpora[1].root) if self.has_real else None,
+                "selection": self.selection,
+                "recognizer": describe(self.recognizer),
+                "rotate": self.rotate,
+                **settings,
+            },
+            "speakers": len(run.speakers),
+            "trials": len(run.trials),
+            "left_out": run.problems,
+            "caveats": (*caveats(self.corpora), *self._unpaired(), *self._narrowed()),
+        } | (
+            {"run": run}
+            if isinstance(run, Run)
+            else {"transcribed": run, "words": sum(trial.words for trial in run.trials)}
+        )
+
+    def _narrowed(self) -> list[str]:
+        if self._clean_band is None or self.has_plug_in:
+            return []
+        top_hz = self._clean_band[1]
+        return [
+            f"Nothing above {top_hz:g} Hz is analysed: the corpus has files at {2 * top_hz:g} Hz."
+        ]
+
+    def _unpaired(self) -> list[str]:
+        speakers = len(self.corpora[0].speakers) - len(self.splits)
+        sentences = sum(
+            not all(each.recordings) for split in self.splits for each in split.sentences
+        )
+        counts = {"speakers": speakers, "sentences": sentences}
+        untold = len(self.corpora[0].utterances) - len(self._texts) if self.of_text else 0
+        return [f"Left out for having no transcript: {untold} sentences."] * bool(untold) + [
+            f"Left out of every condition for being in only one of the corpora: {count} {what}."
+            for what, count in counts.items()
+            if count
+        ]
+
+
+def rate_band(corpus: Corpus) -> Band | None:
+    """The band that all of a corpus's files have; None if their rates limit nothing."""
+    band = shared_band(corpus.utterances)
+    return None if band[1] >= TOP_HZ else band
+
+
+def caveats(corpora: Sequence[Corpus]) -> list[str]:
+    """What a reader must know about corpora that are themselves synthetic or simulated."""
+    notes = []
+    if any(is_synthetic(corpus.root) for corpus in corpora):
+        notes.append("The voices are synthetic: these figures say nothing about real speech.")
+    return notes + [
+        f"The corpus {corpus.root.resolve().name} is itself a simulation."
+        for corpus in corpora
+        if is_simulated(corpus.root)
+    ]
+
+
+def describe(recognizer: Recognizer[Any, Any]) -> dict[str, Any]:
+    if isinstance(recognizer, GmmRecognizer):
+        return {"front_end": recognizer.front_end.name, "components": recognizer.components}
+    return {"name": str(recognizer)}

@@ -1,0 +1,83 @@
+"""Word errors under many conditions at once: the engine for recognisers of text."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from handsetlab.corpus.labels import transcripts
+from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.split import Sentence, SpeakerSplit
+from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
+from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.study.core.engine import require
+from handsetlab.study.core.scores import Transcribed, Transcription
+from handsetlab.study.core.sources import Source, hear
+from handsetlab.study.plug_ins.adapters import TextPlugIn, safe_jobs
+from handsetlab.study.plug_ins.words import word_errors
+
+
+def spoken_texts(corpus: Corpus) -> dict[str, str]:
+    if texts := transcripts(corpus):
+        return texts
+    raise HandsetlabError(
+        f"{corpus.root}: the recogniser returns text, and the corpus has no transcripts to score "
+        "it against. Put a .txt file of the same name beside each recording, or use a LibriSpeech "
+        "or Kaldi layout."
+    )
+
+
+def whole_sentences(corpora: Sequence[Corpus], texts: Mapping[str, str]) -> list[SpeakerSplit]:
+    """Every sentence that has a transcript, uncut and as a test, since nothing is trained."""
+    splits = []
+    for speaker, utterances in corpora[0].speakers.items():
+        sentences = tuple(
+            Sentence(each.sentence, (each, *(other.counterpart(each.key) for other in corpora[1:])))
+            for each in utterances
+            if each.key in texts
+        )
+        splits.append(SpeakerSplit(speaker, sentences, (tuple(range(len(sentences))),)))
+    return splits
+
+
+def transcribe_all(
+    splits: Sequence[SpeakerSplit],
+    texts: Mapping[str, str],
+    sources: Sequence[Source],
+    recognizer: TextPlugIn,
+    *,
+    seed: int,
+    jobs: Jobs,
+) -> Transcribed:
+    """A sentence that is unusable from one source is left out of all, so that they stay paired."""
+    items = [
+        (split.speaker, sentence, texts[sentence.key])
+        for split in splits
+        for sentence in split.sentences
+        if all(sentence.recordings)
+    ]
+    task = partial(_transcribe, sources, recognizer, seed)
+    done = list(parallel_map(task, items, jobs=safe_jobs([recognizer], jobs), label="transcribing"))
+    trials = tuple(each for each in done if isinstance(each, Transcription))
+    problems = tuple(each for each in done if isinstance(each, str))
+    require(any(trial.words for trial in trials), "no transcribed sentence can be used", problems)
+    speaking = {trial.speaker for trial in trials if trial.words}
+    return Transcribed(tuple(trial for trial in trials if trial.speaker in speaking), problems)
+
+
+def _transcribe(
+    sources: Sequence[Source], recognizer: TextPlugIn, seed: int, item: tuple[str, Sentence, str]
+) -> Transcription | str:
+    speaker, sentence, text = item
+    distinct = list(dict.fromkeys(sources))
+    heard = {}
+    try:
+        for index, audio in hear(sentence, distinct, seed):
+            with concerning(sentence.key):
+                heard[distinct[index]] = recognizer.transcribe(audio).strip()
+        said = recognizer.words(text)
+        errors = tuple(word_errors(said, recognizer.words(heard[source])) for source in sources)
+    except UsageError:
+        raise
+    except HandsetlabError as error:
+        return str(error)
+    in_order = tuple(heard[source] for source in sources)
+    return Transcription(speaker, sentence.key, text, len(said), in_order, errors)

@@ -1,0 +1,1 @@
+"""Users' own recognisers of speakers or of words."""

@@ -1,0 +1,1 @@
+"""Training the models that learn from simulated handsets."""

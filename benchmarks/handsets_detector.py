@@ -22,7 +22,7 @@ from handsetlab.degrade.steps.noise import Noise
 from handsetlab.degrade.steps.polynomial import Polynomial
 from handsetlab.degrade.steps.resample import Resample
 from handsetlab.degrade.steps.saturate import Saturate
-from handsetlab.recognize.detector.model import DETECTOR_COMPONENTS
+from handsetlab.recognize.detector.fit import DETECTOR_COMPONENTS
 from handsetlab.study.training.detector import train_detector
 
 EQUAL_NOISE = Noise(level_dbov=-62, colour="telephone")

@@ -16,7 +16,7 @@ from harness import DATA
 from robust_handsets import HANDSETS
 from twin_devices import RATE_HZ
 
-from handsetlab.audio.filters import resample
+from handsetlab.audio.filter_design import resample
 from handsetlab.audio.levels import gain_to_active_db
 from handsetlab.corpus.selection import Selection
 from handsetlab.runtime.randomness import generator

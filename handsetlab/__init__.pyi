@@ -1,6 +1,6 @@
 from .audio.files import read as read
 from .audio.files import write as write
-from .audio.filters import resample as resample
+from .audio.filter_design import resample as resample
 from .audio.signal import Audio as Audio
 from .corpus.layouts import open_corpus as open_corpus
 from .corpus.selection import Selection as Selection
@@ -59,9 +59,9 @@ from .measure.signals import write_signals as write_signals
 from .measure.twin.fit import TwinFit as TwinFit
 from .measure.twin.fit import fit_twin as fit_twin
 from .recognize.claims import verify as verify
+from .recognize.detector.labelling import label_handsets as label_handsets
 from .recognize.detector.model import DETECTOR_FILE as DETECTOR_FILE
 from .recognize.detector.model import Detector as Detector
-from .recognize.detector.model import label_handsets as label_handsets
 from .recognize.enrolment import MODELS_FILE as MODELS_FILE
 from .recognize.enrolment import SpeakerModels as SpeakerModels
 from .recognize.enrolment import enrol as enrol

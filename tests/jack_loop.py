@@ -91,7 +91,7 @@ def _be_the_device(behaviour, speech):
     import jack
 
     from handsetlab.audio.files import read
-    from handsetlab.audio.filters import resample
+    from handsetlab.audio.filter_design import resample
 
     stops = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)

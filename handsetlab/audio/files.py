@@ -182,6 +182,10 @@ def encoded(audio: Audio, storage: Storage) -> Iterator[bytes]:
         yield b"\0"
 
 
+def wav_bytes(audio: Audio, encoding: Encoding = "pcm16") -> bytes:
+    return b"".join(encoded(audio, Storage("wav", encoding)))
+
+
 def write(
     path: StrPath, audio: Audio, *, format: str | None = None, encoding: str = "pcm16"
 ) -> None:

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 from handsetlab.audio.signal import Audio, Samples, require_size
 from handsetlab.audio.spectra import frames, irfft, rfft
 
-FLAT_SHARE = 0.85
-STOP_DB = 86.0
 _BATCH_SAMPLES = 1 << 17
 # numpy transforms this many rows at once, in the time of two by themselves.
 _LANES = 4
@@ -47,57 +45,9 @@ class Filter:
         return apply_filters(audio, (self,))
 
 
-def windowed_band(
-    low_hz: float, high_hz: float, edge_hz: float, stop_db: float, rate_hz: int
-) -> Filter:
-    """A Kaiser band-pass, 6 dB down at `low_hz` and `high_hz`, with slopes `edge_hz` wide."""
-    half = math.ceil((stop_db - 7.95) / 14.36 * rate_hz / edge_hz / 2)
-    lags = np.arange(-half, half + 1)
-    low, high = 2 * max(0, low_hz) / rate_hz, min(1, 2 * high_hz / rate_hz)
-    ideal = high * np.sinc(high * lags) - low * np.sinc(low * lags)
-    return Filter(ideal * np.kaiser(len(lags), 0.1102 * (stop_db - 8.7)), half, rate_hz)
-
-
-def from_gains(gains: NDArray[np.inexact], rate_hz: int) -> Filter:
-    """The filter with these gains, real or complex, on an even grid up to the Nyquist frequency."""
-    half = len(gains) - 1
-    centred = np.fft.fftshift(np.fft.irfft(gains))
-    return Filter(centred * _taper(len(centred)), half, rate_hz)
-
-
-def gain_grid_hz(rate_hz: int, spacing_hz: float = 15.625) -> NDArray[np.float64]:
-    """Frequencies for `from_gains`. The default spacing makes a filter 64 ms long."""
-    return np.linspace(0, rate_hz / 2, math.ceil(rate_hz / 2 / spacing_hz) + 1)
-
-
-@lru_cache(maxsize=16)
-def _taper(length: int) -> NDArray[np.float64]:
-    """Flat over the middle half, so that only the filter's far tails are touched."""
-    distance = np.abs(np.arange(length) - length // 2) / (length // 2)
-    return np.sin(np.pi / 2 * np.minimum(1, 2 * (1 - distance))) ** 2
-
-
-@lru_cache(maxsize=64)
-def resampler(from_hz: int, to_hz: int, flat_share: float = FLAT_SHARE) -> Filter:
-    """Flat to `flat_share` of the lower Nyquist frequency, and 80 dB down from that frequency."""
-    if from_hz == to_hz:
-        return Filter(np.ones(1), 0, from_hz)
-    nyquist_hz = min(from_hz, to_hz) / 2
-    edge_hz = (1 - flat_share) * nyquist_hz
-    low_pass = windowed_band(0, nyquist_hz - edge_hz / 2, edge_hz, STOP_DB, max(from_hz, to_hz))
-    return Filter(low_pass.taps, low_pass.delay, low_pass.rate_hz, to_hz)
-
-
 def resampled_length(length: int, from_hz: int, to_hz: int) -> int:
     """A length, or a sample offset, at another rate: the nearest, with halves rounded up."""
     return (2 * length * to_hz + from_hz) // (2 * from_hz)
-
-
-def resample(audio: Audio, rate_hz: int, flat_share: float = FLAT_SHARE) -> Audio:
-    """Mono audio at another rate, with its timing kept."""
-    if rate_hz == audio.rate_hz:
-        return audio
-    return resampler(audio.rate_hz, rate_hz, flat_share)(audio)
 
 
 def apply_filters(audio: Audio, filters: tuple[Filter, ...], length: int | None = None) -> Audio:

@@ -4,7 +4,7 @@ import math
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frame_powers, frames, speech_frames
@@ -113,3 +113,8 @@ def snr_of_frames_db(powers: Samples) -> float:
 def measured_snr_db(audio: Audio) -> float:
     """The SNR of a recording, estimated from the recording alone."""
     return snr_of_frames_db(frame_powers(audio))
+
+
+def decibels(power: ArrayLike) -> NDArray[np.float64]:
+    """Powers in dB, with zero held at -300 so that every result is a number."""
+    return 10 * np.log10(np.maximum(np.asarray(power, float), 1e-30))

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from handsetlab.audio.filters import excerpt, resample, resampler
+from handsetlab.audio.filter_design import WIDE_SHARE, resample, resampler
+from handsetlab.audio.filters import excerpt
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.runtime.limits import MAX_RATE_HZ
 
 MAX_FACTOR = 32
-FLAT_SHARE = 0.95
 _BLOCK_SAMPLES = 1 << 19
 
 
@@ -25,14 +25,14 @@ def oversampled(
     if factor == 1 and memory_s == 0:
         return audio.with_samples(shape(audio.samples))
     high_hz = audio.rate_hz * factor
-    reach_s = 2 * resampler(audio.rate_hz, high_hz, FLAT_SHARE).reach_s + memory_s
+    reach_s = 2 * resampler(audio.rate_hz, high_hz, WIDE_SHARE).reach_s + memory_s
     margin = int(reach_s * audio.rate_hz) + 1
     block = max(_BLOCK_SAMPLES // factor, 4 * margin)
     out = np.empty_like(audio.samples)
     for start in range(0, len(audio), block):
         stop = min(len(audio), start + block)
         padded = audio.with_samples(excerpt(audio.samples, start - margin, stop + margin))
-        high = resample(padded, high_hz, FLAT_SHARE)
-        shaped = resample(high.with_samples(shape(high.samples)), audio.rate_hz, FLAT_SHARE)
+        high = resample(padded, high_hz, WIDE_SHARE)
+        shaped = resample(high.with_samples(shape(high.samples)), audio.rate_hz, WIDE_SHARE)
         out[start:stop] = shaped.samples[margin:-margin]
     return audio.with_samples(out)

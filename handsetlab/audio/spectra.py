@@ -48,3 +48,20 @@ def power_spectra(framed: Samples, size: int | None = None) -> Samples:
     window = np.hanning(framed.shape[-1] + 2)[1:-1]
     window *= np.sqrt((size or len(window)) / np.sum(window**2))
     return np.square(np.abs(rfft(framed * window.astype(np.float32), size)))
+
+
+def fade(progress: NDArray[np.floating]) -> NDArray[np.float64]:
+    """A raised cosine: 0 up to a `progress` of 0, and 1 from a progress of 1."""
+    return np.sin(np.pi / 2 * np.clip(progress, 0, 1)) ** 2
+
+
+def fast_size(length: int) -> int:
+    """The next length that is a power of two times 4, 5, 6 or 7."""
+    step = 1 << max(1, length.bit_length() - 3)
+    return -(-length // step) * step
+
+
+def vertex(left: float, middle: float, right: float) -> float:
+    """Where the parabola through three evenly spaced values peaks, in steps from the middle."""
+    bend = left - 2 * middle + right
+    return float(np.clip(0.5 * (left - right) / bend, -1, 1)) if bend < 0 else 0.0

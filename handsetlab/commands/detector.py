@@ -90,7 +90,7 @@ def label(
 
     Example: handsetlab detector label detector call.wav
     """
-    from handsetlab.recognize.detector.model import label_handsets
+    from handsetlab.recognize.detector.labelling import label_handsets
 
     result = label_handsets(detector, files, channel=channel, jobs=jobs)
     if result.simulated:

@@ -7,9 +7,10 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import excerpt, resample
+from handsetlab.audio.filter_design import WIDE_SHARE, resample
+from handsetlab.audio.filters import excerpt
 from handsetlab.audio.signal import Audio, Samples
-from handsetlab.audio.spectra import frames, irfft, rfft
+from handsetlab.audio.spectra import fast_size, frames, irfft, rfft, vertex
 
 MAX_DRIFT_PPM = 1000.0
 _WORK_RATE_HZ = 8000
@@ -17,7 +18,6 @@ _LONGEST_S = 60.0
 _BLOCK = 1024
 _WHITENING_RANGE = 1e-3
 _MARGIN = 256
-_FLAT_SHARE = 0.95
 
 Spectra = NDArray[np.complex64]
 
@@ -33,9 +33,9 @@ class Alignment:
     """
 
     delay_s: float
-    polarity: int
-    drift_ppm: float
-    match: float
+    polarity: int = 1
+    drift_ppm: float = 0.0
+    match: float = 1.0
 
     def recorded_s(self, sent_s: float) -> float:
         return self.delay_s + sent_s * (1 + self.drift_ppm / 1e6)
@@ -56,10 +56,10 @@ class Alignment:
     def restore(self, recorded: Audio, rate_hz: int, length: int, start_s: float = 0.0) -> Audio:
         """Like `undo`, but giving `length` samples at `rate_hz`."""
         # Drift is undone at the higher rate, where the resampler's roll-off costs nothing.
-        high = resample(recorded, max(rate_hz, recorded.rate_hz), _FLAT_SHARE)
+        high = resample(recorded, max(rate_hz, recorded.rate_hz), WIDE_SHARE)
         margin = rate_hz // 25
         part = self.undo(high, (length + 2 * margin) / rate_hz, start_s - margin / rate_hz)
-        samples = resample(part, rate_hz, _FLAT_SHARE).samples
+        samples = resample(part, rate_hz, WIDE_SHARE).samples
         return Audio(excerpt(samples, margin, margin + length), rate_hz)
 
 
@@ -88,18 +88,6 @@ def aligned(
     """The recording at the rate, length, timing and polarity of `sent`, and what was undone."""
     found = align(sent, recorded, drift_ppm=drift_ppm)
     return found.restore(recorded, sent.rate_hz, len(sent)), found
-
-
-def fast_size(length: int) -> int:
-    """The next length that is a power of two times 4, 5, 6 or 7."""
-    step = 1 << max(1, length.bit_length() - 3)
-    return -(-length // step) * step
-
-
-def vertex(left: float, middle: float, right: float) -> float:
-    """Where the parabola through three evenly spaced values peaks, in steps from the middle."""
-    bend = left - 2 * middle + right
-    return float(np.clip(0.5 * (left - right) / bend, -1, 1)) if bend < 0 else 0.0
 
 
 def _prepared(audio: Audio, rate_hz: int) -> Audio:

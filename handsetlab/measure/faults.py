@@ -7,13 +7,15 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import Filter, apply_filters, excerpt, resampler, windowed_band
+from handsetlab.audio.filter_design import resampler, windowed_band
+from handsetlab.audio.filters import Filter, apply_filters, excerpt
+from handsetlab.audio.levels import decibels
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
 from handsetlab.audio.spectra import frames
 from handsetlab.measure.align import Alignment, align, aligned
 from handsetlab.measure.signals import SWEEPS, Signal
 from handsetlab.measure.sweeps import deconvolve, require_whole
-from handsetlab.measure.tones import CutShortError, Envelope, Lines, NotFoundError, decibels
+from handsetlab.measure.tones import CutShortError, Envelope, Lines, NotFoundError
 
 LEAST_MATCH = 0.12
 _BUILD_UP_S = 0.3
@@ -31,9 +33,9 @@ def locate(sent: Audio, recorded: Audio, signal: Signal | None = None) -> Alignm
         lines = Lines(recorded, signal)
         if lines.end_s > recorded.duration_s - 0.03:
             raise CutShortError("the tone was still sounding when the recording ended.")
-        return Alignment(lines.start_s, 1, 0.0, 1.0)
+        return Alignment(lines.start_s)
     if signal and signal.kind in SWEEPS:
-        found = Alignment(deconvolve(sent, recorded).delay_s(recorded), 1, 0.0, 1.0)
+        found = Alignment(deconvolve(sent, recorded).delay_s(recorded))
     elif (found := align(sent, recorded)).match < LEAST_MATCH:
         raise NotFoundError("what was played cannot be heard in the recording.")
     require_whole(found.delay_s, sent, recorded)

@@ -10,8 +10,9 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import resample
+from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Audio
+from handsetlab.audio.spectra import fade
 from handsetlab.runtime.randomness import generator
 
 PROBE_S = 30
@@ -94,4 +95,4 @@ def _shaped(
 def _envelope(rng: np.random.Generator, length: int) -> _Wave:
     rise, fall = rng.uniform([0.004, 0.015], [0.05, 0.09]) * _RATE_HZ
     ramps = np.minimum(np.arange(length) / rise, np.arange(length)[::-1] / fall)
-    return np.sin(np.pi / 2 * np.minimum(1, ramps)) ** 2
+    return fade(ramps)

@@ -62,10 +62,10 @@ def _reading(take: Take, audio: Audio) -> Reading:
             take,
             response=response,
             curves=tuple(analyse_expsweep(audio, signal)) if signal.kind == "expsweep" else (),
-            alignment=Alignment(impulse.delay_s(audio), 1, 0.0, 1.0),
+            alignment=Alignment(impulse.delay_s(audio)),
         )
     lines = Lines(audio, signal)
-    alignment = Alignment(lines.start_s, 1, 0.0, 1.0)
+    alignment = Alignment(lines.start_s)
     if signal.kind == "twotone":
         return Reading(take, two_tone=two_tone_of(lines, signal), alignment=alignment)
     heard_hz = lines.fundamentals[0][0]

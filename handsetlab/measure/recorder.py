@@ -87,7 +87,7 @@ class Recorder:
         """Record `sent`, which is `signal` or else speech. `key` keys a chain's random draws."""
         if self.chain:
             audio = self.chain.unlevelled()(self._padded(sent, 0.1), self._seed, key)
-            return Recorded(audio, Alignment(self.lead_s, 1, 0.0, 1.0))
+            return Recorded(audio, Alignment(self.lead_s))
         earlier: Dropout | None = None
         flags = 0
         for _ in range(ATTEMPTS):

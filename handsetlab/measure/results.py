@@ -29,6 +29,13 @@ class Tone:
     takes: int = 1
     spread_db: float | None = None
 
+    def level_db(self, order: int) -> float | None:
+        """A harmonic's level, with the fundamental as 1; None if at the floor or out of band."""
+        if order == 1:
+            return self.fundamental_db
+        heard = self.at_floor[order - 2 : order - 1] == [False]
+        return self.harmonics_db[order - 2] if heard else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Response:

@@ -8,7 +8,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from handsetlab.audio.filters import Filter, gain_grid_hz
+from handsetlab.audio.filter_design import gain_grid_hz, minimum_phase
+from handsetlab.audio.filters import Filter
 from handsetlab.measure.results import (
     HarmonicCurve,
     Measurement,
@@ -46,12 +47,8 @@ class Rig:
 
     def filter(self, rate_hz: int) -> Filter:
         """The rig at 88 dB, with minimum phase: it turns a signal into what the handset heard."""
-        log_gains = self.gain_db(gain_grid_hz(rate_hz, 4)) * np.log(10) / 20
-        cepstrum = np.fft.irfft(log_gains)
-        half = len(cepstrum) // 2
-        cepstrum[1:half] *= 2
-        cepstrum[half + 1 :] = 0
-        taps = np.fft.irfft(np.exp(np.fft.rfft(cepstrum)))[:half]
+        gains = 10 ** (self.gain_db(gain_grid_hz(rate_hz, 4)) / 20)
+        taps = np.fft.irfft(minimum_phase(gains))[: len(gains) - 1]
         return Filter(taps, int(np.argmax(np.abs(taps))), rate_hz)
 
     def divide_response(self, response: Response) -> Response:

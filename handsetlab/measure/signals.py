@@ -10,11 +10,11 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.encodings import Storage
-from handsetlab.audio.files import encoded
+from handsetlab.audio.files import wav_bytes
 from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.levels import FULL_SCALE_DB, sine_amplitude
 from handsetlab.audio.signal import Audio
+from handsetlab.audio.spectra import fade
 from handsetlab.runtime.errors import UsageError, unknown
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.writing import StrPath, is_litter, write_bytes
@@ -86,8 +86,8 @@ class Signal:
             noise = gaussian_noise(generator(0, "calibration noise"), len(times_s))
             return Audio(noise, RATE_HZ).scaled(self.level_db - FULL_SCALE_DB)
         wave = np.sin(2 * np.pi * self._cycles(times_s)).mean(axis=0)
-        fade = np.sin(np.pi / 2 * np.minimum(1, np.minimum(times_s, times_s[::-1]) / _FADE_S)) ** 2
-        return Audio(sine_amplitude(self.level_db) * fade * wave, RATE_HZ)
+        ends = fade(np.minimum(times_s, times_s[::-1]) / _FADE_S)
+        return Audio(sine_amplitude(self.level_db) * ends * wave, RATE_HZ)
 
     def _cycles(self, times_s: NDArray[np.float64]) -> NDArray[np.float64]:
         """The phase of each component, in cycles, shaped (components, samples)."""
@@ -163,8 +163,7 @@ def write_signals(folder: StrPath, signals: Sequence[Signal] | None = None) -> l
 
 def _wav(signal: Signal) -> bytes:
     # A tone's rounding error repeats with it, and at 16 bits would pass for its harmonics.
-    storage = Storage("wav", "pcm24" if signal.kind == "tone" else "pcm16")
-    return b"".join(encoded(signal.audio(), storage))
+    return wav_bytes(signal.audio(), "pcm24" if signal.kind == "tone" else "pcm16")
 
 
 def _within(values: Sequence[float], limits: tuple[int, int]) -> bool:

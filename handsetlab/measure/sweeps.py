@@ -10,17 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import FLAT_SHARE
-from handsetlab.audio.levels import sine_amplitude
+from handsetlab.audio.filter_design import FLAT_SHARE
+from handsetlab.audio.levels import decibels, sine_amplitude
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
-from handsetlab.measure.align import fast_size
+from handsetlab.audio.spectra import fade, fast_size
 from handsetlab.measure.results import HarmonicCurve, Response, rounded
 from handsetlab.measure.signals import EXPSWEEP_HZ, EXPSWEEP_RISE_S, Signal
-from handsetlab.measure.tones import (
-    CutShortError,
-    NotFoundError,
-    decibels,
-)
+from handsetlab.measure.tones import CutShortError, NotFoundError
 
 Floats = NDArray[np.float64]
 
@@ -66,7 +62,7 @@ class Impulse:
     def window(times_s: Floats, before_s: float, after_s: float) -> Floats:
         """One over the inner half of each side of time zero, then fading to nothing."""
         outward = np.maximum(-times_s / before_s, times_s / after_s)
-        return np.sin(np.pi / 2 * np.clip(2 * (1 - outward), 0, 1)) ** 2
+        return fade(2 * (1 - outward))
 
     def gain_db(self, frequencies_hz: Floats, centre_s: float = 0.0) -> Floats:
         part = self.span(centre_s - _BEFORE_S, centre_s + _AFTER_S)
@@ -172,8 +168,8 @@ def analyse_expsweep(recorded: Audio, signal: Signal) -> list[HarmonicCurve]:
     spectrum = _transform(recorded, seconds)
     hz = np.maximum(np.arange(len(spectrum)) / seconds, 1e-9)
     phase = np.pi / 4 - 2 * np.pi * hz * rise_s * (1 - np.log(hz / EXPSWEEP_HZ[0]))
-    fade = np.clip((1.2 * _HIGHEST_HARMONIC_HZ - hz) / 500, 0, 1)
-    spectrum *= 2 * np.sqrt(hz / rise_s) * np.exp(1j * phase) * fade
+    kept = np.clip((1.2 * _HIGHEST_HARMONIC_HZ - hz) / 500, 0, 1)
+    spectrum *= 2 * np.sqrt(hz / rise_s) * np.exp(1j * phase) * kept
     spectrum /= sine_amplitude(signal.level_db)
     impulse = Impulse.of(spectrum, seconds * recorded.rate_hz, recorded.rate_hz)
     require_whole(impulse.delay_s(recorded), sent, recorded)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from handsetlab.audio.filters import FLAT_SHARE
-from handsetlab.audio.levels import FULL_SCALE_DB
+from handsetlab.audio.filter_design import FLAT_SHARE
+from handsetlab.audio.levels import FULL_SCALE_DB, decibels
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
-from handsetlab.audio.spectra import frames
-from handsetlab.measure.align import MAX_DRIFT_PPM, fast_size, vertex
+from handsetlab.audio.spectra import fade, fast_size, frames, vertex
+from handsetlab.measure.align import MAX_DRIFT_PPM
 from handsetlab.measure.results import Product, Tone, TwoTone, rounded
 from handsetlab.measure.signals import Signal
 from handsetlab.runtime.errors import HandsetlabError
@@ -39,11 +39,6 @@ class NotFoundError(HandsetlabError):
 
 class CutShortError(HandsetlabError):
     """A recording that holds only a part of its signal."""
-
-
-def decibels(power: ArrayLike) -> NDArray[np.float64]:
-    """Powers in dB, with zero held at -300 so that every result is a number."""
-    return 10 * np.log10(np.maximum(np.asarray(power, float), 1e-30))
 
 
 @dataclass(frozen=True)
@@ -100,7 +95,7 @@ class Lines:
         # A nearly flat window averages the most noise away, and a steep one keeps the tones out
         # of the noise between them.
         ends = np.minimum(np.arange(len(samples)), np.arange(len(samples))[::-1])
-        flat = np.sin(np.pi / 2 * np.minimum(1, ends / (0.15 * len(samples)))) ** 2
+        flat = fade(ends / (0.15 * len(samples)))
         self._size = fast_size(4 * len(samples))
         lines = 2 * np.abs(np.fft.rfft(samples * flat, self._size) / flat.sum()) ** 2
         self._lines_db = decibels(lines) + FULL_SCALE_DB

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.gmm import Gmm, accumulate, moment_blocks, moments, train_gmm
+from handsetlab.recognize.gmm import Gmm, moments, train_gmm
 from handsetlab.recognize.likelihood import Scores
 
 RELEVANCE = 16.0
@@ -35,21 +35,12 @@ def affordable(components: int, utterances: Sequence[Features]) -> int:
     return max(1, min(components, sum(map(len, utterances)) // _FRAMES_PER_COMPONENT))
 
 
-def statistics(
-    background: Gmm, frames: Features
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each component's soft count of frames, and its sum of their offsets from its mean."""
-    centre = background.weights @ background.means
-    blocks = moment_blocks(frames, centre, len(background.weights))
-    sums = accumulate(background.coefficients(centre), blocks)
-    counts = sums[:, -1]
-    return counts, sums[:, : len(centre)] - counts[:, None] * (background.means - centre)
-
-
 def adapt(background: Gmm, frames: Features, relevance: float = RELEVANCE) -> Gmm:
     """MAP adaptation: a mean that meets n frames moves n / (n + relevance) of the way to theirs."""
-    counts, offsets = statistics(background, frames)
-    means = background.means + offsets / (counts + relevance)[:, None]
+    sums, centre = background.sums([frames]), background.centre
+    counts = sums[:, -1:]
+    offsets = sums[:, : len(centre)] - counts * (background.means - centre)
+    means = background.means + offsets / (counts + relevance)
     return Gmm(background.weights, means.astype(np.float32), background.variances)
 
 
@@ -96,7 +87,7 @@ class AdaptedModels:
 
 def _best_components(background: Gmm, frames: Features) -> tuple[NDArray[np.int16], Features]:
     """Each frame's best components and their log posteriors among themselves, as (rank, frame)."""
-    centre = background.weights @ background.means
+    centre = background.centre
     densities = moments(frames, centre).T @ background.coefficients(centre).astype(np.float32).T
     shape = min(TOP_COMPONENTS, densities.shape[1]), len(frames)
     best, logs, rows = np.empty(shape, np.int16), np.empty(shape, np.float32), np.arange(shape[1])

@@ -51,6 +51,17 @@ class Gmm:
             raise ValueError("a mixture has the wrong shape or impossible values")
         limits.require_at_most(shape[0], limits.MAX_COMPONENTS, "Gaussians")
 
+    @property
+    def centre(self) -> Features:
+        """The mean of the whole mixture."""
+        return self.weights @ self.means
+
+    def sums(self, utterances: Iterable[Features]) -> Doubles:
+        """`accumulate` over these utterances, with their frames taken about the centre."""
+        centre, size = self.centre, len(self.weights)
+        blocks = (block for each in utterances for block in moment_blocks(each, centre, size))
+        return accumulate(self.coefficients(centre), blocks)
+
     def coefficients(self, centre: Features) -> Doubles:
         """The rows that turn `moments(frames, centre)` into log weighted densities."""
         return log_density_coefficients(self.weights, self.means - centre, self.variances)
@@ -86,12 +97,17 @@ def accumulate(coefficients: NDArray[np.floating], blocks: Iterable[Features]) -
     rows = coefficients.astype(np.float32)
     sums = np.zeros(rows.shape)
     for block in blocks:
-        posteriors = rows @ block
-        posteriors -= posteriors.max(axis=0)
-        exponentiate(posteriors, _LEAST_LOG_POSTERIOR)
-        posteriors *= 1 / posteriors.sum(axis=0)
-        sums += posteriors @ block.T
+        sums += posteriors(rows, block) @ block.T
     return sums
+
+
+def posteriors(coefficients: Features, block: Features) -> Features:
+    """Each component's share of each frame in a block of `moments`."""
+    shares = coefficients @ block
+    shares -= shares.max(axis=0)
+    exponentiate(shares, _LEAST_LOG_POSTERIOR)
+    shares *= 1 / shares.sum(axis=0)
+    return shares
 
 
 def exponentiate(logs: Features, least: float) -> None:

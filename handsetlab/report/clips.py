@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.image import imsave
 
-from handsetlab.audio.encodings import Storage
-from handsetlab.audio.files import encoded
-from handsetlab.audio.filters import excerpt, resample
+from handsetlab.audio.files import wav_bytes
+from handsetlab.audio.filter_design import resample
+from handsetlab.audio.filters import excerpt
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, power_spectra
 from handsetlab.report.page import Clips
@@ -44,7 +44,7 @@ def render_clips(block: Clips) -> list[Clip]:
     return [
         Clip(
             label,
-            b"".join(encoded(sound, Storage("wav"))),
+            wav_bytes(sound),
             _image(levels, top_db),
             sound.duration_s,
             rate_hz / 2000,

@@ -65,9 +65,7 @@ def _draw_tones(axes: Axes, tones: Sequence[Tone], colour: str, style: int) -> N
     if any(tone.spread_db for tone in tones):
         halves_db = [(tone.spread_db or 0) / 2 for tone in tones]
         axes.errorbar(inputs_db, fundamentals_db, halves_db, fmt="none", ecolor=colour, capsize=4)
-    seconds_db = np.array(
-        [t.harmonics_db[0] if t.at_floor[:1] == [False] else np.nan for t in tones]
-    )
+    seconds_db = np.array([tone.level_db(2) for tone in tones], float)
     axes.plot(inputs_db, seconds_db, marker="s", lw=1, **look)
     explained = np.array([(tone.rig_explains or [])[:1] == [True] for tone in tones], bool)
     axes.plot(inputs_db[explained], seconds_db[explained], **_RIG_MARK)

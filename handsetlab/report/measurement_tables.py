@@ -7,10 +7,6 @@ from handsetlab.report.page import Cell, Table
 _KEY = "A dash is a reading at the noise floor, or one above the recording's band."
 
 
-def _harmonic_db(tone: Tone, order: int) -> float | None:
-    return tone.harmonics_db[order - 2] if tone.at_floor[order - 2 : order - 1] == [False] else None
-
-
 def _remarks(tone: Tone) -> str:
     marks = {"at floor": tone.at_floor, "rig could explain": tone.rig_explains or []}
     return "; ".join(
@@ -28,8 +24,8 @@ def tones_table(measured: Measurement) -> Table:
             _whole(tone.frequency_hz),
             _whole(tone.input_db),
             tone.fundamental_db,
-            _harmonic_db(tone, 2),
-            _harmonic_db(tone, 3),
+            tone.level_db(2),
+            tone.level_db(3),
             tone.noise_floor_db,
             None if all(tone.at_floor) else tone.thd_pct,
             *[tone.spread_db] * repeated,
@@ -113,8 +109,8 @@ def comparison_table(comparison: Comparison) -> Table:
             _whole(tone.input_db),
             tone.fundamental_db,
             other.fundamental_db,
-            _harmonic_db(tone, 2),
-            _harmonic_db(other, 2),
+            tone.level_db(2),
+            other.level_db(2),
         ]
         for tone in first.tones
         if (other := others.get((tone.frequency_hz, tone.input_db)))

@@ -12,7 +12,7 @@ from sounds import amplitudes, db, needs, tone
 import handsetlab as hl
 from handsetlab.audio.encodings import HELD_BY
 from handsetlab.audio.files import read_stored
-from handsetlab.audio.filters import resample
+from handsetlab.audio.filter_design import resample
 
 STEREO = hl.Audio(np.random.default_rng(0).uniform(-0.9, 0.9, (1001, 2)), 22050)
 ERROR = {"pcm8": 2**-8, "ulaw": 0.02, "alaw": 0.02, "pcm16": 2**-16}

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from sounds import amplitudes, db, tone
 
 from handsetlab import Audio
-from handsetlab.audio.filters import Filter, resample
+from handsetlab.audio.filter_design import resample
+from handsetlab.audio.filters import Filter
 from handsetlab.audio.oversampling import oversampled
 
 RATES = [(16000, 8000), (44100, 8000), (48000, 16000), (8000, 16000), (8000, 44100), (11127, 8000)]

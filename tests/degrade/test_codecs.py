@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from handsetlab.audio import g711
-from handsetlab.audio.filters import resample
+from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Audio
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain

@@ -8,7 +8,7 @@ import pytest
 from xxhash import xxh3_64_digest
 
 from handsetlab.audio.files import read, write
-from handsetlab.audio.filters import resample
+from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Audio, join_channels
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.recognize.claims import verify

@@ -4,7 +4,7 @@ import scipy.fft
 import scipy.signal
 from sounds import tone
 
-from handsetlab.audio.filters import resample, windowed_band
+from handsetlab.audio.filter_design import resample, windowed_band
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.recognize import compensation, filterbank

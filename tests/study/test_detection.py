@@ -11,7 +11,9 @@ from handsetlab.degrade.steps.carbon import Carbon
 from handsetlab.degrade.steps.noise import Noise
 from handsetlab.degrade.steps.resample import Resample
 from handsetlab.degrade.steps.response import Response
-from handsetlab.recognize.detector.model import FRONT_END, Example, fit_detector, label_handsets
+from handsetlab.recognize.detector.fit import Example, fit_detector
+from handsetlab.recognize.detector.labelling import label_handsets
+from handsetlab.recognize.detector.model import FRONT_END
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.study.core.takes import Take
 from handsetlab.study.training import detector as detection

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from handsetlab.audio.filters import resample
+from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.corpus.selection import Selection

@@ -11,14 +11,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from handsetlab.audio.encodings import count_clipped, quantise
-from handsetlab.audio.filters import (
-    Filter,
-    apply_filters,
-    from_gains,
-    gain_grid_hz,
-    resample,
-    resampler,
-)
+from handsetlab.audio.filter_design import from_gains, gain_grid_hz, resample, resampler
+from handsetlab.audio.filters import Filter, apply_filters
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.degrade.step import Draw
 from handsetlab.runtime.errors import UsageError

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from handsetlab.audio.filters import Filter, from_gains, gain_grid_hz
+from handsetlab.audio.filter_design import from_gains, gain_grid_hz
+from handsetlab.audio.filters import Filter
 from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.degrade.step import Draw

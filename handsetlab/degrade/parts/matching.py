@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from handsetlab.audio.files import read
-from handsetlab.audio.filters import Filter, from_gains, gain_grid_hz
+from handsetlab.audio.filter_design import from_gains, gain_grid_hz
+from handsetlab.audio.filters import Filter
 from handsetlab.audio.levels import measured_snr_db, pause_frames, snr_of_frames_db
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frame_powers, power_spectra, speech_frames

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from handsetlab.audio.files import extent_of, read
-from handsetlab.audio.filters import resample
+from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.parts.sources import audio_files, read_once
 from handsetlab.degrade.step import Draw

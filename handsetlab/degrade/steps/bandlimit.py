@@ -2,7 +2,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated
 
-from handsetlab.audio.filters import Filter, windowed_band
+from handsetlab.audio.filter_design import windowed_band
+from handsetlab.audio.filters import Filter
 from handsetlab.audio.signal import Band
 from handsetlab.degrade.step import Draw, LinearStep
 from handsetlab.degrade.strength import Within

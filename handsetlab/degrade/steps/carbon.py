@@ -1,18 +1,20 @@
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import Filter, excerpt, from_gains, gain_grid_hz
+from handsetlab.audio.envelopes import glide, tick_powers
+from handsetlab.audio.filter_design import from_gains, gain_grid_hz
+from handsetlab.audio.filters import Filter, excerpt
 from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.levels import FULL_SCALE_DB, sine_amplitude
 from handsetlab.audio.limiting import tanh
 from handsetlab.audio.oversampling import MAX_FACTOR, oversampled
 from handsetlab.audio.signal import Audio, Samples
-from handsetlab.audio.spectra import frames
+from handsetlab.audio.spectra import fade
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 
@@ -66,14 +68,14 @@ class Carbon(Step):
 
 
 def _button(audio: Audio, tick: int, factor: int, draw: Draw) -> Samples:
-    ticks = frames(audio.samples, tick, tick)
+    smoothly = partial(glide, tick=tick, length=len(audio))
     window = np.hanning(_ENVELOPE_TICKS + 2)[1:-1]
-    power = np.convolve(np.vecdot(ticks, ticks) / tick, window / window.sum(), "same")
+    power = np.convolve(tick_powers(audio.samples, tick), window / window.sum(), "same")
     loudness = (10 * np.log10(power + 1e-20) + FULL_SCALE_DB - NOMINAL_DB) / SPAN_DB
     gain = 10 ** (_gain_db(loudness, draw) / 20)
     peak = 10 ** (draw["resonance_db"] * loudness.clip(-1, 1.25) / 20) - 1
     ringing = _resonance(draw["resonance_hz"], audio.rate_hz)(audio).samples
-    swing = audio.samples * _glide(gain, tick) + ringing * _glide(gain * peak, tick)
+    swing = audio.samples * smoothly(gain) + ringing * smoothly(gain * peak)
 
     limit, depth, makeup, harmonic_db = _curve(draw["overload_db"], draw["second_harmonic_db"])
     draw["achieved_second_harmonic_db"] = harmonic_db
@@ -86,7 +88,7 @@ def _button(audio: Audio, tick: int, factor: int, draw: Draw) -> Samples:
     nominal_rms = 10 ** ((NOMINAL_DB - FULL_SCALE_DB) / 20)
     agitation = nominal_rms * (np.sqrt(power) * gain / nominal_rms) ** 0.8
     grain = gaussian_noise(draw.rng, len(audio))
-    grain *= _glide(agitation * 10 ** (draw["grain_db"] / 20), tick)
+    grain *= smoothly(agitation * 10 ** (draw["grain_db"] / 20))
     coupling, grain_colour = _line_filters(audio.rate_hz)
     swing += coupling(audio.with_samples(added)).samples
     return swing + grain_colour(audio.with_samples(grain)).samples
@@ -97,14 +99,6 @@ def _gain_db(loudness: NDArray[np.float64], draw: Draw) -> NDArray[np.float64]:
     faint, loud = np.maximum(-loudness, 0), np.maximum(loudness, 0)
     lost_db = draw["faint_loss_db"] * 2 * faint**2 / (1 + faint**2)
     return -lost_db - draw["compression_db"] * np.where(loud < 1, loud**1.5, loud)
-
-
-def _glide(per_tick: NDArray[np.floating], tick: int) -> Samples:
-    """Values at the middle of each tick, joined by straight lines."""
-    padded = np.concatenate([per_tick[:1], per_tick, per_tick[-1:]]).astype(np.float32)
-    ramp = (np.arange(tick, dtype=np.float32) + 0.5) / tick
-    lines = frames(padded, 2, 1) @ np.stack([1 - ramp, ramp])
-    return lines.reshape(-1)[tick - tick // 2 :][: len(per_tick) * tick]
 
 
 def _current(swing: Samples, limit: float, depth: float) -> Samples:
@@ -138,7 +132,7 @@ def _resonance(centre_hz: float, rate_hz: int) -> Filter:
 def _line_filters(rate_hz: int) -> tuple[Filter, Filter]:
     """The line's coupling, which blocks rectified current, and the 1/f colour of the granules."""
     hz = gain_grid_hz(rate_hz)
-    coupling = np.sin(np.pi / 2 * np.minimum(1, hz / 150)) ** 2
+    coupling = fade(hz / 150)
     colour = coupling / np.sqrt(1 + hz / 500)
     # Unit power in the telephone band's 4 kHz, so that the grain is the same at every rate.
     colour /= np.sqrt(np.mean(np.where(hz <= 4000, colour**2, 0)))

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from handsetlab.audio.filters import apply_filters, resampler
+from handsetlab.audio.filter_design import resampler
+from handsetlab.audio.filters import apply_filters
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.degrade import fields
 from handsetlab.degrade.chain import Chain, common_band

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from handsetlab.audio.files import read
 from handsetlab.audio.filters import Filter
 from handsetlab.audio.signal import Band
+from handsetlab.audio.spectra import fade
 from handsetlab.corpus.model import key_of
 from handsetlab.degrade.parts.passband import PROBE_HZ, passband
 from handsetlab.degrade.parts.sources import audio_files, read_once
@@ -120,7 +121,7 @@ def _at_rate(path: Path, normalise: bool, rate_hz: int) -> Filter:
     hz = np.fft.rfftfreq(ticks * tick_in, 1 / stored.rate_hz)
     if rate_hz > stored.rate_hz:
         # A cliff at the old Nyquist frequency would ring for longer than the guard allows.
-        spectrum *= np.sin(np.pi / 2 * np.minimum(1, (stored.rate_hz / 2 - hz) / 200)) ** 2
+        spectrum *= fade((stored.rate_hz / 2 - hz) / 200)
     return Filter(np.fft.irfft(spectrum, ticks * tick_out), before * tick_out, rate_hz)
 
 

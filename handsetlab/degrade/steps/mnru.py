@@ -4,7 +4,8 @@ from typing import Annotated
 
 import numpy as np
 
-from handsetlab.audio.filters import Filter, apply_filters, resampler, windowed_band
+from handsetlab.audio.filter_design import resampler, windowed_band
+from handsetlab.audio.filters import Filter, apply_filters
 from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.degrade.step import Draw, Step

@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from handsetlab.audio.filters import FLAT_SHARE, Filter, resampler
+from handsetlab.audio.filter_design import FLAT_SHARE, resampler
+from handsetlab.audio.filters import Filter
 from handsetlab.audio.signal import Band
 from handsetlab.degrade.step import Draw, LinearStep
 from handsetlab.degrade.strength import Within

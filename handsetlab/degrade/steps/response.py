@@ -6,7 +6,8 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import Filter, from_gains, gain_grid_hz
+from handsetlab.audio.filter_design import from_gains, gain_grid_hz
+from handsetlab.audio.filters import Filter
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Band
 from handsetlab.degrade.parts.curves import CURVES, Points
 from handsetlab.degrade.parts.passband import PROBE_HZ, passband

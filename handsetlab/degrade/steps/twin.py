@@ -3,9 +3,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from handsetlab.audio.filters import apply_filters, resample, resampler
+from handsetlab.audio.filter_design import WIDE_SHARE, resample, resampler
+from handsetlab.audio.filters import apply_filters
 from handsetlab.audio.levels import peak_power, to_db
-from handsetlab.audio.oversampling import FLAT_SHARE
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Band
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.twin.line import Line
@@ -48,7 +48,7 @@ class TwinStep(Step):
 
     def apply(self, audio: Audio, draw: Draw) -> Audio:
         twin = self.twin
-        given = resample(audio, RATE_HZ, FLAT_SHARE)
+        given = resample(audio, RATE_HZ, WIDE_SHARE)
         peak_dbov = loudest_dbov(given)
         line = self._line(twin, draw)
         line = replace(line, noise_db=line.noise_db + twin.noise_shift_db(peak_dbov))
@@ -62,7 +62,7 @@ class TwinStep(Step):
             "beyond_fitted_db": round(beyond_db, 1),
         }
         heard = given.with_samples(twin(given.samples, line, draw.rng))
-        return apply_filters(heard, (resampler(RATE_HZ, audio.rate_hz, FLAT_SHARE),), len(audio))
+        return apply_filters(heard, (resampler(RATE_HZ, audio.rate_hz, WIDE_SHARE),), len(audio))
 
     def _line(self, twin: Twin, draw: Draw) -> Line:
         if self.lines == "mean":

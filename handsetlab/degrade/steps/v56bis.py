@@ -4,7 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from handsetlab.audio.filters import Filter, from_gains, gain_grid_hz
+from handsetlab.audio.filter_design import from_gains, gain_grid_hz
+from handsetlab.audio.filters import Filter
 from handsetlab.audio.signal import Band
 from handsetlab.degrade.step import Draw, LinearStep
 

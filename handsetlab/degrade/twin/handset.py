@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from handsetlab.audio.envelopes import glide
 from handsetlab.audio.oversampling import MAX_FACTOR
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.twin.parts import (
@@ -21,7 +22,6 @@ from handsetlab.degrade.twin.parts import (
     Values,
     hats,
     look_up,
-    per_sample,
 )
 
 BEFORE, AFTER, SHARES = 0, 1, 2
@@ -95,7 +95,7 @@ class Handset:
         ticks = self.control_ticks(levels_db)
         ticks[:SHARES] = np.exp(ticks[:SHARES])
         ticks[SHARES:] += 1
-        controls = [per_sample(row, len(samples)) for row in ticks]
+        controls = [glide(row, TICK, len(samples)) for row in ticks]
         direct = self.front(samples)
         filtered = [feed.fir(samples) for feed in self.feeds]
         bent = [
@@ -129,7 +129,7 @@ class Handset:
         """
         level_db = trace.levels_db[0] if self.detectors else _TOUCH_METER(trace.given)
         for weights in hats(level_db, TOUCH_LEVELS_DB):
-            yield per_sample(weights, len(trace.inner)) * trace.inner
+            yield glide(weights, TICK, len(trace.inner)) * trace.inner
         slope = np.gradient(trace.drive) * np.float32(2)
         for source in (trace.drive, trace.given, slope, self.output(trace.inner)):
             softened = (1 + np.square(source * (1 / _TOUCH_KNEE))) ** -0.5

@@ -4,17 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from handsetlab.audio.filters import Filter, from_gains, gain_grid_hz
+from handsetlab.audio.filter_design import from_gains, gain_grid_hz
+from handsetlab.audio.filters import Filter
 from handsetlab.audio.signal import Band
-from handsetlab.degrade.twin.parts import RATE_HZ, Values
+from handsetlab.degrade.twin.parts import RATE_HZ, Values, mel
 
 LINE_TERMS = 10
 
 
 def line_shapes(hz: Values, band_hz: Band) -> Values:
     """Legendre polynomials over the band's mel scale, held beyond it: gain, tilt, bow and so on."""
-    low, high = np.log1p(np.array(band_hz) / 500)
-    position = np.clip(2 * (np.log1p(hz / 500) - low) / (high - low) - 1, -1, 1)
+    low, high = mel(np.array(band_hz))
+    position = np.clip(2 * (mel(hz) - low) / (high - low) - 1, -1, 1)
     return np.polynomial.legendre.legvander(position, LINE_TERMS - 1).T
 
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from handsetlab.audio.envelopes import glide
 from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.twin.handset import Trace
-from handsetlab.degrade.twin.parts import Detector, Fir, Values, look_up, per_sample
+from handsetlab.degrade.twin.parts import TICK, Detector, Fir, Values, look_up
 
 _QUICK = Detector(attack_ms=1, release_ms=1, exponent=2)
 _SLOW = Detector(attack_ms=15, release_ms=15, exponent=2)
@@ -26,5 +27,5 @@ class Modulated:
     tables: Values
 
     def __call__(self, levels_db: Values, length: int, rng: np.random.Generator) -> Samples:
-        amplitude = per_sample(np.sqrt(np.maximum(look_up(self.tables, levels_db), 0)), length)
+        amplitude = glide(np.sqrt(np.maximum(look_up(self.tables, levels_db), 0)), TICK, length)
         return self.colour(amplitude * gaussian_noise(rng, length))

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import Filter, excerpt, gain_grid_hz
+from handsetlab.audio.envelopes import tick_powers
+from handsetlab.audio.filter_design import gain_grid_hz, minimum_phase
+from handsetlab.audio.filters import Filter
 from handsetlab.audio.oversampling import oversampled
 from handsetlab.audio.signal import Audio, Samples
 
@@ -53,14 +55,6 @@ class Fir:
         return self.design(Audio(samples, RATE_HZ)).samples
 
 
-def minimum_phase(gains: Values) -> Response:
-    """The causal response of least delay with these gains, on an even grid up to Nyquist."""
-    cepstrum = np.fft.irfft(np.log(gains))
-    cepstrum[1 : len(gains) - 1] *= 2
-    cepstrum[len(gains) :] = 0
-    return np.exp(np.fft.rfft(cepstrum))
-
-
 @dataclass(frozen=True)
 class Detector:
     """A level meter of the kind that drives automatic gain.
@@ -93,8 +87,7 @@ class Detector:
         """The weighted signal's mean square in each tick."""
         if any(self.sidechain_db):
             samples = self._sidechain(Audio(samples, RATE_HZ)).samples
-        ticks = excerpt(samples, 0, -(-len(samples) // TICK) * TICK).reshape(-1, TICK)
-        return np.vecdot(ticks, ticks) / np.float32(TICK)
+        return tick_powers(samples, TICK)
 
     def follow(self, powers: Samples) -> Values:
         """The level in dB at each tick."""
@@ -129,14 +122,6 @@ def hats(positions: NDArray[np.floating], knots: Values) -> Samples:
     index = np.interp(positions, knots, np.arange(len(knots))).astype(np.float32)
     ranks = np.arange(len(knots), dtype=np.float32).reshape(-1, *[1] * index.ndim)
     return np.maximum(0, 1 - np.abs(index - ranks))
-
-
-def per_sample(ticks: NDArray[np.floating], length: int) -> Samples:
-    """Values at the middle of each tick, joined by straight lines."""
-    padded = np.concatenate([ticks[:1], ticks, ticks[-1:]]).astype(np.float32)
-    ramp = (np.arange(TICK, dtype=np.float32) + 0.5) / TICK
-    ends = np.stack([padded[:-1], padded[1:]], axis=1)
-    return (ends @ np.stack([1 - ramp, ramp])).reshape(-1)[TICK // 2 : TICK // 2 + length]
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,3 +179,7 @@ class Backlash:
             ]
             shift *= 2
         return samples - np.minimum(np.maximum(low, 0), high)
+
+
+def mel(hz: Values) -> Values:
+    return np.log1p(hz / 500)

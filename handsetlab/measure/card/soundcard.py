@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from handsetlab.audio.filters import resample
+from handsetlab.audio.filter_design import WIDE_SHARE, resample
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.measure.card.portaudio import Device, Watchdog, common_rate, find_device, streaming
 from handsetlab.measure.signals import MARKER_HZ, SPEAKING_DB, Signal
@@ -96,7 +96,7 @@ class SoundCard:
 
     def play(self, audio: Audio) -> tuple[Audio, bool]:
         """The recording, and whether the driver said that it lost samples."""
-        samples = resample(audio.mono(), self.rate_hz, 0.95).scaled(self.trim_db).samples
+        samples = resample(audio.mono(), self.rate_hz, WIDE_SHARE).scaled(self.trim_db).samples
         if (peak := float(np.abs(samples).max(initial=0))) > 1:
             raise HandsetlabError(
                 f"it would clip the card's output by {20 * np.log10(peak):.1f} dB. Choose a lower "

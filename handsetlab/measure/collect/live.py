@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from handsetlab.audio.filters import resample
+from handsetlab.audio.filter_design import WIDE_SHARE, resample
 from handsetlab.audio.levels import measured_snr_db, peak_power, to_db
 from handsetlab.audio.signal import Audio, Samples, require_size
 from handsetlab.measure.card.portaudio import Device, Watchdog, common_rate, find_device, streaming
@@ -140,7 +140,7 @@ class _Booth:
     def _save(self, prompt: Prompt, audio: Audio) -> None:
         if prompt.seconds is None:
             write_bytes(self.folder / f"{prompt.name}.txt", f"{prompt.text}\n".encode())
-        write_speech(self.folder / f"{prompt.name}.wav", resample(audio, self.rate_hz, 0.95))
+        write_speech(self.folder / f"{prompt.name}.wav", resample(audio, self.rate_hz, WIDE_SHARE))
 
 
 def _fault(audio: Audio, flagged: bool) -> str | None:

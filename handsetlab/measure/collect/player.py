@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from handsetlab.audio.files import read
-from handsetlab.audio.filters import resample, resampled_length
+from handsetlab.audio.filter_design import WIDE_SHARE, resample
+from handsetlab.audio.filters import resampled_length
 from handsetlab.audio.levels import FULL_SCALE_DB, gain_to_active_db, to_db
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.labels import rescale_labels
@@ -132,6 +133,6 @@ def _joined(sentences: Sequence[_Sentence], marked: bool) -> tuple[Audio, list[f
     rate_hz = max(each.audio.rate_hz for each in sentences)
     sounds = [MARKER.audio()] * marked + [each.audio.scaled(each.gain_db) for each in sentences]
     gap = round(GAP_S * rate_hz) * marked
-    parts = [np.pad(resample(sound, rate_hz, 0.95).samples, (0, gap)) for sound in sounds]
+    parts = [np.pad(resample(sound, rate_hz, WIDE_SHARE).samples, (0, gap)) for sound in sounds]
     starts = np.cumsum([0, *map(len, parts)])[marked:-1]
     return Audio(np.concatenate(parts), rate_hz), (starts / rate_hz).tolist()

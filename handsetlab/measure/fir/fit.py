@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from handsetlab.audio.encodings import Storage
-from handsetlab.audio.files import encoded
+from handsetlab.audio.files import wav_bytes
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.model import key_of
 from handsetlab.degrade.chain import Chain
@@ -64,7 +63,7 @@ class FilterFit(Result):
     def files(self, out: Path) -> dict[str, bytes]:
         """The filters as float WAV files, and the chain that uses them from the folder `out`."""
         files = {
-            f"{FILTERS_FOLDER}/{name}.wav": b"".join(encoded(taps, Storage("wav", "float")))
+            f"{FILTERS_FOLDER}/{name}.wav": wav_bytes(taps, "float")
             for name, taps in self.impulse_responses.items()
         }
         folder, table = out.absolute(), self.settings["table"]

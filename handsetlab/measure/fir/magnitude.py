@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.filters import excerpt
+from handsetlab.audio.levels import decibels
 from handsetlab.audio.signal import Audio
-from handsetlab.audio.spectra import frames, power_spectra
-from handsetlab.measure.align import fast_size
+from handsetlab.audio.spectra import fast_size, frames, power_spectra
 from handsetlab.measure.sweeps import Floats, Impulse, deconvolve, require_whole, swept_range_hz
-from handsetlab.measure.tones import decibels
 from handsetlab.runtime.errors import HandsetlabError
 
 GOOD_FIT_DB = 0.1

@@ -7,8 +7,7 @@ import numpy as np
 
 from handsetlab.audio.filters import excerpt
 from handsetlab.audio.signal import Audio
-from handsetlab.audio.spectra import frames, power_spectra
-from handsetlab.measure.align import fast_size
+from handsetlab.audio.spectra import fast_size, frames, power_spectra
 from handsetlab.measure.sweeps import Floats
 from handsetlab.measure.tones import NotFoundError
 from handsetlab.runtime.randomness import generator

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from handsetlab.audio.filters import resampler
+from handsetlab.audio.filter_design import resampler
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import CHAIN_FILE, chain_text
 from handsetlab.degrade.step import Step

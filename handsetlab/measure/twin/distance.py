@@ -7,10 +7,10 @@ import numpy as np
 
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Band, Samples
 from handsetlab.degrade.twin.handset import Handset
-from handsetlab.degrade.twin.parts import RATE_HZ, Fir, Values, hats
+from handsetlab.degrade.twin.parts import RATE_HZ, Fir, Values, hats, mel
 from handsetlab.measure.twin.noise import Noise, steady_levels_db
 from handsetlab.measure.twin.solver import State
-from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Take, mel, power, spectra
+from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Take, power, spectra
 from handsetlab.runtime.randomness import generator
 
 _BAND_MEL = 0.07

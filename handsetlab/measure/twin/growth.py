@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from handsetlab.audio.filter_design import minimum_phase
 from handsetlab.audio.levels import mean_square
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.twin.handset import AFTER, BEFORE, SHARES, Feed, Handset
@@ -17,7 +18,6 @@ from handsetlab.degrade.twin.parts import (
     Fir,
     Response,
     Values,
-    minimum_phase,
 )
 from handsetlab.measure.twin.ballistics import Ballistics
 from handsetlab.measure.twin.blocks import Bend, Block, FeedFilter, Front, Play, Table

@@ -6,13 +6,13 @@ from statistics import median
 
 import numpy as np
 
-from handsetlab.audio.filters import excerpt, resample
-from handsetlab.audio.oversampling import FLAT_SHARE
+from handsetlab.audio.filter_design import WIDE_SHARE, resample
+from handsetlab.audio.filters import excerpt
 from handsetlab.audio.signal import Audio, Samples, require_finite
-from handsetlab.audio.spectra import frames, irfft, power_spectra, rfft
+from handsetlab.audio.spectra import fast_size, frames, irfft, power_spectra, rfft, vertex
 from handsetlab.corpus.model import Utterance
 from handsetlab.degrade.twin.parts import RATE_HZ
-from handsetlab.measure.align import Alignment, align, fast_size, vertex
+from handsetlab.measure.align import Alignment, align
 from handsetlab.measure.twin.takes import Take
 from handsetlab.runtime.errors import HandsetlabError, concerning
 
@@ -67,8 +67,8 @@ def join(pair: Pair, clean: Audio, real: Audio) -> tuple[Pair, Take]:
     """The stretch that both sides have, on the clean side's clock."""
     pair = replace(pair, rate_hz=real.rate_hz)
     found = align(clean, real)
-    clean = resample(clean, RATE_HZ, FLAT_SHARE)
-    real = resample(real.with_samples(real.samples - real.samples.mean()), RATE_HZ, FLAT_SHARE)
+    clean = resample(clean, RATE_HZ, WIDE_SHARE)
+    real = resample(real.with_samples(real.samples - real.samples.mean()), RATE_HZ, WIDE_SHARE)
     ways = [found] if found.match >= _COHERENT else [found, _by_spectrograms(clean, real, found)]
     takes = [_overlap(pair.name, clean, real, way) for way in ways]
     scores = [_likeness(take) for take in takes]

@@ -12,8 +12,8 @@ from scipy.ndimage import maximum_filter1d
 from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames
 from handsetlab.degrade.twin.handset import AFTER, BEFORE, SHARES, Handset, Trace
-from handsetlab.degrade.twin.parts import RATE_HZ, TICK, Curve, Values
-from handsetlab.measure.twin.takes import FRAME, WINDOW, Spectra, mel
+from handsetlab.degrade.twin.parts import RATE_HZ, TICK, Curve, Values, mel
+from handsetlab.measure.twin.takes import FRAME, WINDOW, Spectra
 
 FRONT_KNOTS = 22
 _TICKS = FRAME // TICK

@@ -14,7 +14,7 @@ from scipy.ndimage import convolve1d
 
 from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames, rfft
-from handsetlab.degrade.twin.parts import RATE_HZ, Values
+from handsetlab.degrade.twin.parts import RATE_HZ
 
 Spectra = NDArray[np.complex64]
 R = TypeVar("R")
@@ -32,10 +32,6 @@ def spectra(samples: Samples, hop: int = FRAME) -> Spectra:
 
 def power(values: NDArray[np.complexfloating] | Samples) -> Samples:
     return np.square(np.abs(values)).astype(np.float32, copy=False)
-
-
-def mel(hz: Values) -> Values:
-    return np.log1p(hz / 500)
 
 
 @dataclass(frozen=True, eq=False)

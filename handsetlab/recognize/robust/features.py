@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import resample
+from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Audio, require_finite
 from handsetlab.audio.spectra import HOP_S, frames, power_spectra
 from handsetlab.recognize.compensation import deltas, mean_frame

@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from handsetlab.recognize import gmm
 from handsetlab.recognize.background import affordable, train_background
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.gmm import Gmm, exponentiate, moments
+from handsetlab.recognize.gmm import Gmm, moments
 from handsetlab.recognize.robust.features import GUIDE_WIDTH, WIDTH, streams
 from handsetlab.recognize.speech import spread
 
@@ -91,8 +92,4 @@ def _coefficients(mixture: Gmm) -> Features:
 
 
 def _posteriors(coefficients: Features, guide: Features) -> Features:
-    posteriors = coefficients @ moments(guide, np.zeros(GUIDE_WIDTH, np.float32))
-    posteriors -= posteriors.max(axis=0)
-    exponentiate(posteriors, -30.0)
-    posteriors *= 1 / posteriors.sum(axis=0)
-    return posteriors
+    return gmm.posteriors(coefficients, moments(guide, np.zeros(GUIDE_WIDTH, np.float32)))

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from handsetlab.audio.levels import FULL_SCALE_DB
-from handsetlab.measure.results import Tone
 from handsetlab.measure.twin.fit import TwinFit
 from handsetlab.measure.twin.held_out import HeldOut
 from handsetlab.report.figures import COLOURS, GREY, drawing
@@ -134,7 +133,7 @@ def _tones_figure(fit: TwinFit, seen_db: float) -> Figure:
                 chosen = [tone for tone in tones if tone.frequency_hz == frequency_hz]
                 inputs_db = [tone.input_db for tone in chosen]
                 for order, harmonic in enumerate(_HARMONICS if chosen else ()):
-                    levels_db = [_level_db(tone, order) for tone in chosen]
+                    levels_db = np.array([tone.level_db(order + 1) for tone in chosen], float)
                     look = {"color": COLOURS[order], "label": f"{name}: {harmonic}", "mfc": "none"}
                     axes.plot(inputs_db, levels_db, style, **look)
             left, right = axes.get_xlim()
@@ -144,12 +143,6 @@ def _tones_figure(fit: TwinFit, seen_db: float) -> Figure:
         handles, labels = panels[0].get_legend_handles_labels()
         figure.legend(handles, labels, loc="outside lower center", ncols=2 if fit.real_tones else 3)
     return figure
-
-
-def _level_db(tone: Tone, order: int) -> float:
-    if order == 0:
-        return tone.fundamental_db
-    return tone.harmonics_db[order - 1] if tone.at_floor[order - 1 : order] == [False] else np.nan
 
 
 def _contents(fit: TwinFit) -> list[Block]:

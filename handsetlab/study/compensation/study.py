@@ -10,12 +10,8 @@ from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.steps.carbon import Carbon
-from handsetlab.recognize.detector.model import (
-    DETECTOR_COMPONENTS,
-    DETECTOR_FILE,
-    FRONT_END,
-    Detector,
-)
+from handsetlab.recognize.detector.fit import DETECTOR_COMPONENTS
+from handsetlab.recognize.detector.model import DETECTOR_FILE, FRONT_END, Detector
 from handsetlab.recognize.recognizer import COMPONENTS
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.results import ATTACHED

@@ -13,13 +13,8 @@ from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.measure.collect.collection import is_simulated
 from handsetlab.recognize.detector.features import TransducerFeatures
-from handsetlab.recognize.detector.model import (
-    DETECTOR_COMPONENTS,
-    FRONT_END,
-    Detector,
-    Example,
-    fit_detector,
-)
+from handsetlab.recognize.detector.fit import DETECTOR_COMPONENTS, Example, fit_detector
+from handsetlab.recognize.detector.model import FRONT_END, Detector
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, parse_front_end
 from handsetlab.recognize.gmm import require_components

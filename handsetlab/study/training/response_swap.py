@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import from_gains, gain_grid_hz
+from handsetlab.audio.filter_design import from_gains, gain_grid_hz
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import frames, power_spectra
 from handsetlab.degrade.parts.coloured_noise import Colour, coloured_noise, named_colour

@@ -1,0 +1,72 @@
+"""Designing filters: bands, given responses and changes of rate."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.audio.filters import Filter
+from handsetlab.audio.signal import Audio
+from handsetlab.audio.spectra import fade
+
+FLAT_SHARE = 0.85
+WIDE_SHARE = 0.95
+"""For a change of rate that is only a means to an end, and should take as little as it can."""
+STOP_DB = 86.0
+
+
+def windowed_band(
+    low_hz: float, high_hz: float, edge_hz: float, stop_db: float, rate_hz: int
+) -> Filter:
+    """A Kaiser band-pass, 6 dB down at `low_hz` and `high_hz`, with slopes `edge_hz` wide."""
+    half = math.ceil((stop_db - 7.95) / 14.36 * rate_hz / edge_hz / 2)
+    lags = np.arange(-half, half + 1)
+    low, high = 2 * max(0, low_hz) / rate_hz, min(1, 2 * high_hz / rate_hz)
+    ideal = high * np.sinc(high * lags) - low * np.sinc(low * lags)
+    return Filter(ideal * np.kaiser(len(lags), 0.1102 * (stop_db - 8.7)), half, rate_hz)
+
+
+def from_gains(gains: NDArray[np.inexact], rate_hz: int) -> Filter:
+    """The filter with these gains, real or complex, on an even grid up to the Nyquist frequency."""
+    half = len(gains) - 1
+    centred = np.fft.fftshift(np.fft.irfft(gains))
+    return Filter(centred * _taper(len(centred)), half, rate_hz)
+
+
+def gain_grid_hz(rate_hz: int, spacing_hz: float = 15.625) -> NDArray[np.float64]:
+    """Frequencies for `from_gains`. The default spacing makes a filter 64 ms long."""
+    return np.linspace(0, rate_hz / 2, math.ceil(rate_hz / 2 / spacing_hz) + 1)
+
+
+@lru_cache(maxsize=16)
+def _taper(length: int) -> NDArray[np.float64]:
+    """Flat over the middle half, so that only the filter's far tails are touched."""
+    distance = np.abs(np.arange(length) - length // 2) / (length // 2)
+    return fade(2 * (1 - distance))
+
+
+@lru_cache(maxsize=64)
+def resampler(from_hz: int, to_hz: int, flat_share: float = FLAT_SHARE) -> Filter:
+    """Flat to `flat_share` of the lower Nyquist frequency, and 80 dB down from that frequency."""
+    if from_hz == to_hz:
+        return Filter(np.ones(1), 0, from_hz)
+    nyquist_hz = min(from_hz, to_hz) / 2
+    edge_hz = (1 - flat_share) * nyquist_hz
+    low_pass = windowed_band(0, nyquist_hz - edge_hz / 2, edge_hz, STOP_DB, max(from_hz, to_hz))
+    return Filter(low_pass.taps, low_pass.delay, low_pass.rate_hz, to_hz)
+
+
+def resample(audio: Audio, rate_hz: int, flat_share: float = FLAT_SHARE) -> Audio:
+    """Mono audio at another rate, with its timing kept."""
+    if rate_hz == audio.rate_hz:
+        return audio
+    return resampler(audio.rate_hz, rate_hz, flat_share)(audio)
+
+
+def minimum_phase(gains: NDArray[np.floating]) -> NDArray[np.complex128]:
+    """The causal response of least delay with these gains, on an even grid up to Nyquist."""
+    cepstrum = np.fft.irfft(np.log(gains))
+    cepstrum[1 : len(gains) - 1] *= 2
+    cepstrum[len(gains) :] = 0
+    return np.exp(np.fft.rfft(cepstrum))

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from harness import DATA, HANDSETLAB, heading, row, seconds, seconds_and_megabytes
 
+from handsetlab.corpus.handset_trees import PAPER_HANDSETS
 from handsetlab.report.pages.handsets import LLHDB_MEN_PCT
-from handsetlab.study.core.handset_corpus import STAND_INS
 
 # The second has as many men as the paper's table.
 RUNS = (["1997"], ["1997", "--sex", "m", "--speakers", 23])
@@ -21,7 +21,7 @@ ENROL_ON = "--enrol-on", "cb1,cb3,el1,pt1"
 
 
 def simulate(corpus: Path, tree: Path) -> None:
-    for seed, name in enumerate(STAND_INS):
+    for seed, name in enumerate(PAPER_HANDSETS):
         options = ["--chain", name, "--seed", seed, "--format", "wav"]
         seconds([*HANDSETLAB, "degrade", corpus, tree / name, *options])
 
@@ -34,7 +34,7 @@ def run(study: str, tree: Path, out: Path, *options: object) -> tuple[dict, str,
 
 
 def matrix(tree: Path, work: Path) -> None:
-    across = ~np.eye(len(STAND_INS), dtype=bool)
+    across = ~np.eye(len(PAPER_HANDSETS), dtype=bool)
     heading("Front end", "Speakers", "Same %", "Cross %", "Ratio", "r with LLHDB", "Time", "Memory")
     for front_end, *options in RUNS:
         result, *cost = run("handsets", tree, work / "matrix", "--front-end", front_end, *options)

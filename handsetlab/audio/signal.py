@@ -133,3 +133,11 @@ def is_finite(audio: Audio) -> bool:
 def require_finite(audio: Audio) -> None:
     if not is_finite(audio):
         raise HandsetlabError("some samples are NaN or infinite.")
+
+
+def common_band(bands: Sequence[Band | None]) -> Band | None:
+    """The band that all of `bands` share. None stands for no limit."""
+    limited = [band for band in bands if band]
+    if not limited:
+        return None
+    return max(low for low, _ in limited), min(high for _, high in limited)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from handsetlab.runtime.errors import HandsetlabError
-from handsetlab.runtime.writing import check_folder
+from handsetlab.runtime.folders import check_folder
 
 if TYPE_CHECKING:
     from handsetlab.report.page import Page

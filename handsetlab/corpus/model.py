@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -75,6 +76,13 @@ class Corpus:
             grouped[utterance.sentence.rpartition("/")[2]].append(utterance)
         return dict(grouped)
 
+    def where(self, keep: Callable[[Utterance], object]) -> "Corpus":
+        return replace(self, utterances=tuple(filter(keep, self.utterances)))
+
+    def of_speakers(self, names: Iterable[str]) -> "Corpus":
+        wanted = set(names)
+        return self.where(lambda each: each.speaker in wanted)
+
     def counterpart(self, key: str) -> Utterance | None:
         """The same speaker's same sentence as a key from another corpus, or None.
 
@@ -117,7 +125,12 @@ def key_of(relative: str) -> str:
     return key_of(stem) if stem and (dot + suffix).lower() in AUDIO_SUFFIXES else relative
 
 
+def whole_key(key: str) -> str:
+    """The key of the utterance that a piece was cut from; any other key is unchanged."""
+    return re.sub(r"#\d+$", "", key)
+
+
 def parts_of(key: str) -> list[str]:
     """A key's folders and name, in lower case. Kaldi's TIMIT names (FCJF0_SA1) have both."""
-    path = re.sub(r"#\d+$", "", key).lower()
+    path = whole_key(key).lower()
     return re.sub(r"^(\w+)[_-](s[aix]\d+)$", r"\1/\2", path).split("/")

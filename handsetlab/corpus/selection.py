@@ -12,7 +12,7 @@ from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.tables import read_table
 from handsetlab.runtime.writing import StrPath
 
-_SEXES = {"m": "m", "male": "m", "men": "m", "f": "f", "female": "f", "women": "f"}
+SEXES = {"m": "m", "male": "m", "men": "m", "f": "f", "female": "f", "women": "f"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,26 +48,26 @@ class Selection:
         if self.subset is None:
             return corpus
         wanted = re.compile(re.escape(self.subset.lower()) + r"([-_].*)?")
-        kept = tuple(each for each in corpus.utterances if wanted.fullmatch(each.subset or ""))
+        kept = corpus.where(lambda each: wanted.fullmatch(each.subset or ""))
         subsets = sorted({each.subset for each in corpus.utterances if each.subset})
         if not subsets:
             raise UsageError("it has no train, dev or test folders. Leave out --subset.")
-        if not kept:
+        if not kept.utterances:
             raise unknown("--subset", self.subset, subsets)
-        return replace(corpus, utterances=kept)
+        return kept
 
     def _by_sex(self, corpus: Corpus) -> Corpus:
         if self.sex is None:
             return corpus
-        if self.sex.lower() not in _SEXES:
+        if (sex := SEXES.get(self.sex.lower())) is None:
             raise unknown("--sex", self.sex, ("f", "m"))
-        kept = tuple(each for each in corpus.utterances if each.sex == _SEXES[self.sex.lower()])
-        if not kept:
+        kept = corpus.where(lambda each: each.sex == sex)
+        if not kept.utterances:
             raise UsageError(
                 f"no speaker is known to be of --sex {self.sex}. Add a file spk2gender with a "
                 "speaker and m or f on each line."
             )
-        return replace(corpus, utterances=kept)
+        return kept
 
     def _by_speaker(self, corpus: Corpus) -> Corpus:
         if self.speakers is None:
@@ -84,8 +84,7 @@ class Selection:
                 f"--speakers lists {len(absent)} who are not here, such as '{absent[0]}'. The "
                 f"corpus has names such as '{present[0]}'."
             )
-        kept = tuple(each for each in corpus.utterances if each.speaker in chosen)
-        return replace(corpus, utterances=kept)
+        return corpus.of_speakers(chosen)
 
 
 def _names(speakers: tuple[str, ...] | StrPath) -> tuple[str, ...]:

@@ -15,9 +15,10 @@ from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.levels import gain_to_active_db
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, irfft, rfft
+from handsetlab.runtime.folders import claim_folder
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import Jobs, parallel_map
-from handsetlab.runtime.writing import StrPath, claim_folder, write_bytes
+from handsetlab.runtime.writing import StrPath, write_bytes
 
 SYNTHETIC_FILE = "SYNTHETIC.TXT"
 RATE_HZ = 16_000

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from handsetlab.audio.files import AUDIO_SUFFIXES, is_audio
 from handsetlab.runtime.errors import HandsetlabError, UsageError
-from handsetlab.runtime.writing import is_litter
+from handsetlab.runtime.folders import is_litter
 
 _NEVER_AUDIO = {".phn", ".wrd", ".txt", ".csv", ".json", ".jsonl", ".lab", ".textgrid"}
 
@@ -59,3 +59,13 @@ def find_file(folder: Path, name: str) -> Path | None:
     if (folder / name).is_file():
         return folder / name
     return next((path for path in folder.glob("*") if path.name.lower() == name.lower()), None)
+
+
+def audio_under(path: Path) -> tuple[Path, ...]:
+    """The file itself, or every audio file below the folder, in order of name."""
+    if not path.is_dir():
+        return (path,)
+    files = tuple(path / (prefix + name) for prefix, audio, _ in walk(path) for name in audio)
+    if not files:
+        raise UsageError(f"{path}: no audio files here. Check the path.")
+    return files

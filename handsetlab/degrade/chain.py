@@ -10,7 +10,7 @@ from typing import Any
 
 import xxhash
 
-from handsetlab.audio.signal import Audio, Band, require_finite
+from handsetlab.audio.signal import Audio, Band, common_band, require_finite
 from handsetlab.corpus.walk import walk
 from handsetlab.degrade import fields
 from handsetlab.degrade.routes import Pass
@@ -45,13 +45,7 @@ class Chain:
         for step in self.steps:
             if not isinstance(step, Step):
                 raise UsageError(f"{step!r} is not a step. Make it an instance of a Step subclass.")
-        level = self.speech_db
-        if level is not None and not (isinstance(level, Real) and 20 <= float(level) <= 130):
-            raise UsageError(
-                f"speech_db must be a level in dB SPL from 20 to 130, such as 88, not {level!r}."
-            )
-
-        object.__setattr__(self, "speech_db", level and float(level))
+        object.__setattr__(self, "speech_db", checked_speech_db(self.speech_db))
 
     def __call__(self, audio: Audio, seed: int = 0, key: str | None = None) -> Audio:
         """Degrade `audio`. Draws depend on `seed` and `key` alone; with no key, on the samples."""
@@ -133,6 +127,10 @@ class Chain:
         """The chain as calibration signals meet it: at the level that they have."""
         return replace(self, speech_db=None)
 
+    def needs_key(self) -> bool:
+        """Whether a step looks utterances up by their place in a corpus."""
+        return any(step.needs_key() for step in self.steps)
+
     def files(self) -> list[Path]:
         return fields.paths_in(tuple(self.steps))
 
@@ -163,9 +161,11 @@ class Chain:
         return {key: value for key, value in table.items() if value not in (None, "")}
 
 
-def common_band(bands: Sequence[Band | None]) -> Band | None:
-    """The band that all of `bands` share. None stands for no limit."""
-    limited = [band for band in bands if band]
-    if not limited:
+def checked_speech_db(level: object) -> float | None:
+    if level is None:
         return None
-    return max(low for low, _ in limited), min(high for _, high in limited)
+    if isinstance(level, Real) and 20 <= float(level) <= 130:
+        return float(level)
+    raise UsageError(
+        f"speech_db must be a level in dB SPL from 20 to 130, such as 88, not {level!r}."
+    )

@@ -9,14 +9,14 @@ from handsetlab.runtime.writing import StrPath
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison(Result):
+class Overlay(Result):
     """`response_difference_db` is the RMS difference in shape over 300-3400 Hz, near 88 dB."""
 
     measurements: list[Measurement]
     response_difference_db: float | None
 
 
-def compare(first: Measurement | StrPath, second: Measurement | StrPath) -> Comparison:
+def compare(first: Measurement | StrPath, second: Measurement | StrPath) -> Overlay:
     """Compare two measurements, or the folders that hold them."""
     given = (first, second)
     both = [m if isinstance(m, Measurement) else load_result(m, Measurement) for m in given]
@@ -25,7 +25,7 @@ def compare(first: Measurement | StrPath, second: Measurement | StrPath) -> Comp
     difference = None
     if all(each.responses for each in both):
         difference = difference_db(*(response_near(each.responses) for each in both))
-    return Comparison(
+    return Overlay(
         command="compare",
         settings={
             "measurements": [m.name if isinstance(m, Measurement) else str(m) for m in given]

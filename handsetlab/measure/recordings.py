@@ -7,13 +7,14 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from handsetlab.audio.files import is_audio, read
+from handsetlab.audio.files import read
 from handsetlab.audio.signal import Audio
+from handsetlab.corpus.walk import walk
 from handsetlab.measure.align import Alignment, aligned
 from handsetlab.measure.signals import KINDS, SWEEPS, Signal, signal_named
 from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.results import Result, load_result
-from handsetlab.runtime.writing import StrPath, is_litter
+from handsetlab.runtime.writing import StrPath
 
 RECORDINGS_FOLDER = "recordings"
 SESSION_FILE = "session.json"
@@ -86,14 +87,6 @@ def recordings_folder(folder: StrPath) -> Path:
     return path / RECORDINGS_FOLDER if (path / RECORDINGS_FOLDER).is_dir() else path
 
 
-def audio_files(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if path.is_file() and not is_litter(path.name) and is_audio(path)
-    )
-
-
 def find_recordings(folder: StrPath) -> list[Recording]:
     """The files that have a signal's name in theirs, from quiet to loud.
 
@@ -101,7 +94,8 @@ def find_recordings(folder: StrPath) -> list[Recording]:
     """
     home = recordings_folder(folder)
     recordings: list[Recording] = []
-    for path in audio_files(home):
+    _, names, _ = next(walk(home))
+    for path in (home / name for name in names):
         if signal := signal_named(path.name):
             earlier = sum(r.take.signal == signal and not r.take.recheck for r in recordings)
             take = Take(signal, earlier + 1, bool(re.search("(?i)db_recheck", path.name)))

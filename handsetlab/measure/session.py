@@ -28,9 +28,10 @@ from handsetlab.measure.signals import (
 )
 from handsetlab.measure.tones import analyse_tone
 from handsetlab.runtime.errors import UsageError, concerning
+from handsetlab.runtime.folders import check_folder, claim_folder
 from handsetlab.runtime.progress import Say, silently, tracked
 from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath, check_folder, claim_folder, write_bytes
+from handsetlab.runtime.writing import StrPath, write_bytes
 
 MAX_REPEATS = 100
 _HARMFUL_DB = 85

@@ -16,8 +16,9 @@ from handsetlab.audio.levels import FULL_SCALE_DB, sine_amplitude
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import fade
 from handsetlab.runtime.errors import UsageError, unknown
+from handsetlab.runtime.folders import is_litter
 from handsetlab.runtime.randomness import generator
-from handsetlab.runtime.writing import StrPath, is_litter, write_bytes
+from handsetlab.runtime.writing import StrPath, write_bytes
 
 Kind = Literal["marker", "tone", "twotone", "sweep", "expsweep", "sweep4s", "noise", "probe"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

@@ -10,8 +10,9 @@ import xxhash
 
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
+from handsetlab.runtime.folders import require_apart
 from handsetlab.runtime.results import require_known_format
-from handsetlab.runtime.writing import StrPath, require_apart, write_bytes
+from handsetlab.runtime.writing import StrPath, write_bytes
 
 T = TypeVar("T")
 

@@ -11,11 +11,12 @@ from handsetlab.recognize import verification
 from handsetlab.recognize.background import AdaptedModels
 from handsetlab.recognize.enrolment import COHORT_UTTERANCES, MODELS_FILE, SpeakerModels, Voice
 from handsetlab.recognize.filterbank import Features
+from handsetlab.recognize.judging import judge_files
 from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
 from handsetlab.recognize.metrics import bar_for
-from handsetlab.recognize.speech import judge_files, spread
 from handsetlab.recognize.verification import AGAINST, NORMS, Indices, Mask
 from handsetlab.runtime.errors import UsageError, unknown
+from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 

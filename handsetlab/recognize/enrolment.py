@@ -23,9 +23,10 @@ from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, parse_front_end
 from handsetlab.recognize.gmm import Gmm, require_components
 from handsetlab.recognize.recognizer import COMPONENTS, GmmRecognizer, pooled
-from handsetlab.recognize.speech import shared_band, speech_features, spread
-from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.recognize.speech import shared_band, speech_features
+from handsetlab.runtime.errors import HandsetlabError, UsageError, because
 from handsetlab.runtime.randomness import generator
+from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
 
@@ -130,7 +131,7 @@ def enrol(
     )
     if not voices or (others and not behind):
         whom = "no background speaker" if voices else "no speaker"
-        raise HandsetlabError("\n  ".join([f"{whom} could be enrolled.", *left_out[:10]]))
+        raise because(f"{whom} could be enrolled.", left_out)
     return SpeakerModels(recognizer.front_end, voices, behind, universal, labeller, seed, left_out)
 
 
@@ -162,7 +163,7 @@ def _universal(
     speech = [features for found, _ in done for features in found]
     if not speech:
         problems = [problem for _, some in done for problem in some]
-        raise HandsetlabError("\n  ".join(["no file holds usable speech.", *problems[:10]]))
+        raise because("no file holds usable speech.", problems)
     return train_background(speech, affordable(components, speech), generator(seed, "background"))
 
 

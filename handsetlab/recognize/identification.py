@@ -9,8 +9,8 @@ import numpy as np
 from handsetlab.recognize.enrolment import MODELS_FILE, SpeakerModels
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.gmm import Gmm
+from handsetlab.recognize.judging import judge_files
 from handsetlab.recognize.likelihood import mean_log_likelihoods
-from handsetlab.recognize.speech import judge_files
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 

@@ -10,8 +10,9 @@ import jinja2
 from handsetlab.degrade.chain_file import table_text
 from handsetlab.report.page import Chart, Clips, Page, Table
 from handsetlab.report.tables import to_csv
+from handsetlab.runtime.folders import claim_folder
 from handsetlab.runtime.results import RESULTS_FILE, Result, to_json
-from handsetlab.runtime.writing import StrPath, claim_folder, write_together
+from handsetlab.runtime.writing import StrPath, write_together
 
 PAGE_FILE = "report.html"
 

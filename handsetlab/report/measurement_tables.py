@@ -1,6 +1,6 @@
 """A measurement's readings as tables."""
 
-from handsetlab.measure.comparison import Comparison
+from handsetlab.measure.comparison import Overlay
 from handsetlab.measure.results import Measurement, Product, Tone
 from handsetlab.report.page import Cell, Table
 
@@ -100,7 +100,7 @@ def long_tables(measured: Measurement) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def comparison_table(comparison: Comparison) -> Table:
+def comparison_table(comparison: Overlay) -> Table:
     first, second = comparison.measurements
     others = {(tone.frequency_hz, tone.input_db): tone for tone in second.tones}
     rows: list[list[Cell]] = [

@@ -1,8 +1,11 @@
 """The errors that users see. Each message names the file or option, the cause and the way out."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from types import ModuleType
+
+_LISTED_PROBLEMS = 10
 
 
 class HandsetlabError(Exception):
@@ -28,6 +31,22 @@ class concerning:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, HandsetlabError):
             raise type(error)(f"{self.subject}: {error}") from None
+
+
+@contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """Add a failure of the work inside to `problems`, and go on. Wrong usage still stops it."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except HandsetlabError as error:
+        problems.append(str(error))
+
+
+def because(message: str, problems: Sequence[str]) -> HandsetlabError:
+    """The error for work that too many failures have stopped, with the first few of them."""
+    return HandsetlabError("\n  ".join([message, *problems[:_LISTED_PROBLEMS]]))
 
 
 def unknown(what: str, given: object, valid: Iterable[str]) -> UsageError:

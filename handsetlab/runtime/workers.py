@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from handsetlab.runtime.cluster import Cluster, Pool
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.progress import show_progress, tracked
+from handsetlab.runtime.sequences import tapering
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -52,15 +53,6 @@ def worker_count(jobs: Jobs) -> int:
             raise UsageError(f"--jobs must be 1 or more, not {jobs}.")
         return jobs
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def tapering(items: Sequence[T], size: int, parts: int) -> Iterator[Sequence[T]]:
-    """Batches of `size`, or one of `parts` of what is left, so that the workers end together."""
-    start = 0
-    while start < len(items):
-        stop = start + max(1, min(size, (len(items) - start) // parts))
-        yield items[start:stop]
-        start = stop
 
 
 def _results(task: Callable[[T], R], items: Sequence[T], jobs: Jobs) -> Generator[R, None, None]:

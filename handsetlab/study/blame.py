@@ -7,11 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from handsetlab.audio.signal import Audio, Band
+from handsetlab.audio.signal import Audio, Band, common_band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.split import Sentence
-from handsetlab.degrade.chain import common_band
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 from handsetlab.runtime.workers import Jobs, parallel_map

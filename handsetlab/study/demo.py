@@ -10,13 +10,14 @@ from handsetlab.degrade.files.whole_corpus import degrade_corpus
 from handsetlab.measure.results import Measurement
 from handsetlab.measure.session import measure_channel
 from handsetlab.measure.twin.fit import fit_twin
+from handsetlab.runtime.folders import claim_folder
 from handsetlab.runtime.progress import Say, silently
 from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath, claim_folder
+from handsetlab.runtime.writing import StrPath
+from handsetlab.study.core.beside_real import GapModel, gap_row
 from handsetlab.study.core.comparison import REAL, Comparison
 from handsetlab.study.core.engine import Experiment
 from handsetlab.study.core.sources import Source
-from handsetlab.study.gap import GapModel, gap_row
 from handsetlab.study.steps import StepsResult, study_steps
 
 HANDSET = "carb"

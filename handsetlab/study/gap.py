@@ -1,24 +1,25 @@
 """How much of a real channel's loss each simulation explains."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from handsetlab.audio.signal import Band
+from handsetlab.audio.signal import Band, common_band
+from handsetlab.corpus.division import divide_speakers
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
-from handsetlab.degrade.chain import Chain, common_band
+from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.measure.twin.chains import chain_files
 from handsetlab.measure.twin.held_out import HeldOut
 from handsetlab.measure.twin.model import PARTS
 from handsetlab.measure.twin.paired import MINUTES, mismatched
 from handsetlab.measure.twin.variants import Variants, fit_variants
-from handsetlab.runtime.errors import HandsetlabError, UsageError
-from handsetlab.runtime.randomness import derive_seed
+from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.results import ATTACHED
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
+from handsetlab.study.core.beside_real import GapModel, gap_row
 from handsetlab.study.core.comparison import REAL, Comparison
 from handsetlab.study.core.engine import Experiment
 from handsetlab.study.core.intervals import Interval, Tally
@@ -27,27 +28,8 @@ from handsetlab.study.core.shapley import Apportioning
 from handsetlab.study.core.sources import CLEAN, Source
 from handsetlab.study.plug_ins.adapters import RecognizerLike
 
-MOST_FITTED_SPEAKERS = 40
 # Reynolds et al. 1995, section 4.2: models of NTIMIT, tested on the simulation of it.
 PAPER_REAL_TRAINED_PCT = 39.0
-
-
-@dataclass(frozen=True)
-class GapModel:
-    """Accuracy with models trained on the same kind of speech, and with models of real speech.
-
-    Each `above_real` is that accuracy less the real one, with its paired interval.
-    """
-
-    name: str
-    accuracy_pct: float
-    interval_pct: Interval
-    above_real_pts: float
-    above_real_interval_pts: Interval
-    real_trained_pct: float
-    real_trained_interval_pct: Interval
-    real_trained_above_real_pts: float
-    real_trained_above_real_interval_pts: Interval
 
 
 @dataclass(frozen=True)
@@ -119,10 +101,9 @@ def study_gap(
         fitted, heard, minutes=minutes, speech_db=speech_db, seed=seed, jobs=jobs
     )
     wrong = mismatched(scored, heard, variants.typical, jobs)
-    kept = tuple(each for each in heard.utterances if each not in wrong)
     comparison = replace(
         comparison,
-        corpora=[scored, replace(heard, utterances=kept)],
+        corpora=[scored, heard.where(lambda each: each not in wrong)],
         chain=variants.twin,
         selection=selection,
     )
@@ -139,34 +120,6 @@ def _further(chains: Sequence[ChainLike], speech_db: float | None) -> dict[str, 
         names = [chain.name, *(f"{chain.name}-{count}" for count in range(2, len(taken) + 2))]
         named[next(name for name in names if name not in taken)] = chain
     return named
-
-
-def divide_speakers(clean: Corpus, real: Corpus, selection: Selection) -> tuple[Corpus, Corpus]:
-    """The speakers to fit on and those to score, who are never the same."""
-    shared = [name for name in clean.speakers if name in real.speakers]
-    subsets = {each.subset for each in clean.utterances if each.speaker in real.speakers}
-    if selection.subset is None and {"train", "test"} <= subsets:
-        selection = replace(selection, subset="test")
-    selected = selection.open(clean)
-    scored = [name for name in shared if name in selected.speakers]
-    others = [name for name in shared if name not in selected.speakers]
-    if selection.subset == "test" and "train" in subsets:
-        others = [name for name in others if clean.speakers[name][0].subset == "train"]
-    wanted = min(MOST_FITTED_SPEAKERS, max(1, round(len(shared) / 4)))
-    if not others or (selection == replace(EVERYONE, channel=selection.channel)):
-        others = sorted(scored, key=lambda name: derive_seed(0, "fitted", name))[:wanted]
-        scored = [name for name in scored if name not in others]
-    if len(scored) < 2 or not others:
-        raise HandsetlabError(
-            f"{clean.root} and {real.root} have {len(shared)} speakers in common, and the "
-            "study needs one to fit on and two to score. Give them the same speaker names."
-        )
-    return _only(clean, others), _only(selected, scored)
-
-
-def _only(corpus: Corpus, speakers: Iterable[str]) -> Corpus:
-    utterances = (each for name in speakers for each in corpus.speakers[name])
-    return replace(corpus, utterances=tuple(utterances))
 
 
 def _score(
@@ -230,18 +183,6 @@ def _score(
 
 def _real_trained(name: str) -> str:
     return f"{name}, trained on real"
-
-
-def gap_row(name: str, matched: Tally, crossed: Tally, real: Tally, seed: int) -> GapModel:
-    return GapModel(
-        name,
-        matched.pct,
-        matched.interval_pct(seed),
-        *matched.above(real, seed),
-        crossed.pct,
-        crossed.interval_pct(seed),
-        *crossed.above(real, seed),
-    )
 
 
 def _shares(variants: Variants, tallies: Mapping[frozenset[str], Tally]) -> tuple[PartShare, ...]:

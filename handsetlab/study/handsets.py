@@ -21,7 +21,6 @@ from handsetlab.recognize.speech_detector import speech_mask
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.core.comparison import describe
 from handsetlab.study.core.engine import Experiment, run_experiments
 from handsetlab.study.core.handset_corpus import (
     RATE_HZ,
@@ -30,6 +29,7 @@ from handsetlab.study.core.handset_corpus import (
     open_handsets,
 )
 from handsetlab.study.core.intervals import Interval, Tally
+from handsetlab.study.core.provenance import describe
 from handsetlab.study.core.scores import Run, StudyResult
 from handsetlab.study.core.sources import Source, hear
 from handsetlab.study.plug_ins.adapters import RecognizerLike, adopt
@@ -155,14 +155,14 @@ def study_handsets(
 def _same_sentences(clean: Corpus, speech: HandsetCorpus) -> Corpus:
     """Only what the handsets recorded, so that the clean corpus has no say in the split."""
     recorded = {(each.speaker, each.sentence) for one in speech.corpora for each in one.utterances}
-    kept = tuple(each for each in clean.utterances if (each.speaker, each.sentence) in recorded)
-    lacking = {speaker for speaker, _ in recorded} - {each.speaker for each in kept}
+    kept = clean.where(lambda each: (each.speaker, each.sentence) in recorded)
+    lacking = {speaker for speaker, _ in recorded}.difference(kept.speakers)
     if lacking:
         raise HandsetlabError(
             f"--clean {clean.root}: it has no sentence of {len(lacking)} of the speakers, such as "
             f"{min(lacking)}. It needs the same speaker folders and file names as the handsets."
         )
-    return Corpus(clean.root, clean.layout, kept)
+    return kept
 
 
 def _closed_set(run: Run, handsets: int, members: NDArray[np.bool_], seed: int) -> ClosedSet:

@@ -14,7 +14,8 @@ from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.core.comparison import REAL, Comparison, describe
+from handsetlab.study.core.comparison import REAL, Comparison
+from handsetlab.study.core.provenance import describe
 from handsetlab.study.core.scores import Run, StudyResult
 from handsetlab.study.core.sources import CLEAN
 from handsetlab.study.plug_ins.adapters import NOT_FOR_TEXT, RecognizerLike

@@ -15,7 +15,7 @@ from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import Comparison
 from handsetlab.study.core.conditions import Condition, measure_conditions
 from handsetlab.study.core.scores import HeardResult
-from handsetlab.study.core.sources import CLEAN, Source
+from handsetlab.study.core.sources import CLEAN
 from handsetlab.study.plug_ins.adapters import RecognizerLike
 
 MAX_POINTS = 100
@@ -60,11 +60,12 @@ def study_sweep(
         if not chosen:
             raise UsageError("give the values too, as in noise.snr_db=40,30,20.")
         limits.require_at_most(len(chosen), MAX_POINTS, "values")
-        sources = {
-            f"{field} = {text}": Source(0, load_chain(varied(loaded, field, value)))
+        chains = {
+            f"{field} = {text}": load_chain(varied(loaded, field, value))
             for text, value in chosen.items()
         }
     comparison = Comparison.open(corpus, None, loaded, selection, recognizer, rotate, seed)
+    sources = {name: comparison.through(each) for name, each in chains.items()}
     (clean, *rest), common = measure_conditions(
         comparison, {"clean": CLEAN} | sources, jobs, vary=f"{field}={','.join(chosen)}"
     )

@@ -5,7 +5,7 @@ from scipy.stats import multivariate_normal
 
 from handsetlab.audio.signal import Audio
 from handsetlab.recognize.robust.eigenchannels import Eigenchannels, train_eigenchannels
-from handsetlab.recognize.robust.features import GUIDE_CEPSTRA, band_powers, hear, streams
+from handsetlab.recognize.robust.features import GUIDE_CEPSTRA, band_powers, features_of, streams
 from handsetlab.recognize.robust.models import against_the_rest
 from handsetlab.recognize.robust.pitch_profile import pitch_profiles, pitch_scores
 from handsetlab.recognize.robust.supervectors import Sessions
@@ -62,7 +62,7 @@ def test_pitch_is_matched_without_the_fundamental():
     def voice(pitch_hz, lowest_hz):
         harmonics_hz = [hz for hz in range(pitch_hz, 3400, pitch_hz) if hz >= lowest_hz]
         phases = 2 * np.pi * np.outer(np.arange(8000) / 8000, harmonics_hz)
-        return hear(Audio(0.01 * np.sin(phases).sum(axis=1), 8000)).pitch_counts
+        return features_of(Audio(0.01 * np.sin(phases).sum(axis=1), 8000)).pitch_counts
 
     pitches_hz = [100, 115, 200, 230]
     profiles = pitch_profiles(np.stack([voice(hz, 0) for hz in pitches_hz]))

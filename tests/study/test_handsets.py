@@ -6,6 +6,7 @@ import pytest
 from handset_trees import write_tree
 from sounds import put
 
+from handsetlab.corpus.handset_trees import PAPER_HANDSETS
 from handsetlab.corpus.selection import Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain
@@ -13,7 +14,7 @@ from handsetlab.degrade.steps.response import Response
 from handsetlab.recognize.recognizer import GmmRecognizer
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.results import load_result
-from handsetlab.study.core.handset_corpus import STAND_INS, open_handsets
+from handsetlab.study.core.handset_corpus import open_handsets
 from handsetlab.study.handsets import HandsetsResult, study_handsets
 
 FLAT = Chain([Response(tilt_db=0)], name="flat")
@@ -132,7 +133,7 @@ def test_clean_speech_without_simulate_says_so(voices, tmp_path):
         study_handsets(voices, simulate=True, handsets=["cb11"])
 
 
-@pytest.mark.parametrize("name", STAND_INS)
+@pytest.mark.parametrize("name", PAPER_HANDSETS)
 def test_stand_ins_say_what_they_are_and_only_the_cb_ones_are_carbon(name):
     chain = load_chain(name)
     assert chain.description.startswith("Stand-in")

@@ -4,11 +4,11 @@ import shutil
 import numpy as np
 import pytest
 
+from handsetlab.corpus.division import divide_speakers
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.degrade.files.whole_corpus import degrade_corpus
-from handsetlab.study.gap import divide_speakers
 
 LINE = """
 [[step]]

@@ -9,12 +9,14 @@ from handsetlab.audio.signal import Audio
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.degrade.twin.line import Line
 from handsetlab.degrade.twin.model import load_twin
-from handsetlab.degrade.twin.parts import Backlash, Curve, Detector, Fir
+from handsetlab.degrade.twin.parts import Backlash, Curve, Fir, LevelDetector
 from handsetlab.measure.probe import speech_probe
+from handsetlab.measure.twin.frames import FRAME
 from handsetlab.measure.twin.growth import all_blocks
 from handsetlab.measure.twin.loss import Target
+from handsetlab.measure.twin.setting import Setting
 from handsetlab.measure.twin.slopes import Slopes
-from handsetlab.measure.twin.takes import FRAME, Setting, Take
+from handsetlab.measure.twin.takes import Take
 from handsetlab.runtime.errors import HandsetlabError
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "twin-1"
@@ -22,7 +24,7 @@ SAMPLE = Path(__file__).parents[1] / "samples" / "twin-1"
 
 def test_detector_falls_at_its_release_time():
     burst = np.repeat(np.float32([0.1, 0]), 8000)
-    levels_db = Detector(attack_ms=2, release_ms=100)(burst)
+    levels_db = LevelDetector(attack_ms=2, release_ms=100)(burst)
     assert levels_db[490] == pytest.approx(-20, abs=0.01)
     # One time constant takes a magnitude down by e.
     assert levels_db[650] - levels_db[750] == pytest.approx(20 / np.log(10), abs=0.01)

@@ -22,8 +22,9 @@ from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.files.planning import output_name
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
+from handsetlab.runtime.folders import require_apart
 from handsetlab.runtime.hashing import file_hash
-from handsetlab.runtime.writing import StrPath, replacing, require_apart, write_bytes
+from handsetlab.runtime.writing import StrPath, replacing, write_bytes
 
 
 @dataclass(frozen=True)
@@ -108,8 +109,7 @@ def degrade_file(
     if format not in (None, "sph", CONTAINER_OF_SUFFIX.get(suffix, format)):
         raise UsageError(f"{target}: the name does not go with --format {format}. Change one.")
     require_apart(target, [source, *chain.files()])
-    looks_up = any(step.needs_key() for step in chain.steps)
-    key = key_of("/".join(source.resolve().parts[1:][-3:])) if looks_up else None
+    key = key_of("/".join(source.resolve().parts[1:][-3:])) if chain.needs_key() else None
     recipe = Recipe(chain, seed, format, encoding)
     if overwrite or not target.exists():
         return {"output": target} | recipe.make(source, target, key)

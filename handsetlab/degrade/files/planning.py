@@ -12,7 +12,7 @@ from handsetlab.corpus.labels import labels_by_key
 from handsetlab.corpus.model import key_of
 from handsetlab.corpus.walk import walk
 from handsetlab.runtime.errors import HandsetlabError, UsageError
-from handsetlab.runtime.writing import require_apart
+from handsetlab.runtime.folders import require_apart
 
 # They describe the clean audio, and would be wrong beside the degraded audio.
 _KALDI_DERIVED = (".scp", ".ark")

@@ -6,8 +6,8 @@ from pathlib import Path
 from handsetlab.degrade.files import journal
 from handsetlab.degrade.files.planning import Plan
 from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.folders import require_apart
 from handsetlab.runtime.hashing import file_hash
-from handsetlab.runtime.writing import require_apart
 
 
 def leftover_lines(

@@ -17,18 +17,13 @@ from handsetlab.degrade.files.planning import Job, plan_corpus
 from handsetlab.degrade.files.resuming import leftover_lines
 from handsetlab.runtime.cluster import Cluster
 from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.folders import require_apart, require_empty
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.randomness import side_seed
 from handsetlab.runtime.results import to_json
 from handsetlab.runtime.version import __version__
 from handsetlab.runtime.workers import Jobs, parallel_map
-from handsetlab.runtime.writing import (
-    StrPath,
-    WriteError,
-    require_apart,
-    require_empty,
-    write_bytes,
-)
+from handsetlab.runtime.writing import StrPath, WriteError, write_bytes
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import lru_cache, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from handsetlab.corpus.walk import walk
+from handsetlab.corpus.walk import audio_under
 from handsetlab.runtime.errors import HandsetlabError
 
 P = ParamSpec("P")
@@ -32,12 +32,4 @@ def read_once(load: Callable[Concatenate[Path, P], R]) -> Callable[Concatenate[P
     return checked
 
 
-@read_once
-def audio_files(path: Path) -> tuple[Path, ...]:
-    """The file itself, or every audio file below the folder, in order of name."""
-    if not path.is_dir():
-        return (path,)
-    files = tuple(path / (prefix + name) for prefix, audio, _ in walk(path) for name in audio)
-    if not files:
-        raise HandsetlabError(f"{path}: no audio files in this folder.")
-    return files
+audio_files = read_once(audio_under)

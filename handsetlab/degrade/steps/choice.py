@@ -9,9 +9,9 @@ import numpy as np
 
 from handsetlab.audio.filter_design import resampler
 from handsetlab.audio.filters import apply_filters
-from handsetlab.audio.signal import Audio, Band
+from handsetlab.audio.signal import Audio, Band, common_band
 from handsetlab.degrade import fields
-from handsetlab.degrade.chain import Chain, common_band
+from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import chain_path, load_chain, preset_names
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Within
@@ -84,7 +84,7 @@ class Choice(Step):
         return common_band([option.chain.passband_hz() for option in self.option if option.weight])
 
     def needs_key(self) -> bool:
-        return any(step.needs_key() for option in self.option for step in option.step)
+        return any(option.chain.needs_key() for option in self.option)
 
     def apply(self, audio: Audio, draw: Draw) -> Audio:
         weights = np.array([option.weight for option in self.option])

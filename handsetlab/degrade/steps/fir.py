@@ -9,7 +9,7 @@ from handsetlab.audio.files import read
 from handsetlab.audio.filters import Filter
 from handsetlab.audio.signal import Band
 from handsetlab.audio.spectra import fade
-from handsetlab.corpus.model import key_of
+from handsetlab.corpus.model import key_of, whole_key
 from handsetlab.degrade.parts.passband import PROBE_HZ, passband
 from handsetlab.degrade.parts.sources import audio_files, read_once
 from handsetlab.degrade.step import Draw, LinearStep
@@ -67,7 +67,7 @@ class Fir(LinearStep):
 
     def _listed(self, table: Path, key: str) -> Path:
         assignments = _assignments(table, audio_files(self.file))
-        parts = key.partition("#")[0].lower().split("/")
+        parts = whole_key(key).lower().split("/")
         for start in range(len(parts)):
             lines = assignments.get("/".join(parts[start:]), {})
             exact = {line for line, whole in lines.items() if whole}

@@ -1,4 +1,3 @@
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -7,6 +6,7 @@ from handsetlab.audio.filter_design import WIDE_SHARE, resample, resampler
 from handsetlab.audio.filters import apply_filters
 from handsetlab.audio.levels import peak_power, to_db
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Band
+from handsetlab.corpus.model import whole_key
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.twin.line import Line
 from handsetlab.degrade.twin.model import Twin, load_twin
@@ -68,7 +68,7 @@ class TwinStep(Step):
         if self.lines == "mean":
             return Line()
         if self.lines == "reuse":
-            *folders, sentence = re.sub(r"#\d+$", "", draw.key).lower().split("/")
+            *folders, sentence = whole_key(draw.key).lower().split("/")
             for line in twin.lines:
                 speaker, _, rest = line.name.partition("/")
                 if rest.rpartition("/")[2] == sentence and speaker in folders:

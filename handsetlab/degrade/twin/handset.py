@@ -17,8 +17,8 @@ from handsetlab.degrade.twin.parts import (
     TICK,
     Backlash,
     Curve,
-    Detector,
     Fir,
+    LevelDetector,
     Values,
     hats,
     look_up,
@@ -29,7 +29,7 @@ BEFORE, AFTER, SHARES = 0, 1, 2
 
 MAX_PARTS = 16
 TOUCH_LEVELS_DB = np.array([-52.0, -40.0, -30.0, -20.0, -10.0])
-_TOUCH_METER = Detector(attack_ms=8, release_ms=8, exponent=2)
+_TOUCH_METER = LevelDetector(attack_ms=8, release_ms=8, exponent=2)
 _TOUCH_KNEE = 0.08
 
 
@@ -65,7 +65,7 @@ class Handset:
     front: Fir
     output: Fir
     tables: Values
-    detectors: tuple[Detector, ...] = ()
+    detectors: tuple[LevelDetector, ...] = ()
     feeds: tuple[Feed, ...] = ()
     backlash: Backlash | None = None
     curve: Curve | None = None

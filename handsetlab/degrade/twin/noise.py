@@ -8,10 +8,10 @@ from handsetlab.audio.envelopes import glide
 from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.twin.handset import Trace
-from handsetlab.degrade.twin.parts import TICK, Detector, Fir, Values, look_up
+from handsetlab.degrade.twin.parts import TICK, Fir, LevelDetector, Values, look_up
 
-_QUICK = Detector(attack_ms=1, release_ms=1, exponent=2)
-_SLOW = Detector(attack_ms=15, release_ms=15, exponent=2)
+_QUICK = LevelDetector(attack_ms=1, release_ms=1, exponent=2)
+_SLOW = LevelDetector(attack_ms=15, release_ms=15, exponent=2)
 
 
 def noise_levels_db(trace: Trace, output: Samples) -> Values:

@@ -56,7 +56,7 @@ class Fir:
 
 
 @dataclass(frozen=True)
-class Detector:
+class LevelDetector:
     """A level meter of the kind that drives automatic gain.
 
     The signal is weighted by frequency, squared and smoothed; its magnitude is raised to

@@ -12,8 +12,9 @@ from handsetlab.audio.signal import Audio
 from handsetlab.corpus.layouts import COLLECTION_FILE
 from handsetlab.degrade.files.journal import has_log
 from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.folders import is_litter
 from handsetlab.runtime.results import Result, load_result
-from handsetlab.runtime.writing import StrPath, is_litter
+from handsetlab.runtime.writing import StrPath
 
 
 @dataclass(frozen=True, kw_only=True)

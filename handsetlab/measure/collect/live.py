@@ -17,8 +17,9 @@ from handsetlab.measure.collect.prompts import LONGEST_S, PROMPTS, Prompt
 from handsetlab.measure.collect.terminal import Terminal
 from handsetlab.measure.faults import reaches_full_scale
 from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.folders import claim_folder
 from handsetlab.runtime.tables import read_text
-from handsetlab.runtime.writing import StrPath, claim_folder, write_bytes
+from handsetlab.runtime.writing import StrPath, write_bytes
 
 RATE_HZ = 16_000
 _METER_S = 0.1

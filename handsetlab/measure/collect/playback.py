@@ -15,7 +15,7 @@ from handsetlab.corpus.model import Corpus, key_of
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.measure.collect.collection import Collection, load_collection, named_folder
-from handsetlab.measure.collect.player import GAP_S, Player, Tally
+from handsetlab.measure.collect.player import GAP_S, Played, Player
 from handsetlab.measure.recorder import (
     MAX_LEVEL_CHANGE_DB,
     Recorded,
@@ -26,16 +26,11 @@ from handsetlab.measure.recorder import (
 from handsetlab.measure.signals import LEVEL_LIMITS_DB, MARKER, NOISE, SLOW_SWEEP, SPEAKING_DB
 from handsetlab.measure.tones import CutShortError, NotFoundError, analyse_tone
 from handsetlab.runtime.errors import UsageError, concerning
+from handsetlab.runtime.folders import claim_folder, require_apart
 from handsetlab.runtime.progress import Say, silently
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.workers import Jobs, parallel_map
-from handsetlab.runtime.writing import (
-    StrPath,
-    claim_folder,
-    remove_partials,
-    require_apart,
-    write_bytes,
-)
+from handsetlab.runtime.writing import StrPath, remove_partials, write_bytes
 
 
 def collect_playback(
@@ -95,8 +90,8 @@ def collect_playback(
         folder, recorder, speech_db, rate_hz, _label_paths(source), transcripts(source), inspect
     )
     speakers = list(source.speakers.values())
-    for tally in parallel_map(player, speakers, jobs=jobs if chain else 1, label="Speakers"):
-        log.add(tally)
+    for played in parallel_map(player, speakers, jobs=jobs if chain else 1, label="Speakers"):
+        log.add(played)
     return log.record
 
 
@@ -133,12 +128,12 @@ class _Log:
         notes = joined_notes(earlier.notes if earlier else "", notes)
         self._update(source=recorder.source(), notes=notes)
 
-    def add(self, tally: Tally) -> None:
-        self._warn(tally.warnings)
+    def add(self, played: Played) -> None:
+        self._warn(played.warnings)
         self._update(
-            made=self.record.made + tally.made,
-            already_done=self.record.already_done + tally.already_done,
-            problems=[*self.record.problems, *tally.problems],
+            made=self.record.made + played.made,
+            already_done=self.record.already_done + played.already_done,
+            problems=[*self.record.problems, *played.problems],
         )
 
     def check_marker(self, made: Recorded, speaker: str) -> None:
@@ -169,7 +164,7 @@ class _Log:
 
 def _record_test_signals(recorder: Recorder, folder: Path) -> None:
     # A chain that looks each sentence up has no line for these.
-    if recorder.chain and any(step.needs_key() for step in recorder.chain.steps):
+    if recorder.chain and recorder.chain.needs_key():
         return
     for signal in (SLOW_SWEEP, NOISE):
         if not (path := folder / f"{signal.name}.wav").exists():

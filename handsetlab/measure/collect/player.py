@@ -24,7 +24,7 @@ GAP_S = 0.25
 
 
 @dataclass
-class Tally:
+class Played:
     made: int = 0
     already_done: int = 0
     problems: list[str] = field(default_factory=list)
@@ -51,26 +51,26 @@ class Player:
     words: Mapping[str, str]
     inspect: Callable[[Recorded, str], None] | None
 
-    def __call__(self, utterances: Sequence[Utterance]) -> Tally:
-        tally = Tally()
-        for sentences in self._takes(utterances, tally):
+    def __call__(self, utterances: Sequence[Utterance]) -> Played:
+        played = Played()
+        for sentences in self._takes(utterances, played):
             with concerning(sentences[0].utterance.key):
                 self._play(sentences)
-            tally.made += len(sentences)
-        return tally
+            played.made += len(sentences)
+        return played
 
-    def _takes(self, utterances: Sequence[Utterance], tally: Tally) -> Iterator[list[_Sentence]]:
+    def _takes(self, utterances: Sequence[Utterance], played: Played) -> Iterator[list[_Sentence]]:
         """The sentences still to do. A chain gets them singly, so that each has its own draws."""
         longest_s = 0.0 if self.recorder.chain else LONGEST_TAKE_S
         take: list[_Sentence] = []
         for utterance in utterances:
             try:
-                sentence = self._waiting(utterance, tally)
+                sentence = self._waiting(utterance, played)
             except HandsetlabError as error:
-                tally.problems.append(str(error))
+                played.problems.append(str(error))
                 continue
             if sentence is None:
-                tally.already_done += 1
+                played.already_done += 1
                 continue
             if take and sum(each.audio.duration_s for each in (*take, sentence)) > longest_s:
                 yield take
@@ -79,7 +79,7 @@ class Player:
         if take:
             yield take
 
-    def _waiting(self, utterance: Utterance, tally: Tally) -> _Sentence | None:
+    def _waiting(self, utterance: Utterance, played: Played) -> _Sentence | None:
         audio, target = utterance.read(), self._target(utterance)
         if target.exists():
             if abs(read(target).duration_s - audio.duration_s) > 0.001:
@@ -91,7 +91,7 @@ class Player:
         peak_dbov = to_db(float(np.abs(audio.samples).max()) ** 2) + gain_db
         if (over_db := peak_dbov - self.recorder.highest_peak_dbov) > 0:
             gain_db -= over_db
-            tally.warnings.append(f"{utterance.key}: played {over_db:.1f} dB lower, not to clip.")
+            played.warnings.append(f"{utterance.key}: played {over_db:.1f} dB lower, not to clip.")
         return _Sentence(utterance, audio, gain_db, target)
 
     def _target(self, utterance: Utterance) -> Path:

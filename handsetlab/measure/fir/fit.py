@@ -24,10 +24,11 @@ from handsetlab.measure.results import rounded
 from handsetlab.measure.rig import Rig, load_rig
 from handsetlab.measure.signals import Signal, signal_named
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
+from handsetlab.runtime.folders import claim_folder
 from handsetlab.runtime.results import ATTACHED, Result
 from handsetlab.runtime.tables import read_text
 from handsetlab.runtime.workers import Jobs, parallel_map
-from handsetlab.runtime.writing import StrPath, claim_folder, write_together
+from handsetlab.runtime.writing import StrPath, write_together
 
 FILTERS_FOLDER = "filters"
 _SAME_SWEEP_MATCH = 0.3

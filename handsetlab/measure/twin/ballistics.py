@@ -7,21 +7,21 @@ import numpy as np
 
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.twin.handset import Handset
-from handsetlab.degrade.twin.parts import LEVELS_DB, SIDECHAIN_HZ, Detector, Values
+from handsetlab.degrade.twin.parts import LEVELS_DB, SIDECHAIN_HZ, LevelDetector, Values
 from handsetlab.measure.twin.blocks import Block
+from handsetlab.measure.twin.frames import Spectra
 from handsetlab.measure.twin.slopes import Slopes
-from handsetlab.measure.twin.takes import Spectra
 
 _TIMINGS = 5
 _SIZE = _TIMINGS + len(SIDECHAIN_HZ) - 1
 _NUDGE = 0.03
 
 
-def nudged(detector: Detector, step: Values) -> Detector:
+def nudged(detector: LevelDetector, step: Values) -> LevelDetector:
     """A detector with its times and exponent scaled, and its lead and sidechain shifted."""
     attack, release, smooth, exponent = np.exp(np.clip(step[:4], -1, 1)).tolist()
     sidechain_db = np.add(detector.sidechain_db, 8 * np.insert(step[5:], 2, 0))
-    return Detector(
+    return LevelDetector(
         attack_ms=min(max(detector.attack_ms * attack, 0.2), 3000),
         release_ms=min(max(detector.release_ms * release, 0.2), 5000),
         smooth_ms=min(max(detector.smooth_ms * smooth, 0.3), 60),
@@ -32,11 +32,11 @@ def nudged(detector: Detector, step: Values) -> Detector:
 
 
 @lru_cache(maxsize=4)
-def _neighbours(detector: Detector) -> list[Detector]:
+def _neighbours(detector: LevelDetector) -> list[LevelDetector]:
     return [nudged(detector, step) for step in _NUDGE * np.eye(_SIZE)]
 
 
-def _shifts_db(detector: Detector, given: Samples, level_db: Values) -> Values:
+def _shifts_db(detector: LevelDetector, given: Samples, level_db: Values) -> Values:
     powers = detector.powers(given)
     tried = [
         other.follow(powers if index < _TIMINGS else other.powers(given))

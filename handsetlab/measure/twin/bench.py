@@ -18,12 +18,13 @@ from handsetlab.measure.recordings import (
 )
 from handsetlab.measure.rig import Rig
 from handsetlab.measure.signals import SPEAKING_DB, SWEEPS
+from handsetlab.measure.twin.frames import BIN_HZ, FRAME, power, spectra
 from handsetlab.measure.twin.lines import assemble, measure_line, with_lines
 from handsetlab.measure.twin.material import Material, gather
 from handsetlab.measure.twin.model import Model
 from handsetlab.measure.twin.pairs import Pair, Typical, join
-from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Take, power, spectra
-from handsetlab.runtime.errors import HandsetlabError, concerning
+from handsetlab.measure.twin.takes import Take
+from handsetlab.runtime.errors import because, concerning
 from handsetlab.runtime.writing import StrPath
 
 _FOUND = 0.2
@@ -86,12 +87,8 @@ def open_bench(
     else:
         others = [t for t, each in zip(others, wide, strict=True) if each.signal.kind != "expsweep"]
     if not speech:
-        causes = [each.left_out or "" for each in pairs[:5]]
-        raise HandsetlabError(
-            "\n  ".join(
-                [f"{folder}: a twin needs a recording of the probe, or of sweeps.", *causes]
-            )
-        )
+        causes = [each.left_out or "" for each in pairs]
+        raise because(f"{folder}: a twin needs a recording of the probe, or of sweeps.", causes)
     with concerning(folder):
         material = gather(speech, others, most_s=300, one_line=True, seed=seed, threads=threads)
     tones = [r for r in recordings if r.take.signal.kind == "tone" and r.take.repeat == 1]

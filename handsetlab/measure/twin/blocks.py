@@ -15,8 +15,8 @@ from handsetlab.degrade.twin.parts import (
     Values,
     hats,
 )
+from handsetlab.measure.twin.frames import FRAME, Spectra
 from handsetlab.measure.twin.slopes import FRONT_KNOTS, Slopes, bumps
-from handsetlab.measure.twin.takes import FRAME, Spectra
 
 OUTPUT_KNOTS = 34
 

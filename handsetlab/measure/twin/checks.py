@@ -14,8 +14,9 @@ from handsetlab.measure.signals import Signal
 from handsetlab.measure.tones import analyse_tone
 from handsetlab.measure.twin.bench import heard_by_handset
 from handsetlab.measure.twin.fitter import Fitter
+from handsetlab.measure.twin.frames import power, spectra
 from handsetlab.measure.twin.loss import Target
-from handsetlab.measure.twin.takes import Take, power, spectra
+from handsetlab.measure.twin.takes import Take
 
 _LEVEL_STEP_DB = 6
 _LEAST_FRAMES = 8

@@ -8,9 +8,10 @@ import numpy as np
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Band, Samples
 from handsetlab.degrade.twin.handset import Handset
 from handsetlab.degrade.twin.parts import RATE_HZ, Fir, Values, hats, mel
-from handsetlab.measure.twin.noise import Noise, steady_levels_db
+from handsetlab.measure.twin.frames import BIN_HZ, FRAME, power, spectra
+from handsetlab.measure.twin.noise import FittedNoise, steady_levels_db
 from handsetlab.measure.twin.solver import State
-from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Take, power, spectra
+from handsetlab.measure.twin.takes import Take
 from handsetlab.runtime.randomness import generator
 
 _BAND_MEL = 0.07
@@ -39,7 +40,7 @@ def shapes_db(take: Take, samples: Samples, band_hz: Band) -> Samples:
     return levels - levels.mean(axis=1, keepdims=True)
 
 
-def match_spectra(state: State, noise: Noise, seed: int) -> tuple[Handset, Noise]:
+def match_spectra(state: State, noise: FittedNoise, seed: int) -> tuple[Handset, FittedNoise]:
     """The output filter and steady noise that bring the log spectra nearest to the real ones.
 
     Least squares on waveforms finds only the part of the output that is in step with the input.

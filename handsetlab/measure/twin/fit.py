@@ -11,7 +11,7 @@ from handsetlab.audio.signal import Audio, Band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.voices import is_synthetic
-from handsetlab.degrade.chain import Chain
+from handsetlab.degrade.chain import Chain, checked_speech_db
 from handsetlab.degrade.chain_file import CHAIN_FILE
 from handsetlab.measure.collect.collection import is_simulated
 from handsetlab.measure.recordings import load_session, recordings_folder
@@ -29,9 +29,10 @@ from handsetlab.measure.twin.model import PARTS, Choice, Model
 from handsetlab.measure.twin.paired import MINUTES, open_pairs, threads_for
 from handsetlab.measure.twin.pairs import Pair
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
+from handsetlab.runtime.folders import claim_folder
 from handsetlab.runtime.results import ATTACHED, Result
 from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath, claim_folder, write_together
+from handsetlab.runtime.writing import StrPath, write_together
 
 MODELS = {"twin": PARTS, "linear": ()}
 
@@ -108,7 +109,7 @@ def fit_twin(
     model = model.strip().lower()
     if model not in MODELS:
         raise unknown("--model", model, MODELS)
-    Chain((), speech_db)
+    speech_db = checked_speech_db(speech_db)
     settings = {"model": model, "selection": selection, "speech_db": speech_db}
     with threadpool_limits(1):
         if recordings is not None and clean is real is None:

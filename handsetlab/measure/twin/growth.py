@@ -14,27 +14,28 @@ from handsetlab.degrade.twin.parts import (
     LEVELS_DB,
     Backlash,
     Curve,
-    Detector,
     Fir,
+    LevelDetector,
     Response,
     Values,
 )
 from handsetlab.measure.twin.ballistics import Ballistics
 from handsetlab.measure.twin.blocks import Bend, Block, FeedFilter, Front, Play, Table
+from handsetlab.measure.twin.frames import BIN_HZ, FRAME
+from handsetlab.measure.twin.setting import Setting
 from handsetlab.measure.twin.solver import State, improve
-from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Setting
 
 CURVE_KNOTS = 65
 FEED_KNOTS = 25
 HEADROOM = 1.3
 PROMISING = 0.004
 FIRST_DETECTORS = (
-    Detector(attack_ms=5, release_ms=5, exponent=2),
-    Detector(attack_ms=25, release_ms=25, exponent=2),
-    Detector(attack_ms=20, release_ms=20, exponent=2, lead_ms=15),
-    Detector(attack_ms=4, release_ms=100),
-    Detector(attack_ms=20, release_ms=400, smooth_ms=3),
-    Detector(attack_ms=400, release_ms=400, exponent=2),
+    LevelDetector(attack_ms=5, release_ms=5, exponent=2),
+    LevelDetector(attack_ms=25, release_ms=25, exponent=2),
+    LevelDetector(attack_ms=20, release_ms=20, exponent=2, lead_ms=15),
+    LevelDetector(attack_ms=4, release_ms=100),
+    LevelDetector(attack_ms=20, release_ms=400, smooth_ms=3),
+    LevelDetector(attack_ms=400, release_ms=400, exponent=2),
 )
 
 
@@ -63,7 +64,7 @@ def _best_start(
     return state.with_handset(best.handset).with_lines_refitted()
 
 
-def with_detector(handset: Handset, detector: Detector) -> Handset:
+def with_detector(handset: Handset, detector: LevelDetector) -> Handset:
     tables = np.pad(handset.tables, ((0, 0), (0, 1), (0, 0)))
     return replace(handset, tables=tables, detectors=(*handset.detectors, detector))
 

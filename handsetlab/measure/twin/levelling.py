@@ -14,9 +14,10 @@ from handsetlab.audio.signal import Audio
 from handsetlab.degrade.twin.handset import BEFORE
 from handsetlab.degrade.twin.parts import RATE_HZ
 from handsetlab.measure.twin.blocks import Bend, Table
+from handsetlab.measure.twin.frames import BIN_HZ
 from handsetlab.measure.twin.growth import FIRST_DETECTORS, with_detector, with_front
 from handsetlab.measure.twin.solver import State, improve
-from handsetlab.measure.twin.takes import BIN_HZ, Take
+from handsetlab.measure.twin.takes import Take
 
 _LEAST_SPREAD_DB = 1.0
 _CLEARLY_BETTER = 0.015

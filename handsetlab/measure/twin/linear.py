@@ -10,9 +10,11 @@ from handsetlab.audio.spectra import frames, rfft
 from handsetlab.degrade.twin.handset import SHARES, Handset, Trace
 from handsetlab.degrade.twin.line import LINE_TERMS
 from handsetlab.degrade.twin.parts import LEVELS_DB, RATE_HZ, Fir, Response, Values
+from handsetlab.measure.twin.frames import BIN_HZ, FRAME, Spectra, power, smoothed
 from handsetlab.measure.twin.loss import NEGLIGIBLE, Target, difference, line_basis, line_precision
+from handsetlab.measure.twin.setting import Setting
 from handsetlab.measure.twin.solver import State
-from handsetlab.measure.twin.takes import BIN_HZ, FRAME, Setting, Spectra, Take, power, smoothed
+from handsetlab.measure.twin.takes import Take
 
 TAPS = 1024
 _HZ = np.fft.rfftfreq(TAPS, 1 / RATE_HZ)

@@ -14,16 +14,9 @@ from numpy.typing import NDArray
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.twin.line import LINE_TERMS, line_shapes
 from handsetlab.degrade.twin.parts import RATE_HZ, Values
-from handsetlab.measure.twin.takes import (
-    BIN_HZ,
-    CELL_BINS,
-    FRAME,
-    Setting,
-    Spectra,
-    Take,
-    power,
-    spectra,
-)
+from handsetlab.measure.twin.frames import BIN_HZ, CELL_BINS, FRAME, Spectra, power, spectra
+from handsetlab.measure.twin.setting import Setting
+from handsetlab.measure.twin.takes import Take
 
 NEGLIGIBLE = 0.003
 """An error this far under the cell's own power is not worth trading for any other."""

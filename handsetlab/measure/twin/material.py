@@ -10,6 +10,7 @@ import numpy as np
 from handsetlab.audio.levels import FULL_SCALE_DB, gain_to_active_db, mean_square
 from handsetlab.audio.signal import Audio
 from handsetlab.degrade.twin.parts import RATE_HZ, Response
+from handsetlab.measure.twin.frames import power
 from handsetlab.measure.twin.linear import (
     keeps_phase,
     linear_handset,
@@ -17,7 +18,8 @@ from handsetlab.measure.twin.linear import (
     straightened,
 )
 from handsetlab.measure.twin.loss import Target
-from handsetlab.measure.twin.takes import Setting, Take, power, survey
+from handsetlab.measure.twin.setting import Setting, survey
+from handsetlab.measure.twin.takes import Take
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.randomness import derive_seed
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from handsetlab.degrade.twin.handset import Handset
-from handsetlab.measure.twin.noise import Noise
+from handsetlab.measure.twin.noise import FittedNoise
 
 LEVEL, DISTORTION, MODULATED = PARTS = ("level dependence", "distortion", "modulated noise")
 
@@ -25,9 +25,9 @@ class Model:
     """
 
     handset: Handset
-    noise: Noise
+    noise: FittedNoise
     choices: tuple[Choice, ...] = ()
-    matched: tuple[Handset, Noise] | None = None
+    matched: tuple[Handset, FittedNoise] | None = None
 
     @property
     def parts(self) -> tuple[str, ...]:

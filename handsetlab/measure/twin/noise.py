@@ -16,8 +16,8 @@ from scipy import special
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.twin.noise import Modulated, noise_levels_db
 from handsetlab.degrade.twin.parts import LEVELS_DB, TICK, Fir, Values, hats
+from handsetlab.measure.twin.frames import BIN_HZ, FRAME, WINDOW, power, smoothed, spectra
 from handsetlab.measure.twin.solver import State
-from handsetlab.measure.twin.takes import BIN_HZ, FRAME, WINDOW, power, smoothed, spectra
 
 _ROUNDS = 30
 _LEAST_FRAMES = 8
@@ -78,7 +78,7 @@ def leftovers(state: State) -> Leftovers:
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
+class FittedNoise:
     """Power spectra, and for each of `colours` a column of `tables`.
 
     `surprise` is the mean negative log-likelihood of what the noise was fitted to.
@@ -106,7 +106,7 @@ def shaping(spectrum: Samples) -> Fir:
 class _Sorter:
     """Multiplicative updates, each of which raises the likelihood of the leftovers."""
 
-    def __init__(self, state: State, data: Leftovers, noise: Noise) -> None:
+    def __init__(self, state: State, data: Leftovers, noise: FittedNoise) -> None:
         self.data, self.coherent = data, state.setting.coherent
         self.steady, self.colours = noise.steady.copy(), noise.colours.copy()
         self.tables, self.errors = noise.tables.copy(), noise.errors.copy()
@@ -175,7 +175,7 @@ def _rice_residual(heard: Samples, predicted: Samples, variance: Samples) -> Sam
     return np.square(np.sqrt(heard) - np.sqrt(predicted)) + product * np.maximum(0, 1 - aligned)
 
 
-def fit_noise(state: State, modulated: bool = False) -> Noise:
+def fit_noise(state: State, modulated: bool = False) -> FittedNoise:
     data, bins = leftovers(state), state.setting.bins
     steady = state.setting.floor + _TINY
     speech = data.predicted.mean(axis=0)
@@ -185,12 +185,12 @@ def fit_noise(state: State, modulated: bool = False) -> Noise:
     tables = np.outer(3e-3 * rising, np.ones(len(colours))).astype(np.float32)
     errors = np.outer([1e-3, 1e-2, 0.2], np.ones(len(BIN_HZ))).astype(np.float32)
     count, rounds = (len(colours), _ROUNDS) if modulated else (0, _ROUNDS // 3)
-    sorter = _Sorter(state, data, Noise(steady, colours[:count], tables[:, :count], errors))
+    sorter = _Sorter(state, data, FittedNoise(steady, colours[:count], tables[:, :count], errors))
     for _ in range(rounds):
         sorter.update_levels()
         sorter.update_spectra()
     middle = np.exp(np.log(sorter.levels).mean())
-    return Noise(
+    return FittedNoise(
         sorter.steady * middle,
         sorter.colours,
         _held(sorter.tables, data),
@@ -209,7 +209,7 @@ def _held(tables: Samples, data: Leftovers) -> Samples:
     return tables[np.concatenate(nearest)]
 
 
-def steady_levels_db(state: State, noise: Noise) -> Values:
+def steady_levels_db(state: State, noise: FittedNoise) -> Values:
     """Each take's steady noise, relative to that of `noise`, from its quieter frames."""
     data = leftovers(state)
     loudness = data.predicted.sum(axis=1)

@@ -19,7 +19,7 @@ from handsetlab.measure.twin.material import Material, gather
 from handsetlab.measure.twin.model import Model
 from handsetlab.measure.twin.pairs import Pair, Typical, read_pair
 from handsetlab.measure.twin.takes import Take
-from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.errors import UsageError, because
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.workers import Jobs, parallel_map, worker_count
 
@@ -114,12 +114,8 @@ def open_pairs(
         take for each, (_, take) in zip(pairs, read, strict=True) if take and not each.left_out
     ]
     if not takes:
-        causes = [each.left_out or "" for each in pairs[:5]]
-        raise HandsetlabError(
-            "\n  ".join(
-                [f"{real.root} holds no usable copy of the speech in {clean.root}:", *causes]
-            )
-        )
+        causes = [each.left_out or "" for each in pairs]
+        raise because(f"{real.root} holds no usable copy of the speech in {clean.root}:", causes)
     build = partial(gather, takes, most_s=66 * minutes, seed=seed, threads=threads_for(jobs))
     stated_db = collected_speech_db(real.root) if speech_db is None else speech_db
     fitter = Fitter(build(speech_db=stated_db), seed)

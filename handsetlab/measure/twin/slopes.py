@@ -13,7 +13,7 @@ from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames
 from handsetlab.degrade.twin.handset import AFTER, BEFORE, SHARES, Handset, Trace
 from handsetlab.degrade.twin.parts import RATE_HZ, TICK, Curve, Values, mel
-from handsetlab.measure.twin.takes import FRAME, WINDOW, Spectra
+from handsetlab.measure.twin.frames import FRAME, WINDOW, Spectra
 
 FRONT_KNOTS = 22
 _TICKS = FRAME // TICK

@@ -10,9 +10,10 @@ import numpy as np
 from handsetlab.degrade.twin.handset import Handset, Trace
 from handsetlab.degrade.twin.parts import RATE_HZ, Fir, Values
 from handsetlab.measure.twin.blocks import Block, Output
+from handsetlab.measure.twin.frames import FRAME, Spectra
 from handsetlab.measure.twin.loss import LINE_SIZE, Target, line_basis, line_precision
+from handsetlab.measure.twin.setting import Setting
 from handsetlab.measure.twin.slopes import Slopes
-from handsetlab.measure.twin.takes import FRAME, Setting, Spectra
 
 _SETTLED = 0.002
 _FRAMES_AT_ONCE = 24

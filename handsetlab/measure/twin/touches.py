@@ -7,8 +7,8 @@ import numpy as np
 
 from handsetlab.degrade.twin.handset import TOUCH_LEVELS_DB, Handset
 from handsetlab.degrade.twin.parts import Fir
+from handsetlab.measure.twin.frames import BIN_HZ, FRAME
 from handsetlab.measure.twin.solver import State, onward
-from handsetlab.measure.twin.takes import BIN_HZ, FRAME
 
 LEVEL_TOUCHES = len(TOUCH_LEVELS_DB)
 _POOLED = np.array([1, 2, 3, 2, 1]) / 3

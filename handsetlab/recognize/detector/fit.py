@@ -11,9 +11,9 @@ from handsetlab.recognize.detector.features import TransducerFeatures
 from handsetlab.recognize.detector.model import Detector, carbon_evidence
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.gmm import Doubles, Gmm
-from handsetlab.recognize.speech import spread
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.randomness import generator
+from handsetlab.runtime.sequences import spread
 
 DETECTOR_COMPONENTS = 256
 _FOLDS = 4

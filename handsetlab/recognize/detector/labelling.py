@@ -6,7 +6,7 @@ from functools import partial
 
 from handsetlab.recognize.detector.model import DETECTOR_FILE, Detector
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.speech import judge_files
+from handsetlab.recognize.judging import judge_files
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 

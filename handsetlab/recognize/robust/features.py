@@ -43,7 +43,7 @@ _LOUD_RANGE = 1 / 100
 
 
 @dataclass(frozen=True, eq=False)
-class Heard:
+class RobustFeatures:
     """All that `robust` needs of one utterance. Its length is its number of frames."""
 
     powers: Features
@@ -65,13 +65,13 @@ def band_powers(audio: Audio) -> Features:
     return _sounding(_powers(audio))
 
 
-def hear(audio: Audio) -> Heard:
+def features_of(audio: Audio) -> RobustFeatures:
     audio = narrowband(audio)
     powers = _powers(audio)
     totals = frame_totals(powers)
     loud = totals > _VOICED_RANGE * totals.max(initial=0) + _SILENT_POWER
     track = log_pitch(audio, len(powers))[loud] if loud.any() else totals[:0]
-    return Heard(_sounding(powers), pitch_counts(track))
+    return RobustFeatures(_sounding(powers), pitch_counts(track))
 
 
 def _powers(audio: Audio) -> Features:

@@ -11,12 +11,12 @@ from handsetlab.recognize.archive import Archive
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.likelihood import Scores
 from handsetlab.recognize.robust.eigenchannels import Eigenchannels, train_eigenchannels
-from handsetlab.recognize.robust.features import CEPSTRA, Heard, hear
+from handsetlab.recognize.robust.features import CEPSTRA, RobustFeatures, features_of
 from handsetlab.recognize.robust.pitch_profile import BINS, pitch_profiles, pitch_scores
 from handsetlab.recognize.robust.supervectors import Background, Sessions, train_guided_background
-from handsetlab.recognize.speech import spread
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 from handsetlab.runtime.randomness import generator
+from handsetlab.runtime.sequences import spread
 
 PITCH_WEIGHT = 0.4
 COHORT_SHARPNESS = 8.0
@@ -57,7 +57,7 @@ class RobustModels:
 
     def score(self, audio: Audio) -> dict[str, float]:
         """Each speaker's score for `audio`, best first. Above 0 favours them over the others."""
-        heard = hear(audio)
+        heard = features_of(audio)
         if not len(heard):
             raise HandsetlabError("no speech: the audio is silent or too short.")
         scores = self([heard])[0]
@@ -67,7 +67,7 @@ class RobustModels:
         """The enrolled speaker whom `audio` is most like."""
         return next(iter(self.score(audio)))
 
-    def __call__(self, tests: Sequence[Heard]) -> Scores:
+    def __call__(self, tests: Sequence[RobustFeatures]) -> Scores:
         """Scores shaped (tests, speakers). Each test is scored by itself; an empty one gets 0."""
         scores = np.empty((len(tests), len(self.speakers)))
         for first in range(0, len(tests), _TESTS_PER_BLOCK):

@@ -11,7 +11,7 @@ from handsetlab.recognize.background import affordable, train_background
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.gmm import Gmm, moments
 from handsetlab.recognize.robust.features import GUIDE_WIDTH, WIDTH, streams
-from handsetlab.recognize.speech import spread
+from handsetlab.runtime.sequences import spread
 
 COMPONENTS = 128
 FRAME_WEIGHT = 0.3

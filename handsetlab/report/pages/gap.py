@@ -6,7 +6,8 @@ from handsetlab.report.figures import COLOURS, drawing
 from handsetlab.report.page import Cell, Chart, Clips, Page, Section, Table
 from handsetlab.report.pages.fit_twin import LOOKS, held_out_table, mismatch_sections
 from handsetlab.report.study import left_out_sections, notice, span, trial_tables
-from handsetlab.study.gap import PAPER_REAL_TRAINED_PCT, GapModel, GapResult
+from handsetlab.study.core.beside_real import GapModel
+from handsetlab.study.gap import PAPER_REAL_TRAINED_PCT, GapResult
 from handsetlab.study.steps import PAPER_NTIMIT_PCT, PAPER_PCT
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from handsetlab.corpus.handset_trees import PAPER_HANDSETS
 from handsetlab.report.figures import COLOURS, drawing
 from handsetlab.report.page import Block, Cell, Chart, Page, Section, Table
 from handsetlab.report.study import (
@@ -15,7 +16,6 @@ from handsetlab.report.study import (
     span,
     trial_tables,
 )
-from handsetlab.study.core.handset_corpus import STAND_INS
 from handsetlab.study.handsets import ClosedSet, HandsetsResult
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Matrix = Sequence[Sequence[float]]
 
-# Reynolds 1997, Table 2: the men of LLHDB. Rows train and columns test, in the order of STAND_INS.
+# Reynolds 1997, Table 2: the men of LLHDB. Rows train and columns test, in its order.
 LLHDB_MEN_PCT = (
     (11, 20, 28, 57, 50, 33, 24, 28, 39, 57),
     (15, 2, 11, 43, 26, 13, 7, 13, 17, 26),
@@ -135,8 +135,8 @@ def _means(result: HandsetsResult) -> Table:
 def _heat_maps(result: HandsetsResult) -> Chart:
     kind = ", simulated handsets" * result.settings["simulate"]
     panels: list[tuple[str, Matrix]] = [(f"{result.speakers} speakers{kind}", result.error_pct)]
-    if set(result.handsets) <= set(STAND_INS):
-        places = [STAND_INS.index(name) for name in result.handsets]
+    if set(result.handsets) <= set(PAPER_HANDSETS):
+        places = [PAPER_HANDSETS.index(name) for name in result.handsets]
         paper = [[LLHDB_MEN_PCT[row][column] for column in places] for row in places]
         panels.append(("1997 paper: 23 men of LLHDB, real handsets", paper))
     return _chart("heat-map", result.handsets, panels, "Same-handset cells are in bold.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from handsetlab.measure.comparison import Comparison
+from handsetlab.measure.comparison import Overlay
 from handsetlab.measure.linearity import MAX_CHANGE_DB, MIN_HARMONIC_MARGIN_DB
 from handsetlab.measure.results import Measurement
 from handsetlab.report import measurement_figures as figures
@@ -27,7 +27,7 @@ def measurement_page(measured: Measurement) -> Page:
     )
 
 
-def comparison_page(comparison: Comparison) -> Page:
+def comparison_page(comparison: Overlay) -> Page:
     both = comparison.measurements
     finding = " ".join(f"{each.name}: {verdict(each)}" for each in both)
     if comparison.response_difference_db is not None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.split import split_speakers
-from handsetlab.recognize.speech import spread
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import derive_seed
+from handsetlab.runtime.sequences import spread
 from handsetlab.study.core.handset_corpus import HandsetCorpus
 from handsetlab.study.core.takes import Take, takes_of
 

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import HOP_S
 from handsetlab.recognize.detector.model import Detector
-from handsetlab.recognize.speech import leading_speech, spread
+from handsetlab.recognize.speech import leading_speech
 from handsetlab.recognize.verification import Mask
-from handsetlab.runtime.errors import concerning
+from handsetlab.runtime.errors import because, concerning
+from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs, parallel_map, worker_count
 from handsetlab.study.compensation.protocol import MIN_GROUP, Protocol
 from handsetlab.study.compensation.systems import Method, OneByOne, Scorer, System
-from handsetlab.study.core.engine import require
 from handsetlab.study.core.takes import Take, audible
 
 Array = NDArray[np.float32]
@@ -157,9 +157,8 @@ def _train(
             )
     everyone = [name for name in protocol.speakers if name in speech]
     groups = [[name for name in group if name in speech] for group in protocol.groups]
-    require(
-        min(map(len, groups)) >= MIN_GROUP, "too few speakers can be enrolled", trained.problems
-    )
+    if min(map(len, groups)) < MIN_GROUP:
+        raise because("too few speakers can be enrolled.", trained.problems)
     column = {name: at for at, name in enumerate(protocol.speakers)}
     for method in work[1]:
         sets = [everyone, *groups] if _views(method) == 2 and groups != [everyone] else [everyone]

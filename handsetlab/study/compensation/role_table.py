@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from handsetlab.corpus.model import Corpus, Utterance
+from handsetlab.corpus.selection import SEXES
 from handsetlab.runtime.errors import HandsetlabError, concerning, unknown
 from handsetlab.runtime.tables import Row, read_table
 
@@ -23,7 +24,7 @@ _COLUMNS = {
 _OPTIONAL = ("sex", "channel", "start", "end")
 _ROLES = dict.fromkeys(("train", "training", "enrol", "enroll", "enrolment", "enrollment"), "train")
 _ROLES |= dict.fromkeys(("test", "testing", "impostor", "imposter"), "test")
-_SEXES = {"": None, "m": "m", "male": "m", "f": "f", "female": "f"}
+_SEXES = {"": None, **SEXES}
 _SIDES = {"": None, "1": 1, "2": 2, "a": 1, "b": 2}
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from handsetlab.audio.signal import Band
 from handsetlab.audio.spectra import HOP_S
+from handsetlab.corpus.handset_trees import PAPER_HANDSETS
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
@@ -13,7 +14,7 @@ from handsetlab.degrade.steps.carbon import Carbon
 from handsetlab.recognize.detector.fit import DETECTOR_COMPONENTS
 from handsetlab.recognize.detector.model import DETECTOR_FILE, FRONT_END, Detector
 from handsetlab.recognize.recognizer import COMPONENTS
-from handsetlab.runtime.errors import UsageError, concerning
+from handsetlab.runtime.errors import UsageError, because, concerning
 from handsetlab.runtime.results import ATTACHED
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
@@ -33,14 +34,7 @@ from handsetlab.study.compensation.systems import (
     default_names,
     parse_system,
 )
-from handsetlab.study.core.engine import require
-from handsetlab.study.core.handset_corpus import (
-    STAND_INS,
-    HandsetCorpus,
-    analysed_band,
-    chosen,
-    open_handsets,
-)
+from handsetlab.study.core.handset_corpus import HandsetCorpus, analysed_band, chosen, open_handsets
 from handsetlab.study.core.scores import StudyResult
 from handsetlab.study.core.takes import Take
 from handsetlab.study.plug_ins.adapters import RecognizerLike, TextPlugIn, adopt, safe_jobs
@@ -125,9 +119,11 @@ def study_compensation(
 
     trials = Trials(protocol, run_protocol(protocol, compared, labeller, amounts, seed, jobs))
     sizes = [int((trials.group_of == at).sum()) for at in range(len(protocol.groups))]
-    require(min(sizes) >= MIN_GROUP, "too few speakers can be enrolled", trials.run.problems)
+    if min(sizes) < MIN_GROUP:
+        raise because("too few speakers can be enrolled.", trials.run.problems)
     usable = trials.is_target.any() and trials.is_impostor.any(axis=0).all()
-    require(bool(usable), "too few of the tests can be used", trials.run.problems)
+    if not usable:
+        raise because("too few of the tests can be used.", trials.run.problems)
     outcomes = {system.name: trials.outcome(system) for system in compared}
     return CompensationResult(
         systems=tuple(figures_of(name, trials, each, seed) for name, each in outcomes.items()),
@@ -181,14 +177,14 @@ def _own_detector(
     takes: Sequence[Take] = protocol.cohort
     types = types_by_name(list({take.handset for take in takes}))
     for name, chain in speech.chains.items():
-        if name not in STAND_INS:
+        if name not in PAPER_HANDSETS:
             types.setdefault(name, any(isinstance(step, Carbon) for step in chain.steps))
     heard = [
         {take.speaker for take in takes if types.get(take.handset) is kind}
         for kind in (True, False)
     ]
     if len(heard[0] & heard[1]) < 2:
-        types = types_by_name(STAND_INS)
+        types = types_by_name(PAPER_HANDSETS)
         chains = [(name, load_chain(name)) for name in types]
         kinds = [[each for each in chains if types[each[0]] is kind] for kind in (True, False)]
         takes = [

@@ -1,24 +1,23 @@
 """What most studies share: a clean corpus, a chain, and perhaps the real thing beside them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Band
+from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Band, common_band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import Selection
 from handsetlab.corpus.split import SpeakerSplit, split_speakers
-from handsetlab.corpus.voices import is_synthetic
-from handsetlab.degrade.chain import Chain, common_band
+from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.files.journal import made_by
-from handsetlab.measure.collect.collection import is_simulated
 from handsetlab.recognize.filterbank import TOP_HZ
-from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer
+from handsetlab.recognize.recognizer import Recognizer
 from handsetlab.recognize.speech import shared_band
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.engine import Experiment, run_experiments
+from handsetlab.study.core.provenance import describe, simulated_notes, synthetic_note
 from handsetlab.study.core.scores import Run, Transcribed
 from handsetlab.study.core.sources import CLEAN, Source, hear
 from handsetlab.study.core.transcription import spoken_texts, transcribe_all, whole_sentences
@@ -99,7 +98,11 @@ class Comparison:
         """Clean speech through these impairments of the chain; by default, through all."""
         chosen = frozenset(self.chain.impairments if impairments is None else impairments)
         self.chain.indices_of(chosen)
-        return Source(0, self.chain, chosen, made_by(self.corpora[0].root)) if chosen else CLEAN
+        return replace(self.through(self.chain), impairments=chosen) if chosen else CLEAN
+
+    def through(self, chain: Chain) -> Source:
+        """Clean speech through a whole chain, with the draws that `degrade` would make for it."""
+        return Source(0, chain, side=made_by(self.corpora[0].root))
 
     def experiment(self, test: Source, train: Source | None = None) -> Experiment:
         """Testing on `test`, in its band, with models trained on `train` or else on `test` too."""
@@ -148,7 +151,12 @@ class Comparison:
             "speakers": len(run.speakers),
             "trials": len(run.trials),
             "left_out": run.problems,
-            "caveats": (*caveats(self.corpora), *self._unpaired(), *self._narrowed()),
+            "caveats": (
+                *synthetic_note(self.corpora),
+                *simulated_notes(self.corpora),
+                *self._unpaired(),
+                *self._narrowed(),
+            ),
         } | (
             {"run": run}
             if isinstance(run, Run)
@@ -181,21 +189,3 @@ def rate_band(corpus: Corpus) -> Band | None:
     """The band that all of a corpus's files have; None if their rates limit nothing."""
     band = shared_band(corpus.utterances)
     return None if band[1] >= TOP_HZ else band
-
-
-def caveats(corpora: Sequence[Corpus]) -> list[str]:
-    """What a reader must know about corpora that are themselves synthetic or simulated."""
-    notes = []
-    if any(is_synthetic(corpus.root) for corpus in corpora):
-        notes.append("The voices are synthetic: these figures say nothing about real speech.")
-    return notes + [
-        f"The corpus {corpus.root.resolve().name} is itself a simulation."
-        for corpus in corpora
-        if is_simulated(corpus.root)
-    ]
-
-
-def describe(recognizer: Recognizer[Any, Any]) -> dict[str, Any]:
-    if isinstance(recognizer, GmmRecognizer):
-        return {"front_end": recognizer.front_end.name, "components": recognizer.components}
-    return {"name": str(recognizer)}

@@ -14,8 +14,9 @@ import numpy as np
 
 from handsetlab.corpus.split import Sentence, SpeakerSplit
 from handsetlab.recognize.recognizer import Recognizer, features_for, for_workload
-from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
-from handsetlab.runtime.workers import Jobs, parallel_map, tapering
+from handsetlab.runtime.errors import HandsetlabError, UsageError, because, concerning, noting
+from handsetlab.runtime.sequences import tapering
+from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.study.core.scores import Run, Trial
 from handsetlab.study.core.sources import Source, hear
 from handsetlab.study.plug_ins.adapters import NOT_FOR_TEXT, TextPlugIn, safe_jobs
@@ -90,7 +91,8 @@ def run_experiments(
     )
     problems = [problem for each in enrolled for problem in each.problems]
     kept = [(split, each) for split, each in zip(splits, enrolled, strict=True) if each.models]
-    require(len(kept) >= 2, "a study needs at least two speakers who can be enrolled", problems)
+    if len(kept) < 2:
+        raise because("a study needs at least two speakers who can be enrolled.", problems)
 
     models = [each.models for _, each in kept]
     batches = list(tapering([split for split, _ in kept], SPEAKERS_PER_BATCH, 4))
@@ -103,7 +105,8 @@ def run_experiments(
         trials += batch_trials
         blocks += block
         problems += batch_problems
-    require(bool(trials), "no test sentence can be used", problems)
+    if not trials:
+        raise because("no test sentence can be used.", problems)
     return Run(
         speakers=tuple(split.speaker for split, _ in kept),
         trials=tuple(trials),
@@ -113,22 +116,13 @@ def run_experiments(
     )
 
 
-def require(condition: bool, message: str, problems: Sequence[str]) -> None:
-    if not condition:
-        raise HandsetlabError("\n  ".join([f"{message}.", *problems[:10]]))
-
-
 def _usable(
     split: SpeakerSplit, indices: Sequence[int], views: _Views, seed: int, problems: list[str]
 ) -> Iterator[tuple[int, dict[int, Any]]]:
     for index in indices:
         if all(split.sentences[index].recordings):
-            try:
+            with noting(problems):
                 yield index, views.features(split.sentences[index], seed)
-            except UsageError:
-                raise
-            except HandsetlabError as error:
-                problems.append(str(error))
 
 
 def _enrol(views: _Views, seed: int, split: SpeakerSplit) -> _Enrolled:
@@ -136,7 +130,8 @@ def _enrol(views: _Views, seed: int, split: SpeakerSplit) -> _Enrolled:
     folds = [split.training(fold) for fold in range(len(split.folds))]
     features = dict(_usable(split, sorted(set().union(*folds)), views, seed, problems))
     folds = [[index for index in fold if index in features] for fold in folds]
-    try:
+    models = []
+    with noting(problems):
         if not all(folds):
             raise HandsetlabError(f"speaker {split.speaker}: no training sentence can be used.")
         models = [
@@ -147,10 +142,6 @@ def _enrol(views: _Views, seed: int, split: SpeakerSplit) -> _Enrolled:
             }
             for fold in folds
         ]
-    except UsageError:
-        raise
-    except HandsetlabError as error:
-        return _Enrolled([], [], [*problems, str(error)])
     return _Enrolled(models, [[split.sentences[at].key for at in fold] for fold in folds], problems)
 
 

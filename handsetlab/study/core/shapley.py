@@ -20,8 +20,8 @@ ORDERS = 16
 MAX_IMPAIRMENTS = 24
 MAX_ORDERS = 1000
 
-Condition = frozenset[str]
-Errors = Mapping[Condition, ArrayLike]
+Impairments = frozenset[str]
+Errors = Mapping[Impairments, ArrayLike]
 """For each set of impairments, the number of errors of each speaker."""
 
 
@@ -68,7 +68,7 @@ class Apportioning:
     def exact(self) -> bool:
         return len(self.names) <= EXACT_UP_TO
 
-    def conditions(self) -> list[Condition]:
+    def conditions(self) -> list[Impairments]:
         """Every set of impairments whose errors are needed, smallest first."""
         groups = [*combinations(self.names, 1), *combinations(self.names, 2)]
         needed = {
@@ -78,7 +78,7 @@ class Apportioning:
             for subset in _subsets(group)
         }
         return sorted(
-            needed | {Condition()},
+            needed | {Impairments()},
             key=lambda each: (len(each), sorted(map(self.names.index, each))),
         )
 
@@ -110,27 +110,27 @@ class Apportioning:
         contexts, weights = zip(*self._contexts(group), strict=True)
 
         # Counts are subtracted before any weighting, so that no effect is exactly zero.
-        def added(context: Condition, names: Sequence[str]) -> NDArray[np.float64]:
+        def added(context: Impairments, names: Sequence[str]) -> NDArray[np.float64]:
             if not names:
                 return np.asarray(errors[context], np.float64)
             return added(context | {names[0]}, names[1:]) - added(context, names[1:])
 
         return np.array([added(context, group) for context in contexts]), np.array(weights)
 
-    def _contexts(self, group: Sequence[str]) -> list[tuple[Condition, float]]:
+    def _contexts(self, group: Sequence[str]) -> list[tuple[Impairments, float]]:
         """The sets of other impairments that `group` is added to, each with its weight."""
         others = [name for name in self.names if name not in group]
         if self.exact:
             return [
-                (Condition(subset), 1 / (len(others) + 1) / math.comb(len(others), len(subset)))
+                (Impairments(subset), 1 / (len(others) + 1) / math.comb(len(others), len(subset)))
                 for subset in _subsets(others)
             ]
         if len(group) > 1:
-            return [(Condition(), 0.5), (Condition(others), 0.5)]
+            return [(Impairments(), 0.5), (Impairments(others), 0.5)]
         rng = generator(self.seed, "orders")
         drawn = [rng.permutation(self.names).tolist() for _ in range(self.orders // 2)]
         return [
-            (Condition(order[: order.index(group[0])]), 1 / self.orders)
+            (Impairments(order[: order.index(group[0])]), 1 / self.orders)
             for forward in drawn
             for order in (forward, forward[::-1])
         ]

@@ -59,6 +59,10 @@ def hear(sentence: Sentence, sources: Sequence[Source], seed: int) -> Iterator[t
             yield index, audio
 
 
+def hear_alone(utterance: Utterance, source: Source = CLEAN, seed: int = 0) -> Audio:
+    return next(hear(Sentence(utterance.sentence, (utterance,)), [source], seed))[1]
+
+
 def _speech(utterance: Utterance) -> Audio:
     audio = utterance.read()
     if audio.duration_s < FRAME_S or not audio.samples.any():

@@ -7,8 +7,8 @@ from handsetlab.audio.signal import Audio
 from handsetlab.corpus.model import Utterance
 from handsetlab.corpus.split import Sentence
 from handsetlab.degrade.chain import Chain
-from handsetlab.runtime.errors import HandsetlabError, UsageError
-from handsetlab.study.core.sources import Source, hear
+from handsetlab.runtime.errors import noting
+from handsetlab.study.core.sources import Source, hear_alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +22,7 @@ class Take:
         return self.utterance.speaker
 
     def audio(self, seed: int) -> Audio:
-        sentence = Sentence(self.utterance.sentence, (self.utterance,))
-        return next(hear(sentence, [Source(0, self.chain, side=self.handset)], seed))[1]
+        return hear_alone(self.utterance, Source(0, self.chain, side=self.handset), seed)
 
 
 def takes_of(sentence: Sentence, handset: str, source: Source) -> list[Take]:
@@ -35,9 +34,5 @@ def takes_of(sentence: Sentence, handset: str, source: Source) -> list[Take]:
 def audible(takes: Sequence[Take], seed: int, problems: list[str]) -> Iterator[tuple[Take, Audio]]:
     """Each take that can be heard. The others are added to `problems`."""
     for take in takes:
-        try:
+        with noting(problems):
             yield take, take.audio(seed)
-        except UsageError:
-            raise
-        except HandsetlabError as error:
-            problems.append(str(error))

@@ -6,9 +6,8 @@ from functools import partial
 from handsetlab.corpus.labels import transcripts
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.split import Sentence, SpeakerSplit
-from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
+from handsetlab.runtime.errors import HandsetlabError, UsageError, because, concerning
 from handsetlab.runtime.workers import Jobs, parallel_map
-from handsetlab.study.core.engine import require
 from handsetlab.study.core.scores import Transcribed, Transcription
 from handsetlab.study.core.sources import Source, hear
 from handsetlab.study.plug_ins.adapters import TextPlugIn, safe_jobs
@@ -58,7 +57,8 @@ def transcribe_all(
     done = list(parallel_map(task, items, jobs=safe_jobs([recognizer], jobs), label="transcribing"))
     trials = tuple(each for each in done if isinstance(each, Transcription))
     problems = tuple(each for each in done if isinstance(each, str))
-    require(any(trial.words for trial in trials), "no transcribed sentence can be used", problems)
+    if not any(trial.words for trial in trials):
+        raise because("no transcribed sentence can be used.", problems)
     speaking = {trial.speaker for trial in trials if trial.words}
     return Transcribed(tuple(trial for trial in trials if trial.speaker in speaking), problems)
 

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.corpus.model import Corpus
-from handsetlab.corpus.split import Sentence
 from handsetlab.recognize.likelihood import Scores
 from handsetlab.recognize.recognizer import GmmRecognizer
-from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
+from handsetlab.runtime.errors import HandsetlabError, UsageError, because, concerning
 from handsetlab.runtime.workers import Jobs
-from handsetlab.study.core.sources import CLEAN, hear
+from handsetlab.study.core.sources import hear_alone
 from handsetlab.study.plug_ins.user_code import Reference, reporting_faults
 from handsetlab.study.plug_ins.words import plain_words
 
@@ -180,13 +179,12 @@ def _first_speech(corpus: Corpus) -> tuple[str, list[Audio]]:
         audios = []
         for utterance in utterances[:_TRIED_SENTENCES]:
             try:
-                sentence = Sentence(utterance.sentence, (utterance,))
-                audios.append(next(hear(sentence, [CLEAN], 0))[1])
+                audios.append(hear_alone(utterance))
             except HandsetlabError as error:
                 problems.append(str(error))
         if audios:
             return speaker, audios
-    raise HandsetlabError("\n  ".join(["no sentence can be used.", *problems[:10]]))
+    raise because("no sentence can be used.", problems)
 
 
 def _enrol_method(target: Any) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from handsetlab.audio.signal import Audio, Band
+from handsetlab.corpus.handset_trees import PAPER_HANDSETS
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
@@ -18,17 +19,13 @@ from handsetlab.recognize.detector.model import FRONT_END, Detector
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, parse_front_end
 from handsetlab.recognize.gmm import require_components
-from handsetlab.recognize.speech import speech_features, spread
-from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.recognize.speech import speech_features
+from handsetlab.runtime.errors import HandsetlabError, UsageError, because
 from handsetlab.runtime.randomness import generator
+from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.core.handset_corpus import (
-    STAND_INS,
-    analysed_band,
-    chosen,
-    open_handsets,
-)
+from handsetlab.study.core.handset_corpus import analysed_band, chosen, open_handsets
 from handsetlab.study.core.takes import Take, audible
 from handsetlab.study.training.response_swap import long_term_db, recoloured
 
@@ -76,7 +73,7 @@ def train_detector(
             )
         heard = {name: (selection.open(name), None) for names in named for name in names}
     elif simulate:
-        clean, named = selection.open(corpus), _with_defaults(named, STAND_INS)
+        clean, named = selection.open(corpus), _with_defaults(named, PAPER_HANDSETS)
         heard = {name: (clean, load_chain(name)) for names in named for name in names}
     else:
         wanted = [*named[0], *named[1]] if all(named) else None
@@ -144,7 +141,7 @@ def detector_from(
         examples = [example for found, _ in done for example in found]
         return fit_detector(examples, front_end, components, seed), problems
     except HandsetlabError as error:
-        raise HandsetlabError("\n  ".join([str(error), *problems[:10]])) from None
+        raise because(str(error), problems) from None
 
 
 def _examples(

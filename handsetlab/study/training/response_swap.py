@@ -10,7 +10,7 @@ from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import frames, power_spectra
 from handsetlab.degrade.parts.coloured_noise import Colour, coloured_noise, named_colour
 from handsetlab.recognize.filterbank import TOP_HZ
-from handsetlab.recognize.speech import spread
+from handsetlab.runtime.sequences import spread
 
 MAX_GAIN_DB = 30
 SNR_DB = (25, 45)

@@ -13,7 +13,12 @@ from handsetlab.corpus.model import Corpus, Utterance
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.robust.features import Heard, band_powers, hear, narrowband
+from handsetlab.recognize.robust.features import (
+    RobustFeatures,
+    band_powers,
+    features_of,
+    narrowband,
+)
 from handsetlab.recognize.robust.models import (
     EnrolmentSpeech,
     RobustModels,
@@ -21,9 +26,9 @@ from handsetlab.recognize.robust.models import (
     train_robust,
 )
 from handsetlab.recognize.robust.pitch_profile import BINS
-from handsetlab.recognize.speech import spread
 from handsetlab.runtime.errors import concerning
 from handsetlab.runtime.randomness import generator
+from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.training.random_handsets import random_handset
@@ -63,8 +68,8 @@ def enrol_robust(
 class RobustMethod:
     """`robust` as `study compensation` runs it."""
 
-    def features(self, audio: Audio) -> Heard:
-        return hear(audio)
+    def features(self, audio: Audio) -> RobustFeatures:
+        return features_of(audio)
 
     def train(
         self, speech: Mapping[str, Sequence[Audio]], groups: Sequence[Sequence[str]], seed: int
@@ -82,7 +87,7 @@ def _prepared(speakers: Sequence[tuple[str, Recordings]], seed: int) -> dict[str
     for name, recordings in speakers:
         with concerning(f"speaker {name}"):
             pieces = [piece for recording in recordings for piece in _pieces(recording)]
-        heard = [hear(piece) for piece in pieces]
+        heard = [features_of(piece) for piece in pieces]
         utterances[name] = [each.powers for each in heard]
         pitch[name] = sum((each.pitch_counts for each in heard), np.zeros(BINS, np.float32))
         rng = generator(seed, "robust copies", name)

@@ -60,9 +60,7 @@ from .measure.twin.fit import TwinFit as TwinFit
 from .measure.twin.fit import fit_twin as fit_twin
 from .recognize.claims import verify as verify
 from .recognize.detector.labelling import label_handsets as label_handsets
-from .recognize.detector.model import DETECTOR_FILE as DETECTOR_FILE
 from .recognize.detector.model import Detector as Detector
-from .recognize.enrolment import MODELS_FILE as MODELS_FILE
 from .recognize.enrolment import SpeakerModels as SpeakerModels
 from .recognize.enrolment import enrol as enrol
 from .recognize.front_end import FrontEnd as FrontEnd
@@ -71,8 +69,8 @@ from .recognize.identification import identify as identify
 from .recognize.metrics import det_curve as det_curve
 from .recognize.recognizer import GmmRecognizer as GmmRecognizer
 from .recognize.recognizer import Recognizer as Recognizer
-from .recognize.robust.models import ROBUST_FILE as ROBUST_FILE
 from .recognize.robust.models import RobustModels as RobustModels
+from .report.folder import write_report as write_report
 from .runtime.cluster import Cluster as Cluster
 from .runtime.errors import HandsetlabError as HandsetlabError
 from .runtime.progress import show_progress as show_progress

@@ -27,7 +27,7 @@ GROUPS = {
     "detector": ("Tell carbon-button handsets from electret ones.", ("detector",)),
     "study": (
         "Measure what a channel costs a recogniser.",
-        ("study_steps", "study_blame", "study_gap", "study_handsets"),
+        ("study_chain", "study_gap", "study_handsets"),
     ),
 }
 

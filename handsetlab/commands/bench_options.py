@@ -1,6 +1,5 @@
 """The options of the commands that use a sound card or the calibration signals."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from handsetlab.commands.bundles import Bundle
-from handsetlab.commands.options import option
+from handsetlab.commands.options import numbers, option, words
 from handsetlab.runtime.errors import UsageError
 
 if TYPE_CHECKING:
@@ -43,10 +42,10 @@ def chosen_signals(
     from handsetlab.measure.signals import KINDS, calibration_signals
 
     kinds = (
-        KINDS if only is None else [w if w in KINDS else w.removesuffix("s") for w in _words(only)]
+        KINDS if only is None else [w if w in KINDS else w.removesuffix("s") for w in words(only)]
     )
     return calibration_signals(
-        _numbers("--frequencies", frequencies), _numbers("--levels", levels), kinds
+        numbers("--frequencies", frequencies), numbers("--levels", levels), kinds
     )
 
 
@@ -101,14 +100,3 @@ def _ask(text: str) -> str:
         return input(f"{text} ")
     except EOFError:
         raise UsageError("--calibrate asks questions. In a script, give --meter-db.") from None
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"[^,;\s]+", text.lower())
-
-
-def _numbers(name: str, text: str) -> list[float]:
-    try:
-        return [float(word) for word in _words(re.sub(r"(?i)hz|db", "", text))]
-    except ValueError:
-        raise UsageError(f"{name} {text}: give numbers with commas between them.") from None

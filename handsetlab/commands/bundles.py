@@ -18,7 +18,7 @@ class Bundle:
         return list(inspect.signature(self.make).parameters.values())
 
 
-def bundled(command: Callable[..., None]) -> Callable[..., None]:
+def bundled(command: Callable[..., Any]) -> Callable[..., Any]:
     """The command as typer should see it, with each bundle spelt out as its options."""
     bundles: dict[str, Bundle] = {}
     shown: list[inspect.Parameter] = []
@@ -29,12 +29,13 @@ def bundled(command: Callable[..., None]) -> Callable[..., None]:
         shown += marker.options if isinstance(marker, Bundle) else [parameter]
 
     @wraps(command)
-    def run(**given: Any) -> None:
+    def run(**given: Any) -> Any:
         chosen = {
             name: {option.name: given.pop(option.name) for option in bundle.options}
             for name, bundle in bundles.items()
         }
-        command(**given, **{name: bundles[name].make(**each) for name, each in chosen.items()})
+        made = {name: bundles[name].make(**each) for name, each in chosen.items()}
+        return command(**given, **made)
 
     run.__annotations__ = {each.name: each.annotation for each in shown}
     signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in shown])

@@ -5,7 +5,7 @@ from pathlib import Path
 import typer
 
 from handsetlab.commands import options as o
-from handsetlab.commands.output import publish_study, say
+from handsetlab.commands.output import publish, say
 
 app = typer.Typer()
 
@@ -19,8 +19,7 @@ def demo(out: o.Out = Path("demo"), seed: o.Seed = 0, jobs: o.JobsOption = None)
 
     Example: handsetlab demo --out demo
     """
-    from handsetlab.report.pages.demo import demo_page
     from handsetlab.study.demo import run_demo
 
     result = run_demo(out, seed=seed, jobs=jobs, say=say)
-    publish_study(out, result, demo_page(result))
+    publish(out, result, result.left_out)

@@ -48,12 +48,10 @@ def train(
 
     Example: handsetlab detector train HTIMIT --carbon cb3,cb4 --electret el1,el2 --out detector
     """
-    from handsetlab.recognize.detector.model import DETECTOR_FILE
+    from handsetlab.recognize.detector.model import Detector
     from handsetlab.study.training.detector import train_detector
 
-    file = DETECTOR_FILE.check_out(
-        out, *([corpus] if corpus else o.names(carbon) + o.names(electret))
-    )
+    file = Detector.check_out(out, *([corpus] if corpus else o.names(carbon) + o.names(electret)))
     done = train_detector(
         corpus,
         carbon=o.names(carbon),
@@ -67,7 +65,7 @@ def train(
         jobs=jobs,
     )
     detector = done.detector
-    DETECTOR_FILE.save(file, detector)
+    detector.save(file)
     typer.echo(
         f"Trained {len(detector.carbon.weights)} Gaussians a type on {detector.speakers} speakers "
         f"through {'simulated ' * detector.simulated}carbon ({', '.join(done.carbon)}) and "

@@ -7,7 +7,7 @@ import typer
 
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
-from handsetlab.commands.output import check_out, fail_if_any, publish
+from handsetlab.commands.output import check_out, publish
 
 app = typer.Typer()
 
@@ -38,14 +38,11 @@ def fit_filter(
     """
     from handsetlab.degrade.chain_file import load_chain
     from handsetlab.measure.fir.fit import fit_filter
-    from handsetlab.report.pages.fit_filter import filter_page
 
     check_out(out, "fit filter", *recordings, stimulus, table, rig)
     fit = fit_filter(
         recordings, stimulus=stimulus, table=table, rig=rig, taps=taps, channel=channel, jobs=jobs
     )
-    publish(out, fit, filter_page(fit), fit.files(out))
-    typer.echo(f"Chain: {out / 'chain.toml'}")
-    fail_if_any(fit.problems, "left out")
+    publish(out, fit, fit.problems)
     # The table can only be checked against the filters once they are written.
     load_chain(out)

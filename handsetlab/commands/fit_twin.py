@@ -8,7 +8,7 @@ import typer
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
 from handsetlab.commands.bundles import bundled
-from handsetlab.commands.output import check_out, fail_if_any, publish
+from handsetlab.commands.output import check_out, publish
 
 app = typer.Typer()
 
@@ -57,8 +57,5 @@ def twin(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.pages.fit_twin import twin_page
 
-    publish(out, fit, twin_page(fit), fit.files(out))
-    typer.echo(f"Chain: {out / 'chain.toml'}")
-    fail_if_any(fit.unreadable, "could not be read")
+    publish(out, fit, fit.unreadable)

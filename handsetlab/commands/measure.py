@@ -1,17 +1,14 @@
 """`signals`, `devices`, `measure`, `analyse` and `compare`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
 from handsetlab.commands.bundles import bundled
-from handsetlab.commands.output import check_out, fail_if_any, publish, say
-
-if TYPE_CHECKING:
-    from handsetlab.measure.results import Measurement
+from handsetlab.commands.output import check_out, publish, say
 
 app = typer.Typer()
 
@@ -88,7 +85,7 @@ def measure(
         jobs=jobs,
         say=say,
     )
-    _report(out, measured)
+    publish(out, measured, measured.problems)
 
 
 @app.command()
@@ -124,7 +121,7 @@ def analyse(
         calibrated=calibrated,
         jobs=jobs,
     )
-    _report(out, measured)
+    publish(out, measured, measured.problems)
 
 
 @app.command()
@@ -138,15 +135,6 @@ def compare(
     Example: handsetlab compare carb-report nohs-report --out both
     """
     from handsetlab.measure.comparison import compare
-    from handsetlab.report.pages.measure import comparison_page
 
     check_out(out, "compare", first, second)
-    comparison = compare(first, second)
-    publish(out, comparison, comparison_page(comparison))
-
-
-def _report(out: Path, measured: "Measurement") -> None:
-    from handsetlab.report.pages.measure import measurement_page
-
-    publish(out, measured, measurement_page(measured))
-    fail_if_any(measured.problems, "left out")
+    publish(out, compare(first, second))

@@ -1,12 +1,14 @@
 """The options that commands share, and their meaning in the library's terms."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from handsetlab.commands.bundles import Bundle
+from handsetlab.runtime.errors import UsageError
 
 if TYPE_CHECKING:
     from handsetlab.corpus.selection import Selection
@@ -39,10 +41,27 @@ Real = Annotated[Path | None, option("The same speech through a real channel.", 
 Rotate = Annotated[bool, typer.Option("--rotate", help="Test every file in turn.")]
 
 
+def listed(text: str) -> list[str]:
+    """The items of a list with commas or semicolons."""
+    return [item.strip() for item in re.split("[,;]", text) if item.strip()]
+
+
+def words(text: str) -> list[str]:
+    """The items, in lower case, of a list where spaces may separate them too."""
+    return " ".join(listed(text.lower())).split()
+
+
+def numbers(name: str, text: str) -> list[float]:
+    try:
+        return [float(word) for word in words(re.sub("(?i)hz|db", "", text))]
+    except ValueError:
+        raise UsageError(f"{name} {text}: give numbers with commas between them.") from None
+
+
 def names(given: list[str] | None) -> list[str]:
-    """The names in an option that may be repeated or hold commas. A path stays whole."""
-    lists = ([each] if os.access(each, os.F_OK) else each.split(",") for each in given or ())
-    return [name.strip() for listed in lists for name in listed if name.strip()]
+    """The names in an option that may be repeated or hold a list. A path stays whole."""
+    lists = ([each] if os.access(each, os.F_OK) else listed(each) for each in given or ())
+    return [name for each in lists for name in each]
 
 
 def workers(jobs: JobsOption = None, scheduler: Scheduler = None) -> "Jobs":

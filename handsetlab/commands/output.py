@@ -1,6 +1,6 @@
 """How every command with `--out` ends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,30 +10,21 @@ from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.folders import check_folder
 
 if TYPE_CHECKING:
-    from handsetlab.report.page import Page
     from handsetlab.runtime.results import Result
-    from handsetlab.study.core.scores import StudyResult
 
 
-def publish(
-    out: Path, result: "Result", page: "Page", extra_files: Mapping[str, bytes] | None = None
-) -> None:
-    """Write the report, and print its tables and its finding."""
-    from handsetlab.report.folder import write_report
+def publish(out: Path, result: "Result", left_out: Sequence[str] = ()) -> None:
+    """Write the report and print its summary; then fail if any input had to be left out."""
+    from handsetlab.report.folder import write_page
+    from handsetlab.report.pages import page_of
     from handsetlab.report.tables import summary
 
-    path = write_report(out, result, page, extra_files)
+    page = page_of(result)
+    path = write_page(result, page, out)
     typer.echo(f"{summary(page)}\n\nReport: {path}")
-
-
-def publish_study(
-    out: Path, result: "StudyResult", page: "Page", extra_files: Mapping[str, bytes] | None = None
-) -> None:
-    """Publish with every score, and then fail if any file had to be left out."""
-    from handsetlab.report.study import score_files
-
-    publish(out, result, page, {**score_files(result), **(extra_files or {})})
-    fail_if_any(result.left_out, "left out")
+    if (out / "chain.toml").exists():
+        typer.echo(f"Chain: {out / 'chain.toml'}")
+    fail_if_any(left_out, "left out")
 
 
 def fail_if_any(problems: Sequence[str], outcome: str) -> None:

@@ -47,7 +47,7 @@ def enrol(
     from handsetlab.recognize.front_end import parse_front_end
     from handsetlab.recognize.recognizer import COMPONENTS
 
-    file = enrolment.MODELS_FILE.check_out(out, corpus, *(background or ()))
+    file = enrolment.SpeakerModels.check_out(out, corpus, *(background or ()))
     models = enrolment.enrol(
         corpus,
         front_end=parse_front_end(front_end or enrolment.DEFAULT_FRONT_END, band),
@@ -59,7 +59,7 @@ def enrol(
         seed=seed,
         jobs=jobs,
     )
-    enrolment.MODELS_FILE.save(file, models)
+    models.save(file)
     typer.echo(
         f"Speakers enrolled: {len(models.voices)}, by {models.front_end.name}. Models: {file}"
     )

@@ -9,7 +9,7 @@ from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
 from handsetlab.commands.bundles import bundled
 from handsetlab.commands.fit_twin import Minutes, PlayedDb
-from handsetlab.commands.output import check_out, publish_study
+from handsetlab.commands.output import check_out, publish
 
 app = typer.Typer()
 
@@ -42,12 +42,13 @@ def gap(
     from handsetlab.degrade.chain_file import chain_path, load_chain
     from handsetlab.study.gap import study_gap
 
-    named = [path for each in chain or () for path in (chain_path(each), *load_chain(each).files())]
+    chains = [load_chain(each) for each in chain or ()]
+    named = [*map(chain_path, chain or ()), *(path for each in chains for path in each.files())]
     check_out(out, "study gap", clean, real, *named)
     result = study_gap(
         clean,
         real,
-        chain or (),
+        chains,
         selection=selection,
         recognizer=recognizer,
         minutes=minutes,
@@ -56,6 +57,5 @@ def gap(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.pages.gap import gap_page
 
-    publish_study(out, result, gap_page(result), result.files(out))
+    publish(out, result, result.left_out)

@@ -8,7 +8,7 @@ import typer
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
 from handsetlab.commands.bundles import bundled
-from handsetlab.commands.output import check_out, publish_study
+from handsetlab.commands.output import check_out, publish
 
 app = typer.Typer()
 
@@ -74,9 +74,8 @@ def handsets(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.pages.handsets import handsets_page
 
-    publish_study(out, result, handsets_page(result))
+    publish(out, result, result.left_out)
 
 
 @app.command()
@@ -143,7 +142,5 @@ def compensation(
         seed=seed,
         jobs=jobs,
     )
-    from handsetlab.report.compensation_trials import claim_files
-    from handsetlab.report.pages.compensation import compensation_page
 
-    publish_study(out, result, compensation_page(result), claim_files(result))
+    publish(out, result, result.left_out)

@@ -9,7 +9,7 @@ import numpy as np
 from handsetlab.audio.signal import Audio
 from handsetlab.recognize import verification
 from handsetlab.recognize.background import AdaptedModels
-from handsetlab.recognize.enrolment import COHORT_UTTERANCES, MODELS_FILE, SpeakerModels, Voice
+from handsetlab.recognize.enrolment import COHORT_UTTERANCES, SpeakerModels, Voice
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.judging import judge_files
 from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
@@ -57,7 +57,7 @@ def verify(
     (`bkg`) or the universal model (`ubm`), and `norm` may be `znorm`, `tnorm` or `hnorm`. The
     default threshold lets in 3% of the background speakers' speech, and is never under zero.
     """
-    claim = _open_claim(MODELS_FILE.load(models), speaker, against.lower(), norm and norm.lower())
+    claim = _open_claim(SpeakerModels.load(models), speaker, against.lower(), norm and norm.lower())
     if threshold is None:
         threshold = claim.default_threshold()
     judge = partial(_decisions, claim, threshold)

@@ -11,14 +11,14 @@ import numpy as np
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.model import Corpus, Utterance
 from handsetlab.corpus.selection import EVERYONE, Selection
-from handsetlab.recognize.archive import Archive
+from handsetlab.recognize.archive import Archived
 from handsetlab.recognize.background import (
     BACKGROUND_COMPONENTS,
     adapt,
     affordable,
     train_background,
 )
-from handsetlab.recognize.detector.model import DETECTOR_FILE, Detector
+from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, parse_front_end
 from handsetlab.recognize.gmm import Gmm, require_components
@@ -58,11 +58,14 @@ class Voice:
 
 
 @dataclass(frozen=True, eq=False)
-class SpeakerModels:
+class SpeakerModels(Archived):
     """The enrolled `voices`. Claims are judged against `background`, or else each other.
 
     `left_out` names each file or speaker that could not be used, with the cause.
     """
+
+    kind = "models"
+    maker = "`handsetlab enrol`"
 
     front_end: FrontEnd
     voices: tuple[Voice, ...]
@@ -91,9 +94,6 @@ class SpeakerModels:
         return [voice.speaker for voice in self.voices]
 
 
-MODELS_FILE = Archive("models", SpeakerModels, "`handsetlab enrol`")
-
-
 def enrol(
     corpus: StrPath | Corpus,
     *,
@@ -106,13 +106,13 @@ def enrol(
     seed: int = 0,
     jobs: Jobs = None,
 ) -> SpeakerModels:
-    """Train a model for each speaker on all of their files. `MODELS_FILE.save` stores the result.
+    """Train a model for each speaker on all of their files. `save` stores the result.
 
     `background` corpora hold other people, who stand for impostors in verification. A `detector`
     labels their handsets for H-norm.
     """
     require_components(background_components)
-    labeller = None if detector is None else DETECTOR_FILE.load(detector)
+    labeller = None if detector is None else Detector.load(detector)
     enrolled = selection.open(corpus).speakers
     others = _background_speakers([selection.with_channel(each) for each in background], enrolled)
     everyone = [*enrolled.items(), *others.items()]

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from handsetlab.recognize.enrolment import MODELS_FILE, SpeakerModels
+from handsetlab.recognize.enrolment import SpeakerModels
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.gmm import Gmm
 from handsetlab.recognize.judging import judge_files
@@ -46,7 +46,7 @@ def identify(
 
     The set is closed: a stranger gets the name of whoever sounds most like them.
     """
-    loaded = MODELS_FILE.load(models)
+    loaded = SpeakerModels.load(models)
     judge = partial(_matches, loaded.speakers, [voice.model for voice in loaded.voices], top)
     return Identification(*judge_files(files, loaded.front_end.features, judge, channel, jobs))
 

@@ -1,11 +1,11 @@
 """The lists and scores that `study compensation` saves beside its page."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
 
 from handsetlab.report.page import Cell, Table
+from handsetlab.report.trials import scores_file
 from handsetlab.study.compensation.study import CompensationResult
 
 
@@ -46,9 +46,8 @@ def claim_files(result: CompensationResult) -> dict[str, bytes]:
     """Every claim's score, shaped (systems, enrolments, tests, claimants); NaN for no trial."""
     if result.design is None:
         return {}
-    file = io.BytesIO()
-    np.savez(
-        file,
+    return scores_file(
+        result,
         systems=list(result.outcomes),
         enrolments=result.enrolments,
         speakers=result.design.speakers,
@@ -57,4 +56,3 @@ def claim_files(result: CompensationResult) -> dict[str, bytes]:
         matched=result.design.matched,
         scores=[each.claims for each in result.outcomes.values()],
     )
-    return {"scores.npz": file.getvalue()}

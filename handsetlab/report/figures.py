@@ -13,6 +13,7 @@ from matplotlib.rcsetup import cycler
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
 GREY = "#8a8f98"
+INK = "#1c2330"
 
 _STYLE: Any = {
     "axes.prop_cycle": cycler(color=COLOURS),

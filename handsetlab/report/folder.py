@@ -9,17 +9,21 @@ import jinja2
 
 from handsetlab.degrade.chain_file import table_text
 from handsetlab.report.page import Chart, Clips, Page, Table
+from handsetlab.report.pages import page_of
 from handsetlab.report.tables import to_csv
-from handsetlab.runtime.folders import claim_folder
+from handsetlab.runtime.folders import claim_folder, require_empty
 from handsetlab.runtime.results import RESULTS_FILE, Result, to_json
 from handsetlab.runtime.writing import StrPath, write_together
 
 PAGE_FILE = "report.html"
 
 
-def write_report(
-    out: StrPath, result: Result, page: Page, extra_files: Mapping[str, bytes] | None = None
-) -> Path:
+def write_report(result: Result, out: StrPath) -> Path:
+    """Write what the result's command would into the folder `out`, and return the page's path."""
+    return write_page(result, page_of(result), Path(out))
+
+
+def write_page(result: Result, page: Page, out: Path) -> Path:
     """Write `results.json`, `report.html`, and the page's tables, figures and audio.
 
     They replace an earlier report of the same command, and only once all of them are whole.
@@ -27,7 +31,10 @@ def write_report(
     from handsetlab.report.clips import render_clips
     from handsetlab.report.figures import render
 
-    files = dict(extra_files or {})
+    if result.is_loaded:
+        # It has no scores, audio or model to put in the place of an earlier report's.
+        require_empty(out)
+    files = {**page.files, **({} if result.is_loaded else result.files(out))}
     drawn: dict[str, object] = {}
     for block in (*page.blocks, *page.data):
         if isinstance(block, Table):
@@ -42,9 +49,9 @@ def write_report(
                 files[f"{block.name}/{number}-{label}.wav"] = clip.wav
     files[PAGE_FILE] = _html(result, page, drawn).encode(errors="replace")
     files[RESULTS_FILE] = result.to_json()
-    claim_folder(Path(out), result.command)
-    write_together(Path(out), files)
-    return Path(out) / PAGE_FILE
+    claim_folder(out, result.command)
+    write_together(out, files)
+    return out / PAGE_FILE
 
 
 def _html(result: Result, page: Page, drawn: Mapping[str, object]) -> str:

@@ -1,6 +1,6 @@
 """The parts from which every report is put together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -49,7 +49,7 @@ class Clips:
 
     name: str
     clips: Sequence[tuple[str, Audio]]
-    caption: str = ""
+    caption: str = "All share one colour scale and one playback gain."
 
 
 Block = str | Table | Chart | Clips
@@ -66,14 +66,16 @@ class Section:
 class Page:
     """`finding` says the outcome in plain words. `notice` says what is simulated or nominal.
 
-    `data` are tables too long for the page, such as every trial's score; they are only saved.
+    `data` are tables too long for the page, such as every trial's score; they are only saved,
+    and so are `files`.
     """
 
     title: str
     finding: str
     sections: Sequence[Section]
     notice: str = ""
-    data: Sequence[Table] = field(default_factory=tuple)
+    data: Sequence[Table] = ()
+    files: Mapping[str, bytes] = field(default_factory=dict)
 
     @property
     def blocks(self) -> list[Block]:

@@ -1,13 +1,11 @@
 """What the reports of all studies share: caveats, trial lists and scores."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from handsetlab.report.page import Cell, Clips, Section, Table
+from handsetlab.report.page import Cell, Clips, Page, Section, Table
+from handsetlab.report.trials import score_files, trial_tables
 from handsetlab.study.core.conditions import Condition
 from handsetlab.study.core.intervals import Interval
 from handsetlab.study.core.scores import HeardResult, StudyResult
@@ -70,8 +68,7 @@ def conditions_table(result: StudyResult, conditions: Sequence[Condition]) -> Ta
 
 
 def audio_section(result: HeardResult) -> Section:
-    caption = "All share one colour scale and one playback gain."
-    return Section("One sentence, to see and hear", [Clips("audio", result.examples, caption)])
+    return Section("One sentence, to see and hear", [Clips("audio", result.examples)])
 
 
 def method(result: StudyResult) -> str:
@@ -101,72 +98,23 @@ def method(result: StudyResult) -> str:
     )
 
 
+def chain_name(result: StudyResult) -> str:
+    return (result.chain or {}).get("name", "the chain")
+
+
 def corpus_name(result: StudyResult) -> str:
     return Path(result.settings["corpus"]).resolve().name
 
 
-def notice(result: StudyResult, *first: str) -> str:
-    """What is simulated, synthetic or missing, for the top of the page."""
-    count = len(result.left_out)
-    left_out = [f"Files or speakers that could not be used, and were left out: {count}."]
-    return " ".join([*first, *result.caveats, *left_out * bool(count)])
-
-
-def left_out_sections(result: StudyResult) -> list[Section]:
-    rows = [[problem] for problem in result.left_out]
-    return [Section("Left out", [Table("left-out", ["Cause"], rows, printed=False)])] * bool(rows)
-
-
-def trial_tables(result: StudyResult) -> list[Table]:
-    """The train and test lists, and each trial's decision and scores in each experiment."""
-    if result.transcribed:
-        rows = [
-            (name, each.speaker, each.key, each.words, each.errors[at], each.said, each.heard[at])
-            for at, name in enumerate(result.experiments)
-            for each in result.transcribed.trials
-        ]
-        headings = ["condition", "speaker", "utterance", "words", "errors", "said", "heard"]
-        return [Table("trials", headings, rows)]
-    run = result.run
-    if run is None:
-        return []
-    training = [
-        (speaker, fold, key)
-        for speaker, folds in run.trained_on.items()
-        for fold, keys in enumerate(folds, start=1)
-        for key in keys
-    ]
-    tests = [(trial.speaker, trial.fold + 1, trial.key) for trial in run.trials]
-    decisions: list[Sequence[Cell]] = []
-    for index, (name, scores) in enumerate(zip(result.experiments, run.scores, strict=True)):
-        columns = (
-            [run.speakers[best] for best in scores.argmax(axis=1)],
-            (~run.beaten_by(index).any(axis=1)).astype(int).tolist(),
-            scores[np.arange(len(scores)), run.truth].tolist(),
-            scores.max(axis=1).tolist(),
-        )
-        decisions += [(name, *test, *rest) for test, *rest in zip(tests, *columns, strict=True)]
-    listed = ["speaker", "fold", "utterance"]
-    outcome = ["identified_as", "correct", "own_score", "best_score"]
-    return [
-        Table("train", listed, training),
-        Table("test", listed, tests),
-        Table("trials", ["condition", *listed, *outcome], decisions),
-    ]
-
-
-def score_files(result: StudyResult) -> dict[str, bytes]:
-    """Every trial's score against every speaker, as arrays that load without pickle."""
-    run = result.run
-    if run is None:
-        return {}
-    file = io.BytesIO()
-    np.savez(
-        file,
-        format_version=result.format_version,
-        scores=run.scores,
-        conditions=result.experiments,
-        utterances=[trial.key for trial in run.trials],
-        speakers=run.speakers,
+def study_page(
+    result: StudyResult, title: str, finding: str, sections: Sequence[Section], *notices: str
+) -> Page:
+    """A page with what every study's has: its caveats, what was left out, and every trial."""
+    notes, sections = [*notices, *result.caveats], list(sections)
+    if result.left_out:
+        count, rows = len(result.left_out), [[problem] for problem in result.left_out]
+        notes.append(f"Files or speakers that could not be used, and were left out: {count}.")
+        sections.append(Section("Left out", [Table("left-out", ["Cause"], rows, printed=False)]))
+    return Page(
+        title, finding, sections, " ".join(notes), trial_tables(result), score_files(result)
     )
-    return {"scores.npz": file.getvalue()}

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from handsetlab.runtime.errors import HandsetlabError, import_extra
 
-Pool = tuple[Callable[[Sequence[Any]], Any], int]
-"""A function that turns a batch into a future of its results, and the number of workers."""
+Pool = tuple[Callable[[Sequence[Any]], Callable[[], Any]], int]
+"""A function that starts a batch and gives one that waits for it; and the number of workers."""
 
 CONNECT_S = 10
 WAIT_FOR_WORKER_S = 60
@@ -37,8 +38,9 @@ class Cluster:
                 # As a task's result, unlike scattered data, it is made again if its worker dies.
                 shared = client.submit(_Shared(run_batch).get, pure=False)
 
-                def submit(batch: Sequence[Any]) -> Any:
-                    return client.submit(_call, shared, _Shared(batch), pure=False)
+                def submit(batch: Sequence[Any]) -> Callable[[], Any]:
+                    future = client.submit(_call, shared, _Shared(batch), pure=False)
+                    return partial(_result, client, future)
 
                 yield submit, sum(client.nthreads().values())
             except (distributed.KilledWorker, CancelledError, TimeoutError) as error:
@@ -46,6 +48,17 @@ class Cluster:
                     f"--scheduler {self.address}: the cluster could not finish the work ({error}). "
                     "Check its workers and run again."
                 ) from None
+
+
+def _result(client: Any, future: Any) -> Any:
+    """Dask itself would wait for ever once its last worker has gone."""
+    while True:
+        try:
+            return future.result(WAIT_FOR_WORKER_S)
+        except TimeoutError:
+            if future.status == "error":
+                raise
+            client.wait_for_workers(1, timeout=CONNECT_S)
 
 
 class _Shared:

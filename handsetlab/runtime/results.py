@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
+from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, ClassVar, TypeVar, get_type_hints
 
 import msgspec
 
@@ -15,8 +16,17 @@ from handsetlab.runtime.writing import StrPath
 RESULTS_FILE = "results.json"
 FORMAT_VERSION = 1
 
-ATTACHED = {"attached": True}
-"""Metadata for a result's field, with a default, that is saved beside the JSON and not in it."""
+T = TypeVar("T")
+
+
+def attached(default: T) -> T:
+    """A field of a result that is saved beside the JSON, if at all, and not in it."""
+    return field(
+        default_factory=lambda: copy(default),
+        metadata={"attached": True},
+        repr=False,
+        compare=False,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +39,13 @@ class Result:
     seed: int | None = None
     chain: dict[str, Any] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+
+    is_loaded: ClassVar[bool] = False
+    """Whether it was read back from its JSON, and so lacks whatever was attached."""
+
+    def files(self, folder: StrPath) -> dict[str, bytes]:
+        """What the command made besides its report, as it is to stand in `folder`."""
+        return {}
 
     def to_json(self) -> bytes:
         """The text of `results.json`. NaN and infinities become null."""
@@ -80,9 +97,11 @@ def _restored(saved: dict[str, Any], kind: type[R]) -> R:
         if entry.name in saved and not entry.metadata.get("attached")
     }
     try:
-        return kind(**values)
+        result = kind(**values)
     except TypeError:
         raise msgspec.DecodeError(f"it is from `{saved.get('command')}`") from None
+    object.__setattr__(result, "is_loaded", True)
+    return result
 
 
 def require_known_format(path: object, version: object, newest: int) -> None:

@@ -67,15 +67,15 @@ def _results(task: Callable[[T], R], items: Sequence[T], jobs: Jobs) -> Generato
         return
     # The importing thread ends with the map, so that it is never running at a later fork.
     with pool as (submit, workers), ThreadPoolExecutor(1) as importer:
-        waiting: deque[Any] = deque()
+        waiting: deque[Callable[[], list[R]]] = deque()
         for batch in tapering(items, min(MAX_BATCH, len(items) // (16 * workers)), 2 * workers):
             waiting.append(submit(batch))
             if len(waiting) > 4 * workers:
                 while _wanted_later:
                     importer.submit(importlib.import_module, _wanted_later.pop())
-                yield from waiting.popleft().result()
+                yield from waiting.popleft()()
         while waiting:
-            yield from waiting.popleft().result()
+            yield from waiting.popleft()()
 
 
 def _may_have_children() -> bool:
@@ -105,7 +105,7 @@ def _local_pool(task: Callable[[T], R], workers: int) -> Iterator[Pool]:
     _blas()
     executor = ProcessPoolExecutor(workers, context, _start_worker, (task,))
     try:
-        yield (lambda batch: executor.submit(_run_in_worker, batch)), workers
+        yield (lambda batch: executor.submit(_run_in_worker, batch).result), workers
     except BrokenExecutor:
         raise HandsetlabError(
             "a worker process was killed, perhaps for lack of memory. Finished files are intact: "

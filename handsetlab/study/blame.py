@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import REAL, Comparison
 from handsetlab.study.core.engine import Experiment
-from handsetlab.study.core.intervals import Interval
+from handsetlab.study.core.intervals import Interval, unseen_pts
 from handsetlab.study.core.scores import HeardResult
 from handsetlab.study.core.shapley import ORDERS, Apportioning, Interaction, Share, paired_loss
 from handsetlab.study.core.sources import Source, hear
@@ -104,6 +104,13 @@ def study_blame(
     shares = sharing.shares(by_condition, trials)
     if real:
         shares.append(Share(UNEXPLAINED, *paired_loss(errors[REAL] - errors[whole], trials)))
+    reach = unseen_pts(float(trials.sum()))
+    shares = [
+        replace(each, interval_pts=(-reach, reach))
+        if each.interval_pts == (0, 0) and each.name not in idle
+        else each
+        for each in shares
+    ]
     total_pts, total_interval = paired_loss(errors[end] - errors[start], trials)
     name_of = partial(_name, loaded.impairments)
     alone = [comparison.simulated(kept_on | {name}) for name in names if name not in idle]

@@ -1,7 +1,7 @@
 """How much of a real channel's loss each simulation explains."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from handsetlab.audio.signal import Band, common_band
@@ -16,7 +16,7 @@ from handsetlab.measure.twin.model import PARTS
 from handsetlab.measure.twin.paired import MINUTES, mismatched
 from handsetlab.measure.twin.variants import Variants, fit_variants
 from handsetlab.runtime.errors import UsageError
-from handsetlab.runtime.results import ATTACHED
+from handsetlab.runtime.results import attached
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.beside_real import GapModel, gap_row
@@ -63,9 +63,7 @@ class GapResult(HeardResult):
     coherent: bool
     fitted_speakers: tuple[str, ...]
     mismatched: tuple[str, ...]
-    fitted: Mapping[str, Chain] = field(
-        default_factory=dict, metadata=ATTACHED, repr=False, compare=False
-    )
+    fitted: Mapping[str, Chain] = attached({})
 
     def files(self, folder: StrPath) -> dict[str, bytes]:
         """The twin's chain, as it is to stand in `folder`, and the linear one's below it."""

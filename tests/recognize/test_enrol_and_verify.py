@@ -12,8 +12,8 @@ from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Audio, join_channels
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.recognize.claims import verify
-from handsetlab.recognize.detector.model import DETECTOR_FILE
-from handsetlab.recognize.enrolment import MODELS_FILE, enrol
+from handsetlab.recognize.detector.model import Detector
+from handsetlab.recognize.enrolment import SpeakerModels, enrol
 from handsetlab.recognize.filterbank import full_band
 from handsetlab.recognize.identification import identify
 from handsetlab.runtime.errors import HandsetlabError, UsageError
@@ -151,8 +151,8 @@ def test_the_sides_of_a_call_are_never_mixed(models, tests, tmp_path):
 
 
 def test_models_are_the_same_bytes_on_one_worker_and_two(models, corpus, tmp_path):
-    one = MODELS_FILE.save(tmp_path / "one", models)
-    two = MODELS_FILE.save(tmp_path / "two", enrol(part(corpus), jobs=2))
+    one = models.save(tmp_path / "one")
+    two = enrol(part(corpus), jobs=2).save(tmp_path / "two")
     assert one.read_bytes() == two.read_bytes()
 
 
@@ -160,24 +160,24 @@ def test_saving_replaces_only_earlier_models(models, tests, tmp_path):
     recording = Path(shutil.copy(tests[models.speakers[0]], tmp_path))
     before = recording.read_bytes()
     with pytest.raises(UsageError, match="did not write it"):
-        MODELS_FILE.save(recording, models)
+        models.save(recording)
     assert recording.read_bytes() == before
-    assert MODELS_FILE.save(tmp_path, models) == MODELS_FILE.save(tmp_path, models)
-    assert MODELS_FILE.load(tmp_path).speakers == models.speakers
+    assert models.save(tmp_path) == models.save(tmp_path)
+    assert SpeakerModels.load(tmp_path).speakers == models.speakers
 
 
 def test_the_stored_samples_open(tests):
     assert len(identify(SAMPLES / "models.msgpack", list(tests.values())[:1]).matches) == 1
-    assert DETECTOR_FILE.load(SAMPLES / "detector.msgpack").simulated
+    assert Detector.load(SAMPLES / "detector.msgpack").simulated
     with pytest.raises(UsageError, match="not a models file"):
-        MODELS_FILE.load(SAMPLES / "detector.msgpack")
+        SpeakerModels.load(SAMPLES / "detector.msgpack")
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     packed = msgspec.msgpack.encode([2, "anything"])
     (tmp_path / "models").write_bytes(b"handsetlab models\n" + packed + xxh3_64_digest(packed))
     with pytest.raises(HandsetlabError, match="Upgrade handsetlab"):
-        MODELS_FILE.load(tmp_path / "models")
+        SpeakerModels.load(tmp_path / "models")
 
 
 def test_damaged_models_get_a_message_and_never_a_crash(tmp_path):
@@ -188,7 +188,7 @@ def test_damaged_models_get_a_message_and_never_a_crash(tmp_path):
             content[rng.integers(len(content))] ^= 1 << rng.integers(8)
         (tmp_path / "models").write_bytes(content)
         with pytest.raises(HandsetlabError, match=r"damaged|not a models file"):
-            MODELS_FILE.load(tmp_path / "models")
+            SpeakerModels.load(tmp_path / "models")
 
 
 def test_real_speech_is_identified_and_strangers_are_turned_away(shared_data):

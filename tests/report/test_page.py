@@ -79,3 +79,18 @@ def test_a_rerun_replaces_its_own_files_and_no_others(voices, tmp_path, cli):
     assert "audio/2-band.wav" not in kept
     assert "did not write" in cli("study", "population", voices, "--out", tmp_path, status=2).stderr
     assert tree(tmp_path) == kept
+
+
+def test_the_library_writes_the_report_that_the_command_does(report, tmp_path):
+    result = hl.study_steps(report.parent / "in", report.parent / "c.toml")
+    assert hl.write_report(result, tmp_path) == tmp_path / "report.html"
+    assert tree(tmp_path) == tree(report)
+
+
+def test_a_loaded_result_never_replaces_the_report_that_holds_its_scores(report, tmp_path):
+    before, loaded = tree(report), hl.load_result(report, hl.StepsResult)
+    with pytest.raises(hl.HandsetlabError, match="new or empty folder"):
+        hl.write_report(loaded, report)
+    assert tree(report) == before
+    hl.write_report(loaded, tmp_path)
+    assert tree(tmp_path)["conditions.csv"] == before["conditions.csv"]

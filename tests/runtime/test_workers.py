@@ -12,6 +12,7 @@ import pytest
 from sounds import put, tone, tree
 
 import handsetlab as hl
+from handsetlab.runtime.workers import parallel_map
 
 BY_SPAWN = """
 import multiprocessing
@@ -97,3 +98,15 @@ def test_a_missing_extra_says_how_to_install_it(voices, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(hl.HandsetlabError, match=r'pip install "\.\[cluster\]"'):
         hl.degrade_corpus(voices, tmp_path, jobs=hl.Cluster("unused"))
+
+
+def test_a_cluster_that_loses_every_worker_is_reported(cluster, monkeypatch):
+    address, workers = cluster
+    monkeypatch.setattr("handsetlab.runtime.cluster.WAIT_FOR_WORKER_S", 1)
+    naps = parallel_map(time.sleep, [0, 3, 3, 3], jobs=hl.Cluster(address), label="naps")
+    next(naps)
+    monkeypatch.setattr("handsetlab.runtime.cluster.CONNECT_S", 0.5)
+    for worker in workers:
+        worker.kill()
+    with pytest.raises(hl.HandsetlabError, match="Check its workers"):
+        list(naps)

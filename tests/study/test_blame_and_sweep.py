@@ -212,3 +212,17 @@ def test_results_saved_in_format_1_open():
     samples = Path(__file__).parents[1] / "samples"
     assert list(shares(load_result(samples / "blame", BlameResult))) == ["line", "noise"]
     assert [each.value for each in load_result(samples / "sweep", SweepResult).points] == [30, 10]
+
+
+def test_a_cost_too_small_to_show_is_not_called_certainly_zero(whistles, hear):
+    result = study_blame(whistles, shifts(slight=10), recognizer=hear, jobs=1)
+    # Wilson's upper bound for none of 60 words is 1.96^2 / (60 + 1.96^2).
+    assert result.shares[0].interval_pts == pytest.approx((-6.017, 6.017), abs=0.001)
+
+
+def test_a_sweep_of_a_degraded_corpus_draws_fresh_noise(voices, tmp_path):
+    chain = hl.Chain([Noise(level_dbov=-30)])
+    hl.degrade_corpus(voices, tmp_path, chain, format="wav", encoding="float", jobs=1)
+    result = study_sweep(tmp_path, chain, vary="noise.level_dbov=-30", recognizer=SMALL, jobs=1)
+    (_, noisy), (_, noisier) = result.examples
+    assert abs(np.corrcoef(noisy.samples, noisier.samples - noisy.samples)[0, 1]) < 0.05

@@ -12,7 +12,7 @@ from handsetlab.corpus.selection import Selection
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.recognize.front_end import parse_front_end
 from handsetlab.recognize.recognizer import GmmRecognizer
-from handsetlab.recognize.robust.models import ROBUST_FILE
+from handsetlab.recognize.robust.models import RobustModels
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.study.compensation.study import study_compensation
 from handsetlab.study.training.robust import RobustMethod, enrol_robust
@@ -115,7 +115,7 @@ def test_silence_is_nobody(models):
 
 
 def test_saved_models_score_alike(models, sentence, tmp_path):
-    loaded = ROBUST_FILE.load(ROBUST_FILE.save(tmp_path / "models", models))
+    loaded = RobustModels.load(models.save(tmp_path / "models"))
     assert loaded.score(sentence) == models.score(sentence)
     with pytest.raises(ValueError, match="do not fit"):
         replace(models, speakers=models.speakers[1:])
@@ -123,7 +123,7 @@ def test_saved_models_score_alike(models, sentence, tmp_path):
 
 def test_the_stored_sample_opens_and_tells_a_low_buzz_from_a_high_one():
     # The sample was enrolled on one second of each of these sawtooth waves.
-    models = ROBUST_FILE.load(SAMPLE)
+    models = RobustModels.load(SAMPLE)
     for name, hz in {"low": 110, "high": 220}.items():
         assert models.identify(Audio(0.1 * (np.arange(8000) * hz / 8000 % 1 - 0.5), 8000)) == name
 

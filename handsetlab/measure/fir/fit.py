@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,16 +19,16 @@ from handsetlab.degrade.steps.fir import Fir
 from handsetlab.measure.align import align
 from handsetlab.measure.fir.magnitude import design_filter, measure_magnitude, smoothed_db
 from handsetlab.measure.fir.sweep_law import SweepLaw, find_sweep
+from handsetlab.measure.fitted import Fit
 from handsetlab.measure.recordings import read_take
 from handsetlab.measure.results import rounded
 from handsetlab.measure.rig import Rig, load_rig
 from handsetlab.measure.signals import Signal, signal_named
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
-from handsetlab.runtime.folders import claim_folder
-from handsetlab.runtime.results import ATTACHED, Result
+from handsetlab.runtime.results import attached
 from handsetlab.runtime.tables import read_text
 from handsetlab.runtime.workers import Jobs, parallel_map
-from handsetlab.runtime.writing import StrPath, write_together
+from handsetlab.runtime.writing import StrPath
 
 FILTERS_FOLDER = "filters"
 _SAME_SWEEP_MATCH = 0.3
@@ -51,7 +51,7 @@ class FittedFilter:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FilterFit(Result):
+class FilterFit(Fit):
     """A filter for each recording, and their mean and deviation where all of them were measured."""
 
     filters: list[FittedFilter]
@@ -59,25 +59,19 @@ class FilterFit(Result):
     mean_db: list[float]
     deviation_db: list[float] | None
     problems: list[str]
-    impulse_responses: Mapping[str, Audio] = field(default_factory=dict, metadata=ATTACHED)
+    impulse_responses: Mapping[str, Audio] = attached({})
 
-    def files(self, out: Path) -> dict[str, bytes]:
-        """The filters as float WAV files, and the chain that uses them from the folder `out`."""
+    def files(self, folder: StrPath) -> dict[str, bytes]:
+        """The filters as float WAV files, and the chain that uses them from `folder`."""
         files = {
             f"{FILTERS_FOLDER}/{name}.wav": wav_bytes(taps, "float")
             for name, taps in self.impulse_responses.items()
         }
-        folder, table = out.absolute(), self.settings["table"]
+        folder, table = Path(folder).absolute(), self.settings["table"]
         source = FILTERS_FOLDER if len(files) > 1 or table else next(iter(files))
         step = Fir(name="line", file=folder / source, table=table and Path(table), normalise=False)
         chain = Chain([step], name=folder.name, description="FIR filters fitted to recorded sweeps")
         return files | {CHAIN_FILE: chain_text(chain, folder).encode()}
-
-    def save(self, out: StrPath) -> Path:
-        """Write the filters and their chain, and return the chain's path."""
-        claim_folder(Path(out), self.command)
-        write_together(Path(out), self.files(Path(out)))
-        return Path(out) / CHAIN_FILE
 
 
 def fit_filter(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -12,8 +12,8 @@ from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.voices import is_synthetic
 from handsetlab.degrade.chain import Chain, checked_speech_db
-from handsetlab.degrade.chain_file import CHAIN_FILE
 from handsetlab.measure.collect.collection import is_simulated
+from handsetlab.measure.fitted import Fit
 from handsetlab.measure.recordings import load_session, recordings_folder
 from handsetlab.measure.results import Tone
 from handsetlab.measure.rig import Rig, load_rig
@@ -29,10 +29,9 @@ from handsetlab.measure.twin.model import PARTS, Choice, Model
 from handsetlab.measure.twin.paired import MINUTES, open_pairs, threads_for
 from handsetlab.measure.twin.pairs import Pair
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
-from handsetlab.runtime.folders import claim_folder
-from handsetlab.runtime.results import ATTACHED, Result
+from handsetlab.runtime.results import attached
 from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath, write_together
+from handsetlab.runtime.writing import StrPath
 
 MODELS = {"twin": PARTS, "linear": ()}
 
@@ -46,7 +45,7 @@ class FittedLine:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwinFit(Result):
+class TwinFit(Fit):
     """A fitted channel. `fitted` is the chain, ready to call; `save` writes it for the commands.
 
     `held_out` and `by_level` come from audio that had no part in the fit or in its `choices`.
@@ -72,19 +71,11 @@ class TwinFit(Result):
     unreadable: tuple[str, ...]
     pairs: tuple[Pair, ...]
     lines: tuple[FittedLine, ...]
-    fitted: Chain = field(default=Chain(()), metadata=ATTACHED, repr=False, compare=False)
-    examples: Sequence[tuple[str, Audio]] = field(
-        default=(), metadata=ATTACHED, repr=False, compare=False
-    )
+    fitted: Chain = attached(Chain(()))
+    examples: Sequence[tuple[str, Audio]] = attached(())
 
     def files(self, folder: StrPath) -> dict[str, bytes]:
         return chain_files(self.fitted, Path(folder))
-
-    def save(self, folder: StrPath) -> Path:
-        """Write `chain.toml` and the twin that it names into a folder, and return the former."""
-        claim_folder(Path(folder), self.command)
-        write_together(Path(folder), self.files(folder))
-        return Path(folder) / CHAIN_FILE
 
 
 def fit_twin(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from handsetlab.recognize.detector.model import DETECTOR_FILE, Detector
+from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.judging import judge_files
 from handsetlab.runtime.workers import Jobs
@@ -37,7 +37,7 @@ def label_handsets(
     jobs: Jobs = None,
 ) -> Labelling:
     """The type of handset behind each file, or each file in a folder."""
-    loaded = DETECTOR_FILE.load(detector)
+    loaded = Detector.load(detector)
     judge = partial(_labels, loaded)
     labels, problems = judge_files(files, loaded.front_end.features, judge, channel, jobs)
     return Labelling(labels, problems, loaded.simulated)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from handsetlab.audio.signal import Audio
-from handsetlab.recognize.archive import Archive
+from handsetlab.recognize.archive import Archived
 from handsetlab.recognize.detector.features import TransducerFeatures
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.gmm import Doubles, Gmm
@@ -16,13 +16,16 @@ FRONT_END = TransducerFeatures()
 
 
 @dataclass(frozen=True, eq=False)
-class Detector:
+class Detector(Archived):
     """A mixture for each type of handset.
 
     The log odds of carbon are `scale` times the mean log-likelihood ratio times the root of the
     number of frames. `held_out_pct` is the accuracy on speakers left out of both mixtures in turn,
     through the training handsets. `simulated` says that those were simulations.
     """
+
+    kind = "detector"
+    maker = "`handsetlab detector train`"
 
     front_end: TransducerFeatures
     carbon: Gmm
@@ -44,9 +47,6 @@ class Detector:
 
     def is_carbon(self, audio: Audio) -> bool:
         return bool(self.carbon_posteriors([self.front_end.features(audio)])[0] > 0.5)
-
-
-DETECTOR_FILE = Archive("detector", Detector, "`handsetlab detector train`")
 
 
 def carbon_evidence(carbon: Gmm, electret: Gmm, utterances: Sequence[Features]) -> Doubles:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from handsetlab.audio.signal import Audio
-from handsetlab.recognize.archive import Archive
+from handsetlab.recognize.archive import Archived
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.likelihood import Scores
 from handsetlab.recognize.robust.eigenchannels import Eigenchannels, train_eigenchannels
@@ -36,8 +36,11 @@ class EnrolmentSpeech:
 
 
 @dataclass(frozen=True, eq=False)
-class RobustModels:
+class RobustModels(Archived):
     """The enrolled `speakers`, each of whom is judged against all the others."""
+
+    kind = "robust-models"
+    maker = "enrol_robust()"
 
     speakers: tuple[str, ...]
     background: Background
@@ -87,9 +90,6 @@ class RobustModels:
         """The learnt directions, and one for each cepstrum that shifts it in every Gaussian."""
         shifts = JAGGEDNESS * self.background.whiteners[:, 1:CEPSTRA].mT
         return Eigenchannels(np.concatenate([self.channels.directions, shifts], axis=2))
-
-
-ROBUST_FILE = Archive("robust-models", RobustModels, "enrol_robust()")
 
 
 def against_the_rest(logs: Scores) -> Scores:

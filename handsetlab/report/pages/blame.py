@@ -2,24 +2,23 @@
 
 import numpy as np
 
-from handsetlab.report.figures import COLOURS, GREY, drawing
+from handsetlab.report.figures import COLOURS, GREY, INK, drawing
 from handsetlab.report.page import Chart, Page, Section, Table
 from handsetlab.report.study import (
     Scale,
     audio_section,
+    chain_name,
     corpus_name,
-    left_out_sections,
     method,
-    notice,
     span,
-    trial_tables,
+    study_page,
 )
 from handsetlab.study.blame import UNEXPLAINED, BlameResult
 from handsetlab.study.core.shapley import Interaction, Share
 
 
-def blame_page(result: BlameResult) -> Page:
-    chain, scale = (result.chain or {}).get("name", "the chain"), Scale.of(result)
+def page(result: BlameResult) -> Page:
+    chain, scale = chain_name(result), Scale.of(result)
     real = " except real" * bool(result.settings["real"])
     conditions = Table(
         "conditions",
@@ -28,18 +27,17 @@ def blame_page(result: BlameResult) -> Page:
         "The measurements that the shares are worked out from.",
         printed=False,
     )
-    return Page(
-        title=f"Which impairment of {chain} is to blame, on {corpus_name(result)}",
-        finding=_finding(result, scale),
-        notice=notice(result, f"Every degraded condition{real} is a simulation, by {chain}."),
-        sections=[
+    return study_page(
+        result,
+        f"Which impairment of {chain} is to blame, on {corpus_name(result)}",
+        _finding(result, scale),
+        [
             Section("Shares", [_shares_chart(result, scale), _shares_table(result, scale)]),
             *_interaction_sections(result),
             audio_section(result),
             Section("Method", [_sharing(result), method(result), conditions]),
-            *left_out_sections(result),
         ],
-        data=trial_tables(result),
+        f"Every degraded condition{real} is a simulation, by {chain}.",
     )
 
 
@@ -96,7 +94,7 @@ def _shares_chart(result: BlameResult, scale: Scale) -> Chart:
         axes.barh(range(len(shares)), [each.loss_pts for each in shares], 0.6, color=colours)
         for row, share in enumerate(shares):
             if share.interval_pts:
-                axes.hlines(row, *share.interval_pts, color="#1c2330", linewidth=1.2)
+                axes.hlines(row, *share.interval_pts, color=INK, linewidth=1.2)
         axes.axvline(0, color=GREY, linewidth=1)
         axes.set_yticks(range(len(shares)), [each.name for each in shares])
         axes.invert_yaxis()

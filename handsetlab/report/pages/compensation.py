@@ -6,10 +6,10 @@ from statistics import NormalDist
 
 import numpy as np
 
-from handsetlab.report.compensation_trials import trial_lists
+from handsetlab.report.compensation_trials import claim_files, trial_lists
 from handsetlab.report.figures import COLOURS, GREY, drawing
 from handsetlab.report.page import Cell, Chart, Page, Section, Table
-from handsetlab.report.study import corpus_name, left_out_sections, notice
+from handsetlab.report.study import corpus_name, study_page
 from handsetlab.study.compensation.figures_of_merit import ByMatch, SystemFigures
 from handsetlab.study.compensation.study import CompensationResult
 from handsetlab.study.compensation.systems import BEST_LINEAR, ROBUST
@@ -39,7 +39,7 @@ _COSTS = (
 _DET_TICKS_PCT = (0.1, 0.5, 2, 5, 10, 20, 40, 60, 80)
 
 
-def compensation_page(result: CompensationResult) -> Page:
+def page(result: CompensationResult) -> Page:
     identification = _table(result, "id_error_pct", "ID error", "Identification error, %.")
     each_own = _table(
         result,
@@ -57,20 +57,19 @@ def compensation_page(result: CompensationResult) -> Page:
             ("min_dcf", "Least cost", _COSTS),
         )
     ]
-    return Page(
-        title=f"Remedies for a change of handset, on {corpus_name(result)}",
-        finding=_finding(result),
-        notice=notice(result),
-        sections=[
+    common = study_page(
+        result,
+        f"Remedies for a change of handset, on {corpus_name(result)}",
+        _finding(result),
+        [
             Section("The gaps", [_gaps(result)]),
             Section("Identification", [identification]),
             Section("Verification, as in 1996", [each_own]),
             Section("Verification with one threshold", [_det(result), equal, *pooled]),
             Section("Method", [_method(result)]),
-            *left_out_sections(result),
         ],
-        data=trial_lists(result),
     )
+    return replace(common, data=trial_lists(result), files=claim_files(result))
 
 
 def _finding(result: CompensationResult) -> str:

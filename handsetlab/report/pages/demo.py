@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from handsetlab.report.measurement_figures import tones_figure
 from handsetlab.report.page import Block, Chart, Page, Section, Table
+from handsetlab.report.pages import steps
 from handsetlab.report.pages.measure import verdict
-from handsetlab.report.pages.steps import steps_page
 from handsetlab.report.study import span
 from handsetlab.study.demo import HANDSET, DemoResult
 
 
-def demo_page(result: DemoResult) -> Page:
-    page = steps_page(result)
+def page(result: DemoResult) -> Page:
+    study = steps.page(result)
     handset, linear, twin = result.models
     finding = (
         f"Models trained through a simulated carbon handset recognise {handset.accuracy_pct:.1f}% "
@@ -29,11 +29,11 @@ def demo_page(result: DemoResult) -> Page:
         _table(result),
     ]
     return replace(
-        page,
+        study,
         title="handsetlab on synthetic voices and a simulated handset",
-        finding=f"{page.finding} {finding}",
+        finding=f"{study.finding} {finding}",
         sections=[
-            *page.sections,
+            *study.sections,
             Section("Measuring a handset", measuring),
             Section("The handset beside its fitted models", comparing),
         ],

@@ -15,7 +15,7 @@ _DEPTH_DB = 60
 _PRINTED_ROWS = 20
 
 
-def filter_page(fit: FilterFit) -> Page:
+def page(fit: FilterFit) -> Page:
     worst = max(fit.filters, key=lambda each: each.error_db)
     finding = f"A filter of {worst.taps:,} taps matches the sweep's magnitude spectrum"
     caption = f"The measured magnitude and the filter for {worst.name}, and the error between them."

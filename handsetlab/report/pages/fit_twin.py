@@ -17,10 +17,9 @@ _HARMONICS = ("fundamental", "second harmonic", "third harmonic")
 _MOST_PANELS = 4
 
 
-def twin_page(fit: TwinFit) -> Page:
+def page(fit: TwinFit) -> Page:
     source = Path(fit.settings.get("real") or fit.settings["recordings"]).resolve().name
     audio = "speech" if "real" in fit.settings else "calibration audio"
-    caption = f"Held-out {audio}. All share one colour scale and one playback gain."
     return Page(
         title=f"A {'twin' if fit.model == 'twin' else 'linear model'} of {source}",
         finding=_finding(fit, audio),
@@ -29,7 +28,7 @@ def twin_page(fit: TwinFit) -> Page:
             Section(
                 f"Error on held-out {audio}", [held_out_table(fit.held_out), _level_chart(fit)]
             ),
-            Section("Side by side", [Clips("audio", fit.examples, caption)]),
+            Section(f"Held-out {audio}, side by side", [Clips("audio", fit.examples)]),
             Section("Harmonics against level", [_tones_chart(fit)]),
             Section("What the model holds", _contents(fit)),
             *mismatch_sections(fit.left_out),

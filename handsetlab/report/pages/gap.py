@@ -3,15 +3,19 @@
 from pathlib import Path
 
 from handsetlab.report.figures import COLOURS, drawing
-from handsetlab.report.page import Cell, Chart, Clips, Page, Section, Table
+from handsetlab.report.page import Cell, Chart, Page, Section, Table
 from handsetlab.report.pages.fit_twin import LOOKS, held_out_table, mismatch_sections
-from handsetlab.report.study import left_out_sections, notice, span, trial_tables
+from handsetlab.report.study import (
+    audio_section,
+    span,
+    study_page,
+)
 from handsetlab.study.core.beside_real import GapModel
 from handsetlab.study.gap import PAPER_REAL_TRAINED_PCT, GapResult
 from handsetlab.study.steps import PAPER_NTIMIT_PCT, PAPER_PCT
 
 
-def gap_page(result: GapResult) -> Page:
+def page(result: GapResult) -> Page:
     real = Path(result.settings["real"]).resolve().name
     count = len(result.mismatched)
     notes = [
@@ -19,23 +23,21 @@ def gap_page(result: GapResult) -> Page:
         *["The channel does not keep phase, so magnitudes were fitted."] * (not result.coherent),
         *[f"Pairs that do not belong together, and were left out: {count}."] * bool(count),
     ]
-    caption = "All share one colour scale and one playback gain."
-    return Page(
-        title=f"How much of the loss on {real} each simulation explains",
-        finding=_finding(result),
-        notice=notice(result, *notes),
-        sections=[
+    return study_page(
+        result,
+        f"How much of the loss on {real} each simulation explains",
+        _finding(result),
+        [
             Section("Accuracy", [_table(result), _chart(result)]),
             Section(
                 "What each part of the twin accounts for",
                 [_parts_table(result), held_out_table(result.held_out, printed=False)],
             ),
-            Section("One sentence in each condition", [Clips("audio", result.examples, caption)]),
+            audio_section(result),
             Section("Method", [_method(result)]),
             *mismatch_sections(result.mismatched),
-            *left_out_sections(result),
         ],
-        data=trial_tables(result),
+        *notes,
     )
 
 

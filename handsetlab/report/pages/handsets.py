@@ -1,20 +1,19 @@
 """The page of `study handsets`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from handsetlab.corpus.handset_trees import PAPER_HANDSETS
-from handsetlab.report.figures import COLOURS, drawing
+from handsetlab.report.figures import COLOURS, INK, drawing
 from handsetlab.report.page import Block, Cell, Chart, Page, Section, Table
 from handsetlab.report.study import (
     corpus_name,
-    left_out_sections,
     method,
-    notice,
     span,
-    trial_tables,
+    study_page,
 )
 from handsetlab.study.handsets import ClosedSet, HandsetsResult
 
@@ -45,7 +44,7 @@ _PAPER_ROWS: tuple[list[Cell], ...] = (
 _SEXES = {"m": "men", "f": "women"}
 
 
-def handsets_page(result: HandsetsResult) -> Page:
+def page(result: HandsetsResult) -> Page:
     by_sex = [(_SEXES[each.sex], each) for each in result.by_sex if each.speakers < result.speakers]
     pairs: list[Block] = [_heat_maps(result), _matrix("errors", result.handsets, result)]
     sexes: list[Block] = []
@@ -54,22 +53,19 @@ def handsets_page(result: HandsetsResult) -> Page:
         sexes = [
             _chart("errors-by-sex", result.handsets, panels, "Each sex as its own closed set.")
         ]
-    return Page(
-        title=f"Training on one handset and testing on another, on {corpus_name(result)}",
-        finding=_finding(result),
-        notice=notice(result),
-        sections=[
+    common = study_page(
+        result,
+        f"Training on one handset and testing on another, on {corpus_name(result)}",
+        _finding(result),
+        [
             Section("Every pair of handsets", pairs),
             Section("Same handset and across handsets", [_means(result), *sexes]),
             Section("One voice through each handset", [_spectra(result)]),
             Section("Method", [_method(result)]),
-            *left_out_sections(result),
-        ],
-        data=[
-            *(_matrix(f"errors-{name}", result.handsets, each) for name, each in by_sex),
-            *trial_tables(result),
         ],
     )
+    matrices = [_matrix(f"errors-{name}", result.handsets, each) for name, each in by_sex]
+    return replace(common, data=[*matrices, *common.data])
 
 
 def _finding(result: HandsetsResult) -> str:
@@ -172,7 +168,7 @@ def _draw_matrix(axes: "Axes", handsets: Sequence[str], errors: np.ndarray, top:
             ha="center",
             va="center",
             fontsize=8,
-            color="white" if error > 0.55 * top else "#1c2330",
+            color="white" if error > 0.55 * top else INK,
             fontweight="bold" if row == column else "normal",
             in_layout=False,
         )

@@ -1,8 +1,7 @@
-"""The pages of `measure`, `analyse` and `compare`."""
+"""The page of `measure` and of `analyse`."""
 
 from collections.abc import Sequence
 
-from handsetlab.measure.comparison import Overlay
 from handsetlab.measure.linearity import MAX_CHANGE_DB, MIN_HARMONIC_MARGIN_DB
 from handsetlab.measure.results import Measurement
 from handsetlab.report import measurement_figures as figures
@@ -13,7 +12,7 @@ _ORDINALS = ("second", "third", "fourth", "fifth", "sixth", "seventh", "eighth",
 _LISTED = 6
 
 
-def measurement_page(measured: Measurement) -> Page:
+def page(measured: Measurement) -> Page:
     under: dict[str, list[Block]] = {
         "tones": [tables.tones_table(measured)],
         "two-tones": [tables.two_tones_table(measured)],
@@ -21,25 +20,9 @@ def measurement_page(measured: Measurement) -> Page:
     return Page(
         title=f"Tones and sweeps through {measured.name}",
         finding=verdict(measured),
-        notice=_notice(measured),
-        sections=[*_figures([measured], under), Section("The set-up", _set_up(measured))],
+        notice=notice(measured),
+        sections=[*figure_sections([measured], under), Section("The set-up", _set_up(measured))],
         data=tables.long_tables(measured),
-    )
-
-
-def comparison_page(comparison: Overlay) -> Page:
-    both = comparison.measurements
-    finding = " ".join(f"{each.name}: {verdict(each)}" for each in both)
-    if comparison.response_difference_db is not None:
-        finding += (
-            f" Near 88 dB their responses differ in shape by "
-            f"{comparison.response_difference_db:.1f} dB RMS."
-        )
-    return Page(
-        title=f"{both[0].name} against {both[1].name}",
-        finding=finding,
-        notice=" ".join(f"{each.name}: {text}" for each in both if (text := _notice(each))),
-        sections=_figures(both, {"tones": [tables.comparison_table(comparison)]}),
     )
 
 
@@ -73,7 +56,7 @@ def verdict(measured: Measurement) -> str:
     return " ".join(sentences)
 
 
-def _notice(measured: Measurement) -> str:
+def notice(measured: Measurement) -> str:
     sentences = []
     if measured.simulated:
         sentences.append("This is a simulation, and no measurement of a real device.")
@@ -95,7 +78,9 @@ def _listed(items: Sequence[str], separator: str) -> str:
     return separator.join(items[:_LISTED]) + more
 
 
-def _figures(measurements: Sequence[Measurement], under: dict[str, list[Block]]) -> list[Section]:
+def figure_sections(
+    measurements: Sequence[Measurement], under: dict[str, list[Block]]
+) -> list[Section]:
     """A section for each kind of signal that was recorded, with the given tables under it."""
     sections = []
     if any(each.tones for each in measurements):

@@ -2,11 +2,11 @@
 
 from handsetlab.report.figures import drawing
 from handsetlab.report.page import Chart, Page, Section, Table
-from handsetlab.report.study import corpus_name, left_out_sections, notice, trial_tables
+from handsetlab.report.study import chain_name, corpus_name, study_page
 from handsetlab.study.population import SETS_PER_SIZE, PopulationResult
 
 
-def population_page(result: PopulationResult) -> Page:
+def page(result: PopulationResult) -> Page:
     sizes = result.curves[0].sizes
     ends = "; ".join(
         f"on {curve.name} speech, from {curve.accuracy_pct[0]:.1f}% "
@@ -19,14 +19,13 @@ def population_page(result: PopulationResult) -> Page:
         list(zip(sizes, *(curve.accuracy_pct for curve in result.curves), strict=True)),
         "The 1995 paper found 99.5% on TIMIT and 60.7% on NTIMIT, among 630 speakers.",
     )
-    chain = (result.chain or {}).get("name", "the chain")
-    return Page(
-        title=f"Accuracy against the number of speakers on {corpus_name(result)}",
-        finding=f"As the population grows from {sizes[0]} speakers to {sizes[-1]}, accuracy goes: "
-        f"{ends}.",
-        notice=notice(result, f"The simulated speech was made by {chain}."),
-        sections=[Section("Accuracy", [_chart(result), table]), *left_out_sections(result)],
-        data=trial_tables(result),
+    chain = chain_name(result)
+    return study_page(
+        result,
+        f"Accuracy against the number of speakers on {corpus_name(result)}",
+        f"As the population grows from {sizes[0]} speakers to {sizes[-1]}, accuracy goes: {ends}.",
+        [Section("Accuracy", [_chart(result), table])],
+        f"The simulated speech was made by {chain}.",
     )
 
 

@@ -2,17 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from handsetlab.report.figures import COLOURS, GREY, drawing
+from handsetlab.report.figures import COLOURS, GREY, INK, drawing
 from handsetlab.report.page import Chart, Page, Section
 from handsetlab.report.study import (
     Scale,
     audio_section,
+    chain_name,
     conditions_table,
     corpus_name,
-    left_out_sections,
     method,
-    notice,
-    trial_tables,
+    study_page,
 )
 from handsetlab.study.core.conditions import Condition
 from handsetlab.study.steps import StepsResult
@@ -27,23 +26,22 @@ _ORDER_MATTERS = (
 )
 
 
-def steps_page(result: StepsResult) -> Page:
-    chain = (result.chain or {}).get("name", "the chain")
+def page(result: StepsResult) -> Page:
+    chain = chain_name(result)
     real = " except real" * any(each.name == "real" for each in result.conditions)
     scale = Scale.of(result)
     heard = "speech" if scale.of_text else "speaker"
-    return Page(
-        title=f"What each impairment costs a {heard} recogniser on {corpus_name(result)}",
-        finding=_finding(result, scale),
-        notice=notice(result, f"Every degraded condition{real} is a simulation, by {chain}."),
-        sections=[
+    return study_page(
+        result,
+        f"What each impairment costs a {heard} recogniser on {corpus_name(result)}",
+        _finding(result, scale),
+        [
             Section(scale.name, [conditions_table(result, result.conditions)]),
             Section("Loss", [_chart(result)] if len(result.conditions) > 1 else []),
             audio_section(result),
             Section("Method", [method(result), _ORDER_MATTERS]),
-            *left_out_sections(result),
         ],
-        data=trial_tables(result),
+        f"Every degraded condition{real} is a simulation, by {chain}.",
     )
 
 
@@ -123,7 +121,7 @@ def _loss_figure(result: StepsResult) -> "Figure":
         colours = [COLOURS[each.name == "real"] for each in rest]
         retrained.barh(rows, [each.loss_pts for each in rest], 0.6, color=colours)
         lows, highs = zip(*(each.loss_interval_pts for each in rest), strict=True)
-        retrained.hlines(rows, lows, highs, color="#1c2330", linewidth=1.2)
+        retrained.hlines(rows, lows, highs, color=INK, linewidth=1.2)
         papers = [
             (first.paper_pct - each.paper_pct, row)
             for row, each in enumerate(rest)

@@ -5,34 +5,32 @@ from handsetlab.report.page import Chart, Page, Section
 from handsetlab.report.study import (
     Scale,
     audio_section,
+    chain_name,
     conditions_table,
     corpus_name,
-    left_out_sections,
     method,
-    notice,
-    trial_tables,
+    study_page,
 )
 from handsetlab.study.sweep import SweepResult
 
 
-def sweep_page(result: SweepResult) -> Page:
-    chain, scale = (result.chain or {}).get("name", "the chain"), Scale.of(result)
+def page(result: SweepResult) -> Page:
+    chain, scale = chain_name(result), Scale.of(result)
     pairing = (
         f"Each point is the whole of {chain} with {result.field} set to its value. All points "
         "share their other random draws."
     )
     table = conditions_table(result, [result.clean, *result.points])
-    return Page(
-        title=f"{scale.name} against {result.field} on {corpus_name(result)}",
-        finding=_finding(result, scale),
-        notice=notice(result, f"Every degraded condition is a simulation, by {chain}."),
-        sections=[
+    return study_page(
+        result,
+        f"{scale.name} against {result.field} on {corpus_name(result)}",
+        _finding(result, scale),
+        [
             Section(scale.name, [_chart(result, scale), table]),
             audio_section(result),
             Section("Method", [pairing, method(result)]),
-            *left_out_sections(result),
         ],
-        data=trial_tables(result),
+        f"Every degraded condition is a simulation, by {chain}.",
     )
 
 

@@ -1,7 +1,7 @@
 """Each remedy on matched and mismatched handsets: Tables 1 and 2 of the 1996 paper, and more."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from handsetlab.audio.signal import Band
@@ -12,10 +12,10 @@ from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.steps.carbon import Carbon
 from handsetlab.recognize.detector.fit import DETECTOR_COMPONENTS
-from handsetlab.recognize.detector.model import DETECTOR_FILE, FRONT_END, Detector
+from handsetlab.recognize.detector.model import FRONT_END, Detector
 from handsetlab.recognize.recognizer import COMPONENTS
 from handsetlab.runtime.errors import UsageError, because, concerning
-from handsetlab.runtime.results import ATTACHED
+from handsetlab.runtime.results import attached
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.compensation.figures_of_merit import (
@@ -52,10 +52,8 @@ class CompensationResult(StudyResult):
     matched_trials: int
     impostor_trials: int
     det_fa_pct: tuple[float, ...] = DET_FALSE_ACCEPT_PCT
-    design: Trials | None = field(default=None, metadata=ATTACHED, repr=False, compare=False)
-    outcomes: Mapping[str, Outcome] = field(
-        default_factory=dict, metadata=ATTACHED, repr=False, compare=False
-    )
+    design: Trials | None = attached(None)
+    outcomes: Mapping[str, Outcome] = attached({})
 
 
 def study_compensation(
@@ -113,7 +111,7 @@ def study_compensation(
         compared.append(System(str(own), OneByOne(own.within(band_hz)), "others"))
         jobs = safe_jobs([own], jobs)
     notes = speech.caveats()
-    labeller = None if detector is None else DETECTOR_FILE.load(detector)
+    labeller = None if detector is None else Detector.load(detector)
     if labeller is None and any(system.norm == "hnorm" for system in compared):
         labeller = _own_detector(protocol, speech, band_hz, notes, seed, jobs)
 

@@ -54,15 +54,16 @@ class Tally:
         return min(low, wilson_low), max(high, wilson_high)
 
     def above(self, other: "Tally", seed: int) -> tuple[float, Interval]:
-        """How many points this lies above `other`, with the paired interval.
-
-        That no trial differed would not prove that none can, so the interval reaches at least as
-        far as Wilson's does for a count of zero.
-        """
+        """How many points this lies above `other`, with the paired interval."""
         points = self.pct - other.pct
         low, high = interval(self.resampled_pct(seed) - other.resampled_pct(seed))
-        reach = 0.0 if other is self else 100 * _Z**2 / (float(self.counts.sum()) + _Z**2)
+        reach = 0.0 if other is self else unseen_pts(float(self.counts.sum()))
         return points, (min(low, points - reach), max(high, points + reach))
+
+
+def unseen_pts(trials: float) -> float:
+    """The loss that could hide behind trials of which none changed: Wilson's bound for zero."""
+    return 100 * _Z**2 / (trials + _Z**2)
 
 
 def interval(resampled: NDArray[np.float64]) -> Interval:

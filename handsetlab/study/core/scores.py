@@ -1,14 +1,14 @@
 """The scores of a set of experiments, and the decisions that follow from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio
-from handsetlab.runtime.results import ATTACHED, Result
+from handsetlab.runtime.results import Result, attached
 from handsetlab.study.core.intervals import Tally
 
 
@@ -97,16 +97,12 @@ class StudyResult(Result):
     left_out: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     experiments: tuple[str, ...] = ()
-    run: Run | None = field(default=None, metadata=ATTACHED, repr=False, compare=False)
-    transcribed: Transcribed | None = field(
-        default=None, metadata=ATTACHED, repr=False, compare=False
-    )
+    run: Run | None = attached(None)
+    transcribed: Transcribed | None = attached(None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class HeardResult(StudyResult):
     """A result whose `examples` are one sentence in each of its conditions, to listen to."""
 
-    examples: Sequence[tuple[str, Audio]] = field(
-        default=(), metadata=ATTACHED, repr=False, compare=False
-    )
+    examples: Sequence[tuple[str, Audio]] = attached(())

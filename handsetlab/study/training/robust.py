@@ -52,7 +52,7 @@ def enrol_robust(
 ) -> RobustModels:
     """Models that hold up on other handsets, from a corpus or from each speaker's `Audio`.
 
-    `selection` chooses among a corpus's speakers. `ROBUST_FILE.save` stores the result.
+    `selection` chooses among a corpus's speakers. `save` stores the result.
     """
     recordings: Mapping[str, Recordings] = (
         speech if isinstance(speech, Mapping) else selection.open(speech).speakers

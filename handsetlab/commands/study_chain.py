@@ -1,0 +1,157 @@
+"""The studies of one chain on one corpus: `steps`, `population`, `blame` and `sweep`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from handsetlab.commands import options as o
+from handsetlab.commands import recognizers as r
+from handsetlab.commands.bundles import Bundle, bundled
+from handsetlab.commands.output import check_out, publish
+from handsetlab.runtime.errors import UsageError
+
+app = typer.Typer()
+
+
+@bundled
+def _protocol(
+    *,
+    selection: o.Population,
+    rotate: o.Rotate = False,
+    recognizer: r.Recognizer,
+    speech_db: o.SpeechDb = None,
+    seed: o.Seed = 0,
+    jobs: o.Workers,
+) -> dict[str, Any]:
+    return {
+        "selection": selection,
+        "rotate": rotate,
+        "recognizer": recognizer,
+        "speech_db": speech_db,
+        "seed": seed,
+        "jobs": jobs,
+    }
+
+
+Protocol = Annotated[dict[str, Any], Bundle(_protocol)]
+
+
+@app.command()
+@bundled
+def steps(
+    *,
+    corpus: o.CorpusArgument,
+    out: o.Out,
+    chain: Annotated[
+        str | None,
+        o.option(
+            "Add this chain's impairments one at a time.  [default: the paper's conditions]", "C"
+        ),
+    ] = None,
+    conditions: Annotated[str | None, o.option("Such as clean,band,band+noise.", "LIST")] = None,
+    real: o.Real = None,
+    protocol: Protocol,
+) -> None:
+    """The loss at each step: Table 1 of the 1995 paper.
+
+    Example: handsetlab study steps TIMIT --subset test --out steps
+    """
+    from handsetlab.study.steps import study_steps
+
+    check_out(out, "study steps", corpus, real)
+    result = study_steps(
+        corpus,
+        chain,
+        conditions=None if conditions is None else o.listed(conditions),
+        real=real,
+        **protocol,
+    )
+
+    publish(out, result, result.left_out)
+
+
+@app.command()
+@bundled
+def population(
+    *,
+    corpus: o.CorpusArgument,
+    out: o.Out,
+    chain: o.ChainOption = "ntimit",
+    real: o.Real = None,
+    sizes: Annotated[
+        str | None, o.option("Numbers of speakers, such as 10,100,200.", "LIST")
+    ] = None,
+    protocol: Protocol,
+) -> None:
+    """Accuracy against the number of speakers: the paper's Figure 1.
+
+    Example: handsetlab study population TIMIT --real NTIMIT --out population
+    """
+    from handsetlab.study.population import study_population
+
+    check_out(out, "study population", corpus, real)
+    counts = o.numbers("--sizes", sizes or "")
+    if not all(count.is_integer() for count in counts):
+        raise UsageError(f"--sizes {sizes}: give whole numbers, such as 10,100,200.")
+    result = study_population(
+        corpus, chain, real=real, sizes=list(map(int, counts)) or None, **protocol
+    )
+
+    publish(out, result, result.left_out)
+
+
+@app.command()
+@bundled
+def blame(
+    *,
+    corpus: o.CorpusArgument,
+    out: o.Out,
+    chain: o.ChainOption = "ntimit-carbon",
+    real: o.Real = None,
+    beyond: Annotated[
+        str, o.option("Impairments to keep on throughout, such as band.", "LIST")
+    ] = "",
+    orders: Annotated[int, o.option("Random orders to try, past six impairments.", "N")] = 16,
+    protocol: Protocol,
+) -> None:
+    """Each impairment's fair share of the loss.
+
+    Example: handsetlab study blame TIMIT --chain mobile --out blame
+    """
+    from handsetlab.study.blame import study_blame
+
+    check_out(out, "study blame", corpus, real)
+    result = study_blame(
+        corpus,
+        chain,
+        real=real,
+        beyond=o.listed(beyond.replace("+", ",")),
+        orders=orders,
+        **protocol,
+    )
+
+    publish(out, result, result.left_out)
+
+
+@app.command()
+@bundled
+def sweep(
+    *,
+    corpus: o.CorpusArgument,
+    vary: Annotated[list[str], o.option("Such as noise.snr_db=40,30,20.", "STEP.FIELD=LIST")],
+    out: o.Out,
+    chain: o.ChainOption = "ntimit",
+    protocol: Protocol,
+) -> None:
+    """Accuracy against one field of one step.
+
+    Example: handsetlab study sweep TIMIT --vary noise.snr_db=40,30,20 --out sweep
+    """
+    from handsetlab.study.sweep import study_sweep
+
+    if len(vary) > 1:
+        raise UsageError("--vary takes one field. Run a sweep for each.")
+    check_out(out, "study sweep", corpus)
+    result = study_sweep(corpus, chain, vary=vary[0], **protocol)
+
+    publish(out, result, result.left_out)

@@ -1,0 +1,21 @@
+"""What every fit of a channel gives: a chain that can be saved."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from handsetlab.degrade.chain_file import CHAIN_FILE
+from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.folders import claim_folder
+from handsetlab.runtime.results import Result
+from handsetlab.runtime.writing import StrPath, write_together
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(Result):
+    def save(self, folder: StrPath) -> Path:
+        """Write `chain.toml` and the files that it names into a folder, and return the former."""
+        if self.is_loaded:
+            raise UsageError("results.json does not hold the model. Use the chain.toml beside it.")
+        claim_folder(Path(folder), self.command)
+        write_together(Path(folder), self.files(folder))
+        return Path(folder) / CHAIN_FILE

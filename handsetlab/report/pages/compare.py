@@ -1,0 +1,22 @@
+"""The page of `compare`."""
+
+from handsetlab.measure.comparison import Overlay
+from handsetlab.report import measurement_tables as tables
+from handsetlab.report.page import Page
+from handsetlab.report.pages.measure import figure_sections, notice, verdict
+
+
+def page(comparison: Overlay) -> Page:
+    both = comparison.measurements
+    finding = " ".join(f"{each.name}: {verdict(each)}" for each in both)
+    if comparison.response_difference_db is not None:
+        finding += (
+            f" Near 88 dB their responses differ in shape by "
+            f"{comparison.response_difference_db:.1f} dB RMS."
+        )
+    return Page(
+        title=f"{both[0].name} against {both[1].name}",
+        finding=finding,
+        notice=" ".join(f"{each.name}: {text}" for each in both if (text := notice(each))),
+        sections=figure_sections(both, {"tones": [tables.comparison_table(comparison)]}),
+    )

@@ -1,0 +1,68 @@
+"""The lists and scores that a study saves beside its page."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from handsetlab.report.page import Cell, Table
+from handsetlab.study.core.scores import StudyResult
+
+
+def trial_tables(result: StudyResult) -> list[Table]:
+    """The train and test lists, and each trial's decision and scores in each experiment."""
+    if result.transcribed:
+        rows = [
+            (name, each.speaker, each.key, each.words, each.errors[at], each.said, each.heard[at])
+            for at, name in enumerate(result.experiments)
+            for each in result.transcribed.trials
+        ]
+        headings = ["condition", "speaker", "utterance", "words", "errors", "said", "heard"]
+        return [Table("trials", headings, rows)]
+    run = result.run
+    if run is None:
+        return []
+    training = [
+        (speaker, fold, key)
+        for speaker, folds in run.trained_on.items()
+        for fold, keys in enumerate(folds, start=1)
+        for key in keys
+    ]
+    tests = [(trial.speaker, trial.fold + 1, trial.key) for trial in run.trials]
+    decisions: list[Sequence[Cell]] = []
+    for index, (name, scores) in enumerate(zip(result.experiments, run.scores, strict=True)):
+        columns = (
+            [run.speakers[best] for best in scores.argmax(axis=1)],
+            (~run.beaten_by(index).any(axis=1)).astype(int).tolist(),
+            scores[np.arange(len(scores)), run.truth].tolist(),
+            scores.max(axis=1).tolist(),
+        )
+        decisions += [(name, *test, *rest) for test, *rest in zip(tests, *columns, strict=True)]
+    listed = ["speaker", "fold", "utterance"]
+    outcome = ["identified_as", "correct", "own_score", "best_score"]
+    return [
+        Table("train", listed, training),
+        Table("test", listed, tests),
+        Table("trials", ["condition", *listed, *outcome], decisions),
+    ]
+
+
+def score_files(result: StudyResult) -> dict[str, bytes]:
+    """Every trial's score against every speaker, as arrays that load without pickle."""
+    run = result.run
+    if run is None:
+        return {}
+    return scores_file(
+        result,
+        scores=run.scores,
+        conditions=result.experiments,
+        utterances=[trial.key for trial in run.trials],
+        speakers=run.speakers,
+    )
+
+
+def scores_file(result: StudyResult, **arrays: Any) -> dict[str, bytes]:
+    file = io.BytesIO()
+    np.savez(file, format_version=result.format_version, **arrays)
+    return {"scores.npz": file.getvalue()}

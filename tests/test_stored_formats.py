@@ -39,10 +39,11 @@ def holds(new, old):
         ("fit-twin", "TwinFit"),
     ],
 )
-def test_results_open_whole(name, kind):
+def test_results_open_whole(name, kind, tmp_path):
     stored = json.loads((SAMPLES / name / "results.json").read_text())
     opened = hl.load_result(SAMPLES / name, getattr(hl, kind))
-    assert holds(json.loads(opened.to_json()), stored)
+    redrawn = hl.write_report(opened, tmp_path).with_name("results.json")
+    assert holds(json.loads(redrawn.read_text()), stored)
 
 
 def test_results_of_another_kind_or_a_later_release_are_refused(tmp_path):

@@ -36,6 +36,11 @@ class Protocol:
     tests: Sequence[Take]
     cohort: Sequence[Take]
 
+    @property
+    def size(self) -> int:
+        """How many scores one method gives the tests."""
+        return len(self.enrolments) * len(self.tests) * len(self.speakers)
+
 
 def crossed(speech: HandsetCorpus, enrol_on: Sequence[str], per_enrolment: int) -> Protocol:
     """Enrol on each of these handsets, or on each with the next, and test on every handset.

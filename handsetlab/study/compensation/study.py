@@ -32,6 +32,7 @@ from handsetlab.study.compensation.systems import (
     OneByOne,
     System,
     default_names,
+    for_scale,
     parse_system,
 )
 from handsetlab.study.core.handset_corpus import HandsetCorpus, analysed_band, chosen, open_handsets
@@ -110,6 +111,7 @@ def study_compensation(
             raise UsageError("--recognizer gives text, and this study needs speakers' scores.")
         compared.append(System(str(own), OneByOne(own.within(band_hz)), "others"))
         jobs = safe_jobs([own], jobs)
+    compared = for_scale(compared, protocol.size)
     notes = speech.caveats()
     labeller = None if detector is None else Detector.load(detector)
     if labeller is None and any(system.norm == "hnorm" for system in compared):

@@ -19,7 +19,7 @@ from handsetlab.recognize.background import (
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, parse_band, parse_front_end
 from handsetlab.recognize.likelihood import Scores
-from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer, pooled
+from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer, for_workload, pooled
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.randomness import generator
 
@@ -107,6 +107,17 @@ class System:
     @property
     def needs_cohort(self) -> bool:
         return self.norm in ("znorm", "hnorm")
+
+
+def for_scale(systems: Sequence[System], scores_each: int) -> list[System]:
+    """The systems as they should run when each method works out about this many scores."""
+    scores = scores_each * len({system.method for system in systems})
+    return [
+        replace(each, method=OneByOne(for_workload(each.method.recognizer, scores)))
+        if isinstance(each.method, OneByOne)
+        else each
+        for each in systems
+    ]
 
 
 def default_names(base: str = BEST_LINEAR) -> list[str]:

@@ -1,5 +1,6 @@
 """One channel of one utterance through a chain's steps."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -82,11 +83,14 @@ class Runner:
             applied = tuple(
                 tuple(at for at in each if self._applies(at, origin)) for each in conditions
             )
-        kept: dict[tuple[Pass, ...], _Stage] = {}
+        # Audio is held only while a pass needs it, so a long file is in memory at most twice.
+        kept: dict[tuple[Pass, ...], _Stage] = {(): _Stage(audio, {})}
+        given = weakref.ref(audio.samples)
+        del audio
         for condition, route in zip(
             conditions, _routes(applied, self._linear, self._levelled), strict=True
         ):
-            stage = kept[route.passes[: route.shared]] if route.shared else _Stage(audio, {})
+            stage = kept[route.passes[: route.shared]]
             for stale in kept.keys() - route.wanted_later:
                 del kept[stale]
             with np.errstate(over="ignore", invalid="ignore"):
@@ -97,7 +101,7 @@ class Runner:
             out, draws, gain_db = stage
             del stage
             # Scaling also copies, so that the caller's array is never handed back.
-            if gain_db or out.samples is audio.samples:
+            if gain_db or out.samples is given():
                 out = out.scaled(-(gain_db or 0))
             if not is_finite(out):
                 raise HandsetlabError("the chain's output overflowed. Lower its gains.")

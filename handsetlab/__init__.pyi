@@ -61,7 +61,6 @@ from .measure.twin.fit import fit_twin as fit_twin
 from .recognize.claims import verify as verify
 from .recognize.detector.labelling import label_handsets as label_handsets
 from .recognize.detector.model import Detector as Detector
-from .recognize.enrolment import SpeakerModels as SpeakerModels
 from .recognize.enrolment import enrol as enrol
 from .recognize.front_end import FrontEnd as FrontEnd
 from .recognize.front_end import parse_front_end as parse_front_end
@@ -70,6 +69,7 @@ from .recognize.metrics import det_curve as det_curve
 from .recognize.recognizer import GmmRecognizer as GmmRecognizer
 from .recognize.recognizer import Recognizer as Recognizer
 from .recognize.robust.models import RobustModels as RobustModels
+from .recognize.speaker_models import SpeakerModels as SpeakerModels
 from .report.folder import write_report as write_report
 from .runtime.cluster import Cluster as Cluster
 from .runtime.errors import HandsetlabError as HandsetlabError

@@ -46,8 +46,9 @@ def enrol(
     from handsetlab.recognize import enrolment
     from handsetlab.recognize.front_end import parse_front_end
     from handsetlab.recognize.recognizer import COMPONENTS
+    from handsetlab.recognize.speaker_models import SpeakerModels
 
-    file = enrolment.SpeakerModels.check_out(out, corpus, *(background or ()))
+    file = SpeakerModels.check_out(out, corpus, *(background or ()))
     models = enrolment.enrol(
         corpus,
         front_end=parse_front_end(front_end or enrolment.DEFAULT_FRONT_END, band),

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ class Degraded:
 
     audio: Audio
     speech_gain_db: list[float]
-    _used: list[tuple[Step, int, Draw | None]]
+    _used: list[tuple[Step, int, Draw | None]] = field(repr=False)
 
     @property
     def steps(self) -> list[dict[str, Any]]:

@@ -9,11 +9,11 @@ import numpy as np
 from handsetlab.audio.signal import Audio
 from handsetlab.recognize import verification
 from handsetlab.recognize.background import AdaptedModels
-from handsetlab.recognize.enrolment import COHORT_UTTERANCES, SpeakerModels, Voice
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.judging import judge_files
 from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
 from handsetlab.recognize.metrics import bar_for
+from handsetlab.recognize.speaker_models import COHORT_UTTERANCES, SpeakerModels, Voice
 from handsetlab.recognize.verification import AGAINST, NORMS, Indices, Mask
 from handsetlab.runtime.errors import UsageError, unknown
 from handsetlab.runtime.sequences import spread

@@ -1,9 +1,8 @@
-"""`enrol`: a corpus's speakers as models, with all that `identify` and `verify` need of them."""
+"""`enrol`: a corpus's speakers as models."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,7 +10,6 @@ import numpy as np
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.model import Corpus, Utterance
 from handsetlab.corpus.selection import EVERYONE, Selection
-from handsetlab.recognize.archive import Archived
 from handsetlab.recognize.background import (
     BACKGROUND_COMPONENTS,
     adapt,
@@ -23,6 +21,7 @@ from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, parse_front_end
 from handsetlab.recognize.gmm import Gmm, require_components
 from handsetlab.recognize.recognizer import COMPONENTS, GmmRecognizer, pooled
+from handsetlab.recognize.speaker_models import COHORT_UTTERANCES, Sample, SpeakerModels, Voice
 from handsetlab.recognize.speech import shared_band, speech_features
 from handsetlab.runtime.errors import HandsetlabError, UsageError, because
 from handsetlab.runtime.randomness import generator
@@ -31,67 +30,11 @@ from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
 
 DEFAULT_FRONT_END = "cep"
-COHORT_UTTERANCES = 200
 SAMPLE_FRAMES = 300
 _UNIVERSAL_UTTERANCES = 400
 _UNIVERSAL_FRAMES = 60_000
 
 Speaker = tuple[str, Sequence[Utterance]]
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """A few seconds of a speaker's features, with which they stand in for an impostor."""
-
-    features: Features
-    is_carbon: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Voice:
-    """One speaker's own mixture, and their means of the universal background model."""
-
-    speaker: str
-    model: Gmm
-    adapted_means: Features
-    samples: tuple[Sample, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class SpeakerModels(Archived):
-    """The enrolled `voices`. Claims are judged against `background`, or else each other.
-
-    `left_out` names each file or speaker that could not be used, with the cause.
-    """
-
-    kind = "models"
-    maker = "`handsetlab enrol`"
-
-    front_end: FrontEnd
-    voices: tuple[Voice, ...]
-    background: tuple[Voice, ...]
-    universal: Gmm
-    detector: Detector | None
-    seed: int
-    left_out: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        width = self.front_end.width
-        self.universal.require_sound(width)
-        if not self.voices:
-            raise ValueError("no speakers")
-        for voice in (*self.voices, *self.background):
-            voice.model.require_sound(width)
-            if (
-                voice.model.means.shape != self.voices[0].model.means.shape
-                or voice.adapted_means.shape != self.universal.means.shape
-                or {sample.features.shape[1:] for sample in voice.samples} != {(width,)}
-            ):
-                raise ValueError(f"the parts of speaker {voice.speaker} do not fit together")
-
-    @property
-    def speakers(self) -> list[str]:
-        return [voice.speaker for voice in self.voices]
 
 
 def enrol(

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from handsetlab.recognize.enrolment import SpeakerModels
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.gmm import Gmm
 from handsetlab.recognize.judging import judge_files
 from handsetlab.recognize.likelihood import mean_log_likelihoods
+from handsetlab.recognize.speaker_models import SpeakerModels
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 

@@ -1,31 +1,27 @@
 """Each impairment's fair share of a recogniser's loss."""
 
-from collections.abc import Collection, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
-from handsetlab.audio.signal import Audio, Band, common_band
+from handsetlab.audio.signal import Band, common_band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
-from handsetlab.corpus.split import Sentence
 from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
-from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.runtime.errors import UsageError, concerning
+from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import REAL, Comparison
 from handsetlab.study.core.engine import Experiment
+from handsetlab.study.core.idle import idle_impairments
 from handsetlab.study.core.intervals import Interval, unseen_pts
 from handsetlab.study.core.scores import HeardResult
 from handsetlab.study.core.shapley import ORDERS, Apportioning, Interaction, Share, paired_loss
-from handsetlab.study.core.sources import Source, hear
+from handsetlab.study.core.sources import Source
 from handsetlab.study.plug_ins.adapters import RecognizerLike
 from handsetlab.study.steps import DEFAULT_CHAIN
 
 UNEXPLAINED = "unexplained"
-_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -86,7 +82,7 @@ def study_blame(
     sharing = Apportioning(names, orders, seed)
     comparison = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed)
 
-    idle = _idle(comparison, names, jobs)
+    idle = idle_impairments(comparison, names, jobs)
     source_of = {each: comparison.simulated(kept_on | each - idle) for each in sharing.conditions()}
     start, whole = source_of[frozenset()], source_of[frozenset(names)]
     end = REAL if real else whole
@@ -154,46 +150,3 @@ def _shared_band(comparison: Comparison, whole: Source) -> Band | None:
 def _experiment(comparison: Comparison, source: Source, shared_band: Band | None) -> Experiment:
     own = comparison.band_hz(REAL) if source == REAL else comparison.own_band_hz(source)
     return Experiment(source, source, comparison.recognizer.within(common_band([own, shared_band])))
-
-
-def _idle(comparison: Comparison, names: Sequence[str], jobs: Jobs) -> frozenset[str]:
-    """The impairments that change no sentence, either alone or in their place in the chain.
-
-    Running with them would differ from running without only by rounding, which a codec or a
-    model's training can blow up into a different decision.
-    """
-    order = comparison.chain.impairments
-    pairs = {
-        name: [
-            comparison.simulated(condition)
-            for before in ((), order[: order.index(name)])
-            for condition in (before, (*before, name))
-        ]
-        for name in names
-    }
-    sentences = [sentence for split in comparison.splits for sentence in split.sentences]
-    # The first sentence usually clears them all, with no need to start workers.
-    for batch in (sentences[:1], sentences[1:]):
-        task = partial(_changing, dict(pairs), comparison.seed)
-        with closing(parallel_map(task, batch, jobs=jobs, label="checking steps")) as results:
-            while pairs and (changing := next(results, None)) is not None:
-                pairs = {name: each for name, each in pairs.items() if name not in changing}
-    return frozenset(pairs)
-
-
-def _changing(pairs: dict[str, list[Source]], seed: int, sentence: Sentence) -> Collection[str]:
-    changing = []
-    for name, sources in pairs.items():
-        try:
-            heard = dict(hear(sentence, sources, seed))
-        except HandsetlabError:
-            continue  # The study itself reports it.
-        if not (_same(heard[0], heard[1]) and _same(heard[2], heard[3])):
-            changing.append(name)
-    return changing
-
-
-def _same(first: Audio, second: Audio) -> bool:
-    if (first.rate_hz, len(first)) != (second.rate_hz, len(second)):
-        return False
-    return np.abs(first.samples - second.samples).max() <= _ROUNDING * np.abs(first.samples).max()

@@ -178,3 +178,8 @@ def test_steps_that_are_spared_levelling_would_not_have_felt_it(reference):
     assert not spared.speech_gain_db
     assert levelled.speech_gain_db == pytest.approx([37], abs=0.3)
     np.testing.assert_allclose(spared.audio.samples, levelled.audio.samples, atol=2e-9)
+
+
+def test_an_output_with_its_log_can_leave_a_worker():
+    done = hl.load_chain("ntimit-carbon").run(tone(500))
+    assert pickle.loads(pickle.dumps(done)).steps == done.steps

@@ -127,3 +127,10 @@ def test_a_narrow_impulse_response_limits_the_band_of_a_study(tmp_path):
     assert through(Fir(file=tmp_path / "ir.wav")).passband_hz() == pytest.approx(
         (500, 3000), abs=60
     )
+
+
+def test_a_table_tells_apart_names_with_a_number_sign(tmp_path):
+    put(tmp_path, "bank/a.wav", "bank/b.wav", audio=tone(1000, seconds=0.01))
+    (tmp_path / "lines.csv").write_text("utterance,line\nroom#a/one,a\nroom#b/one,b\n")
+    chain = through(Fir(file=tmp_path / "bank", table=tmp_path / "lines.csv"))
+    assert chain.run(tone(500), key="room#b/one#3").steps[0]["file"] == "b.wav"

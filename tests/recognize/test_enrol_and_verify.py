@@ -13,9 +13,10 @@ from handsetlab.audio.signal import Audio, join_channels
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.recognize.claims import verify
 from handsetlab.recognize.detector.model import Detector
-from handsetlab.recognize.enrolment import SpeakerModels, enrol
+from handsetlab.recognize.enrolment import enrol
 from handsetlab.recognize.filterbank import full_band
 from handsetlab.recognize.identification import identify
+from handsetlab.recognize.speaker_models import SpeakerModels
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
 SAMPLES = Path(__file__).parents[1] / "samples"

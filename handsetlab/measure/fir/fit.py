@@ -12,9 +12,9 @@ import numpy as np
 from handsetlab.audio.files import wav_bytes
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.model import key_of
+from handsetlab.corpus.walk import audio_under
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import CHAIN_FILE, chain_text
-from handsetlab.degrade.parts.sources import audio_files
 from handsetlab.degrade.steps.fir import Fir
 from handsetlab.measure.align import align
 from handsetlab.measure.fir.magnitude import design_filter, measure_magnitude, smoothed_db
@@ -90,7 +90,7 @@ def fit_filter(
     the filters' mean gain is made 0 dB at 1 kHz. `table` gives each utterance its line.
     """
     given = [recordings] if isinstance(recordings, str | os.PathLike) else recordings
-    paths = list(dict.fromkeys(path for each in given for path in audio_files(Path(each))))
+    paths = list(dict.fromkeys(path for each in given for path in audio_under(Path(each))))
     if stimulus is not None:
         paths = [path for path in paths if path.resolve() != Path(stimulus).resolve()] or paths
     if not paths or (taps is not None and taps < 1):

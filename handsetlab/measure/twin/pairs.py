@@ -8,13 +8,13 @@ import numpy as np
 
 from handsetlab.audio.filter_design import WIDE_SHARE, resample
 from handsetlab.audio.filters import excerpt
-from handsetlab.audio.signal import Audio, Samples, require_finite
+from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import fast_size, frames, irfft, power_spectra, rfft, vertex
 from handsetlab.corpus.model import Utterance
 from handsetlab.degrade.twin.parts import RATE_HZ
 from handsetlab.measure.align import Alignment, align
 from handsetlab.measure.twin.takes import Take
-from handsetlab.runtime.errors import HandsetlabError, concerning
+from handsetlab.runtime.errors import HandsetlabError
 
 SHORTEST_S = 0.4
 _COHERENT = 0.3
@@ -46,7 +46,7 @@ def read_pair(utterances: tuple[Utterance, Utterance]) -> tuple[Pair, Take | Non
     clean, real = utterances
     pair = Pair(f"{clean.speaker}/{clean.sentence}", str(real.path))
     try:
-        sides = [_finite(each) for each in utterances]
+        sides = [each.read() for each in utterances]
     except HandsetlabError as error:
         return replace(pair, left_out=str(error), readable=False), None
     for utterance, audio in zip(utterances, sides, strict=True):
@@ -54,13 +54,6 @@ def read_pair(utterances: tuple[Utterance, Utterance]) -> tuple[Pair, Take | Non
             cause = f"{utterance.path}: silent, or shorter than {SHORTEST_S} s."
             return replace(pair, left_out=cause), None
     return join(pair, *sides)
-
-
-def _finite(utterance: Utterance) -> Audio:
-    audio = utterance.read()
-    with concerning(utterance.path):
-        require_finite(audio)
-    return audio
 
 
 def join(pair: Pair, clean: Audio, real: Audio) -> tuple[Pair, Take]:

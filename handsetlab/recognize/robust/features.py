@@ -14,7 +14,7 @@ from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Audio, require_finite
 from handsetlab.audio.spectra import HOP_S, frames, power_spectra
 from handsetlab.recognize.compensation import deltas, mean_frame
-from handsetlab.recognize.filterbank import WINDOW_S, Features, cepstra, frame_totals
+from handsetlab.recognize.filterbank import SILENT_POWER, WINDOW_S, Features, cepstra, frame_totals
 from handsetlab.recognize.pitch import log_pitch
 from handsetlab.recognize.robust.pitch_profile import pitch_counts
 from handsetlab.runtime.errors import UsageError
@@ -34,7 +34,6 @@ _KNEE_HZ = 1400
 _WINDOW = round(WINDOW_S * RATE_HZ)
 _TRANSFORM = 256
 _BLOCK_FRAMES = 4096
-_SILENT_POWER = 1e-20
 _FLOOR = 1e-4
 _SPEECH_RANGE = 10**-4.5
 _ABOVE_PAUSES = 2.5
@@ -69,7 +68,7 @@ def features_of(audio: Audio) -> RobustFeatures:
     audio = narrowband(audio)
     powers = _powers(audio)
     totals = frame_totals(powers)
-    loud = totals > _VOICED_RANGE * totals.max(initial=0) + _SILENT_POWER
+    loud = totals > _VOICED_RANGE * totals.max(initial=0) + SILENT_POWER
     track = log_pitch(audio, len(powers))[loud] if loud.any() else totals[:0]
     return RobustFeatures(_sounding(powers), pitch_counts(track))
 
@@ -105,7 +104,7 @@ def _filters() -> Features:
 
 
 def _sounding(powers: Features) -> Features:
-    return powers[frame_totals(powers) > _SILENT_POWER]
+    return powers[frame_totals(powers) > SILENT_POWER]
 
 
 def streams(powers: Features) -> tuple[Features, Features]:

@@ -6,13 +6,10 @@ from pathlib import Path
 
 from handsetlab.audio.signal import Band
 from handsetlab.audio.spectra import HOP_S
-from handsetlab.corpus.handset_trees import PAPER_HANDSETS
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
-from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.degrade.steps.carbon import Carbon
-from handsetlab.recognize.detector.fit import DETECTOR_COMPONENTS
-from handsetlab.recognize.detector.model import FRONT_END, Detector
+from handsetlab.degrade.chain_file import ChainLike
+from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.recognizer import COMPONENTS
 from handsetlab.runtime.errors import UsageError, because, concerning
 from handsetlab.runtime.results import attached
@@ -24,7 +21,8 @@ from handsetlab.study.compensation.figures_of_merit import (
     figures_of,
 )
 from handsetlab.study.compensation.judging import STRANGER, Outcome, Trials
-from handsetlab.study.compensation.protocol import MIN_GROUP, Protocol, crossed, listed
+from handsetlab.study.compensation.own_detector import own_detector
+from handsetlab.study.compensation.protocol import MIN_GROUP, crossed, listed
 from handsetlab.study.compensation.protocol_run import Amounts, run_protocol
 from handsetlab.study.compensation.role_table import read_roles
 from handsetlab.study.compensation.systems import (
@@ -37,9 +35,7 @@ from handsetlab.study.compensation.systems import (
 )
 from handsetlab.study.core.handset_corpus import HandsetCorpus, analysed_band, chosen, open_handsets
 from handsetlab.study.core.scores import StudyResult
-from handsetlab.study.core.takes import Take
 from handsetlab.study.plug_ins.adapters import RecognizerLike, TextPlugIn, adopt, safe_jobs
-from handsetlab.study.training.detector import detector_from, types_by_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +111,7 @@ def study_compensation(
     notes = speech.caveats()
     labeller = None if detector is None else Detector.load(detector)
     if labeller is None and any(system.norm == "hnorm" for system in compared):
-        labeller = _own_detector(protocol, speech, band_hz, notes, seed, jobs)
+        labeller = own_detector(protocol, speech, band_hz, notes, seed, jobs)
 
     trials = Trials(protocol, run_protocol(protocol, compared, labeller, amounts, seed, jobs))
     sizes = [int((trials.group_of == at).sum()) for at in range(len(protocol.groups))]
@@ -162,40 +158,3 @@ def _check(amounts: Amounts, split: int) -> None:
         )
     if amounts.test_s is not None and not amounts.test_s >= 0.1:
         raise UsageError(f"--test-s {amounts.test_s:g}: give 0.1 seconds or more.")
-
-
-def _own_detector(
-    protocol: Protocol,
-    speech: HandsetCorpus,
-    band_hz: Band,
-    notes: list[str],
-    seed: int,
-    jobs: Jobs,
-) -> Detector:
-    """A detector from training sentences alone: through the study's handsets where both types are
-    known among them, and else through the stand-ins."""
-    takes: Sequence[Take] = protocol.cohort
-    types = types_by_name(list({take.handset for take in takes}))
-    for name, chain in speech.chains.items():
-        if name not in PAPER_HANDSETS:
-            types.setdefault(name, any(isinstance(step, Carbon) for step in chain.steps))
-    heard = [
-        {take.speaker for take in takes if types.get(take.handset) is kind}
-        for kind in (True, False)
-    ]
-    if len(heard[0] & heard[1]) < 2:
-        types = types_by_name(PAPER_HANDSETS)
-        chains = [(name, load_chain(name)) for name in types]
-        kinds = [[each for each in chains if types[each[0]] is kind] for kind in (True, False)]
-        takes = [
-            Take(take.utterance, *kind[at % len(kind)])
-            for at, take in enumerate(takes)
-            for kind in kinds
-        ]
-        notes.append(
-            "The handsets' names do not say which are carbon and which electret, so H-norm's "
-            "detector was trained on simulated ones. Give --detector to use your own."
-        )
-    return detector_from(takes, types, FRONT_END.within(band_hz), DETECTOR_COMPONENTS, seed, jobs)[
-        0
-    ]

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.errors import HandsetlabError, concerning
+from handsetlab.runtime.headings import find_header, is_units
 
 _SEPARATORS = ("\t", ";", ",", "|")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
-_UNITS = re.compile(r"(?i)[(\[]?(hz|db|s|-+|)[)\]]?")
 
 
 def read_text(path: Path) -> str:
@@ -50,7 +50,11 @@ class Row:
             )
         text = text.replace(",", ".")
         if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
-            raise HandsetlabError(f"{self.place}: {column} '{self[column]}' is not a number.")
+            hint = "" if self.headings else " If it is a heading, the columns should be headed: "
+            raise HandsetlabError(
+                f"{self.place}: {column} '{self[column]}' is not a number."
+                + (hint and f"{hint}{', '.join(self.cells)}.")
+            )
         return float(text)
 
 
@@ -71,12 +75,13 @@ def read_table(
     required = [name for name in columns if name not in optional]
     separator = _separator([line for _, line in lines], len(required))
     rows = [(number, _cells(line, separator, f"{path}, line {number}")) for number, line in lines]
-    header, places = _header(rows, columns, required)
+    with concerning(path):
+        header, places = find_header(rows, columns, required)
     marks = _decimal_marks([cell for _, cells in rows for cell in cells], separator)
     headings = {name: header[1][at] for name, at in places.items() if header[1]}
     table = []
     for number, cells in rows:
-        if number < header[0] or cells == header[1] or all(map(_UNITS.fullmatch, cells)):
+        if number < header[0] or cells == header[1] or is_units(cells):
             continue
         found = {name: cells[at] if at < len(cells) else "" for name, at in places.items()}
         row = Row(f"{path}, line {number}", dict.fromkeys(columns, "") | found, marks, headings)
@@ -120,32 +125,3 @@ def _cells(line: str, separator: str | None, place: str) -> list[str]:
     except (csv.Error, ValueError) as error:
         raise HandsetlabError(f"{place}: cannot be split into cells: {error}.") from None
     return [cell.strip() for cell in cells]
-
-
-def _header(
-    rows: Sequence[tuple[int, list[str]]],
-    columns: Mapping[str, Sequence[str]],
-    required: Sequence[str],
-) -> tuple[tuple[int, list[str]], dict[str, int]]:
-    """The header row, or an empty one at line 0, and the place of each column."""
-    for number, cells in rows[:50]:
-        headings = [set(re.findall(r"[a-z]+", _spaced(cell))) for cell in cells]
-        places: dict[str, int] = {}
-        for name, other_words in columns.items():
-            for word in (name, *other_words):
-                free = [
-                    at
-                    for at, words in enumerate(headings)
-                    if word in words and at not in places.values()
-                ]
-                if free:
-                    places[name] = min(free, key=lambda at: len(headings[at]))
-                    break
-        if all(name in places for name in required):
-            return (number, cells), places
-    return (0, []), {name: at for at, name in enumerate(columns)}
-
-
-def _spaced(cell: str) -> str:
-    # A cell with a digit or a file suffix is data ("line_07", "file.wav"), never a heading.
-    return "" if re.search(r"\d|\.\w{3,4}$", cell) else cell.lower().replace("_", " ")

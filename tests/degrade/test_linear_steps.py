@@ -52,6 +52,8 @@ def test_lines_vary_by_the_stated_deviation():
         "dB\tphase\tHZ\n4\t1\t3000\n0\t1\t1000\n\u22126.5\t1\t300\n",
         "* Freq(Hz) SPL (dB) Phase(degrees)\n300 -6.5 1\n1000 0 1\n3000 4 1\n",
         "Frequency (Hz),Loss (dB)\n300,6.5\n1000,0\n3000,-4\n",
+        "Handset frequency response\nHz dB\n300 -6.5\n1000 0\n3000 4\n",
+        "Frequency response, mean level of two\nFrequency,Loss\nHz,dB\n300,6.5\n1000,0\n3000,-4\n",
         "# measured\n300   -6.5\n1000  0\n3e3  +4\n",
         '"hz","db"\n"300","-6.5"\n"1000","0"\n"3000","4"\n,\n',
     ],
@@ -134,3 +136,36 @@ def test_a_table_tells_apart_names_with_a_number_sign(tmp_path):
     (tmp_path / "lines.csv").write_text("utterance,line\nroom#a/one,a\nroom#b/one,b\n")
     chain = through(Fir(file=tmp_path / "bank", table=tmp_path / "lines.csv"))
     assert chain.run(tone(500), key="room#b/one#3").steps[0]["file"] == "b.wav"
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("input_db,frequency_hz,gain_db,noise_db", "88,{},-6,-60"),
+        ("Frequency (Hz),Mean gain (dB),SD (dB)", "{},-6,1"),
+        ("frequency_hz,mean_db,deviation_db", "{},-6,1"),
+        ("Frequency (Hz),Response (dB re 1 kHz),Noise floor (dB)", "{},-6,-60"),
+        ("Frequency (Hz),Noise level (dB),Level (dB)", "{},-60,-6"),
+        ("Frequency,Magnitude,Phase", "{},-6,90"),
+        ("Frequency [Hz],dBFS", "{},-6"),
+        ("Frequency (Hz),CB1 (dB)", "{},-6"),
+        ("Frequency,Level\nHz,dB SPL", "{},-6"),
+    ],
+)
+def test_the_gain_is_found_among_other_columns(tmp_path, header, row):
+    (tmp_path / "r.csv").write_text("\n".join([header, row.format(300), row.format(3000)]))
+    assert gains_db(through(Response(file=tmp_path / "r.csv")))[1000] == pytest.approx(-6, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ("Hz,Ch1 (dB),Ch2 (dB)", r"could be 'Ch1 \(dB\)' or 'Ch2"),
+        ("Hz,Handset (dB),Noise level (dB)", "no response"),
+        ("Pitch,Left,Right", "frequency, gain"),
+    ],
+)
+def test_a_gain_that_cannot_be_told_is_not_guessed(tmp_path, header, cause):
+    (tmp_path / "r.csv").write_text(f"{header}\n300,1,2\n3000,1,2")
+    with pytest.raises(hl.HandsetlabError, match=cause):
+        Response(file=tmp_path / "r.csv").check()

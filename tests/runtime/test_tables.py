@@ -1,5 +1,6 @@
 from contextlib import suppress
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -28,3 +29,10 @@ def test_numbers_survive_any_separator_and_header(tmp_path_factory, points, sepa
     (path := tmp_path_factory.getbasetemp() / "t.csv").write_text(header.format(separator) + rows)
     read = [(row.number("hz"), row.number("db")) for row in read_table(path, COLUMNS)]
     assert read == [(hz, db / 100) for hz, db in points]
+
+
+@pytest.mark.parametrize("header", ["", "Speaker\n"])
+def test_names_that_hold_a_headings_word_are_still_data(tmp_path, header):
+    (tmp_path / "list").write_text(f"{header}speaker_a\nspeaker_b\n")
+    rows = read_table(tmp_path / "list", {"speaker": ()})
+    assert [row["speaker"] for row in rows] == ["speaker_a", "speaker_b"]

@@ -19,6 +19,14 @@ from handsetlab.runtime.tables import read_table
 
 RIPPLE_TERMS = 4
 MAX_GAIN_DB = 120
+# A bare unit says least, since deviations and noise floors are in dB too.
+_COLUMNS = {
+    "frequency": ("freq", "f", "hz"),
+    "gain": (
+        *("response", "magnitude", "mag", "loss", "attenuation", "level", "spl", "mean"),
+        *("db", "dbfs", "dbv", "dbspl"),
+    ),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,13 +120,13 @@ def _ordered(points: Points) -> Points:
 
 @read_once
 def _read_points(path: Path) -> Points:
-    rows = read_table(
-        path, {"hz": ("frequency", "freq", "f"), "db": ("gain", "level", "spl", "loss")}
-    )
-    heading = rows[0].headings.get("db", "").lower()
+    rows = read_table(path, _COLUMNS)
+    heading = rows[0].headings.get("gain", "").lower()
     if "linear" in heading:
         raise UsageError(f"{path}: the column '{heading}' must be in dB.")
+    if "noise" in heading or "deviation" in heading:
+        raise UsageError(f"{path}: '{heading}' is no response. Head the column to use with gain.")
     sign = -1 if "loss" in heading or "atten" in heading else 1
-    points = tuple((row.number("hz"), sign * row.number("db")) for row in rows)
+    points = tuple((row.number("frequency"), sign * row.number("gain")) for row in rows)
     with concerning(path):
         return _ordered(points)

@@ -5,10 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
+import xxhash
+
+from handsetlab.audio.files import read
 from handsetlab.corpus.model import Corpus, Utterance, parts_of
 from handsetlab.runtime.errors import HandsetlabError
-from handsetlab.runtime.hashing import file_hash
 
 TESTS_PER_FOLD = 2
 MIN_FILES = 3
@@ -45,13 +48,25 @@ class SpeakerSplit:
     def _contents(self) -> list[object]:
         """What each sentence holds, told apart as cheaply as can be."""
         first = [next(filter(None, sentence.recordings)) for sentence in self.sentences]
-        sizes = {each.path: each.path.stat().st_size if each.path.exists() else 0 for each in first}
+        paths = {each.path for each in first}
+        # In one format, files of different sizes are not copies. Across formats, any may be.
+        one_format = len({path.suffix.lower() for path in paths}) == 1
+        sizes = {path: path.stat().st_size if one_format and path.exists() else 0 for path in paths}
         counts = Counter(sizes.values())
-        names = {path: file_hash(path) if counts[size] > 1 else "" for path, size in sizes.items()}
+        names = {
+            path: _samples_hash(path) if counts[size] > 1 else "" for path, size in sizes.items()
+        }
         return [
             (names[each.path] or each.path, each.channel, each.start_s, each.piece)
             for each in first
         ]
+
+
+def _samples_hash(path: Path) -> str:
+    try:
+        return xxhash.xxh3_64_hexdigest(read(path).samples.data)
+    except HandsetlabError:
+        return ""  # It is reported when its turn comes.
 
 
 def split_speakers(corpora: Sequence[Corpus], *, rotate: bool = False) -> list[SpeakerSplit]:

@@ -7,6 +7,7 @@ from sounds import put, tone
 
 import handsetlab as hl
 from handsetlab.corpus.labels import transcripts
+from handsetlab.corpus.layouts import open_corpus
 from handsetlab.corpus.model import pair
 from handsetlab.corpus.split import split_speakers
 
@@ -168,3 +169,11 @@ def test_sessions_and_kaldi_names_pair_up(tmp_path):
     (tmp_path / "kaldi/wav.scp").write_text("FAAA0_SA1 1.wav\n")
     (tmp_path / "kaldi/utt2spk").write_text("FAAA0_SA1 FAAA0\n")
     assert len(pair(hl.open_corpus(tmp_path / "kaldi"), hl.open_corpus(tmp_path / "timit"))) == 1
+
+
+def test_a_test_sentence_in_another_format_does_not_train(tmp_path):
+    for number in range(3):
+        put(tmp_path, f"ann/u{number}.flac", audio=tone(300 + 100 * number), format="flac")
+    put(tmp_path, "ann/a-converted.wav", audio=tone(500))
+    [split] = split_speakers([open_corpus(tmp_path)])
+    assert [split.sentences[at].name for at in split.training(0)] == ["u0"]

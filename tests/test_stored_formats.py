@@ -68,3 +68,8 @@ def test_a_log_of_degrade_opens(tmp_path):
         ("a.wav", False),
         ("b.wav", True),
     ]
+
+
+def test_a_loaded_fit_does_not_pass_for_its_model():
+    with pytest.raises(hl.HandsetlabError, match="load_chain"):
+        hl.load_result(SAMPLES / "fit-twin", hl.TwinFit).fitted(tone(500))

@@ -62,6 +62,10 @@ def _data_bytes(file: BinaryIO, promised: int, size: int) -> int:
     if beyond > (_MAX_PADDING if promised else 0):
         file.seek(promised, os.SEEK_CUR)
         start = file.read(9)
+        if b"RIFF" in start[:5]:
+            raise HandsetlabError(
+                "several WAV files are joined end to end in it. Join them with sox."
+            )
         padded = promised % 2 and _is_chunk(start[1:], beyond)
         if not (padded or _is_chunk(start[:8], beyond) or start.startswith(b"ID3")):
             return available

@@ -9,13 +9,15 @@ from handsetlab.runtime.folders import claim_folder
 from handsetlab.runtime.results import Result
 from handsetlab.runtime.writing import StrPath, write_together
 
+NOT_IN_RESULTS = "results.json does not hold the model. Open its folder with load_chain()."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Fit(Result):
     def save(self, folder: StrPath) -> Path:
         """Write `chain.toml` and the files that it names into a folder, and return the former."""
-        if self.is_loaded:
-            raise UsageError("results.json does not hold the model. Use the chain.toml beside it.")
+        if not self.is_whole:
+            raise UsageError(NOT_IN_RESULTS)
         claim_folder(Path(folder), self.command)
         write_together(Path(folder), self.files(folder))
         return Path(folder) / CHAIN_FILE

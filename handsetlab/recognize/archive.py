@@ -1,5 +1,6 @@
 """Trained models on disk: versioned MessagePack, which holds numbers and text and never code."""
 
+import os
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -38,7 +39,9 @@ class Archived:
     def load(cls, path: StrPath | Self) -> Self:
         if isinstance(path, cls):
             return path
-        file = cls._file(str(path))
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"give {cls.__name__} or their file, not {type(path).__name__}.")
+        file = cls._file(path)
         if not (file.is_file() and cls._holds(file)):
             cause = f"not a {cls.kind} file" if file.exists() else "no such file"
             raise UsageError(f"{file}: {cause}. Make one with {cls.maker}.")

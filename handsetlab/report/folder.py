@@ -11,9 +11,10 @@ from handsetlab.degrade.chain_file import table_text
 from handsetlab.report.page import Chart, Clips, Page, Table
 from handsetlab.report.pages import page_of
 from handsetlab.report.tables import to_csv
-from handsetlab.runtime.folders import claim_folder, require_empty
+from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.folders import claim_folder
 from handsetlab.runtime.results import RESULTS_FILE, Result, to_json
-from handsetlab.runtime.writing import StrPath, write_together
+from handsetlab.runtime.writing import StrPath, write_together, written_together
 
 PAGE_FILE = "report.html"
 
@@ -31,10 +32,11 @@ def write_page(result: Result, page: Page, out: Path) -> Path:
     from handsetlab.report.clips import render_clips
     from handsetlab.report.figures import render
 
-    if result.is_loaded:
-        # It has no scores, audio or model to put in the place of an earlier report's.
-        require_empty(out)
-    files = {**page.files, **({} if result.is_loaded else result.files(out))}
+    for source in filter(None, map(result.settings.get, ("corpus", "clean", "real"))):
+        # The page's clips would pass for one more speaker.
+        if out.resolve().is_relative_to(Path(source).resolve()):
+            raise UsageError(f"{out}: this lies inside the input {source}. Choose another place.")
+    files = {**page.files, **(result.files(out) if result.is_whole else {})}
     drawn: dict[str, object] = {}
     for block in (*page.blocks, *page.data):
         if isinstance(block, Table):
@@ -49,6 +51,11 @@ def write_page(result: Result, page: Page, out: Path) -> Path:
                 files[f"{block.name}/{number}-{label}.wav"] = clip.wav
     files[PAGE_FILE] = _html(result, page, drawn).encode(errors="replace")
     files[RESULTS_FILE] = result.to_json()
+    if not result.is_whole and (lost := written_together(out).difference(files)):
+        raise UsageError(
+            f"{out}: a loaded result cannot replace this report, since it lacks files such as "
+            f"{min(lost)}. Choose another folder."
+        )
     claim_folder(out, result.command)
     write_together(out, files)
     return out / PAGE_FILE

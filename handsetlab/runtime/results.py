@@ -5,7 +5,7 @@ import json
 from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
@@ -40,8 +40,11 @@ class Result:
     chain: dict[str, Any] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
 
-    is_loaded: ClassVar[bool] = False
-    """Whether it was read back from its JSON, and so lacks whatever was attached."""
+    @property
+    def is_whole(self) -> bool:
+        """False if it was read back from its JSON, and so lacks what was attached to it."""
+        names = [entry.name for entry in dataclasses.fields(self) if entry.metadata.get("attached")]
+        return not names or any(getattr(self, name) for name in names)
 
     def files(self, folder: StrPath) -> dict[str, bytes]:
         """What the command made besides its report, as it is to stand in `folder`."""
@@ -97,11 +100,9 @@ def _restored(saved: dict[str, Any], kind: type[R]) -> R:
         if entry.name in saved and not entry.metadata.get("attached")
     }
     try:
-        result = kind(**values)
+        return kind(**values)
     except TypeError:
         raise msgspec.DecodeError(f"it is from `{saved.get('command')}`") from None
-    object.__setattr__(result, "is_loaded", True)
-    return result
 
 
 def require_known_format(path: object, version: object, newest: int) -> None:

@@ -64,10 +64,14 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def written_together(folder: Path) -> set[str]:
+    listing = folder / _LISTING_FILE
+    return set(listing.read_text("utf-8").splitlines()) if listing.is_file() else set()
+
+
 def write_together(folder: Path, files: Mapping[str, bytes]) -> None:
     """Replace the set of files last written this way, and touch none until all are on disk."""
-    listing = folder / _LISTING_FILE
-    earlier = set(listing.read_text("utf-8").splitlines()) if listing.is_file() else set()
+    earlier = written_together(folder)
     with ExitStack() as renames:
         for name, content in {_LISTING_FILE: "\n".join(files).encode(), **files}.items():
             file = renames.enter_context(replacing(folder / name))

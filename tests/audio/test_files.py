@@ -13,6 +13,7 @@ import handsetlab as hl
 from handsetlab.audio.encodings import HELD_BY
 from handsetlab.audio.files import read_stored
 from handsetlab.audio.filter_design import resample
+from handsetlab.runtime.errors import HandsetlabError
 
 STEREO = hl.Audio(np.random.default_rng(0).uniform(-0.9, 0.9, (1001, 2)), 22050)
 ERROR = {"pcm8": 2**-8, "ulaw": 0.02, "alaw": 0.02, "pcm16": 2**-16}
@@ -181,3 +182,10 @@ def test_a_stretch_of_a_long_stereo_file_is_read_exactly(tmp_path, name):
     np.testing.assert_array_equal(
         read_stored(tmp_path / name, 1, 79)[0].samples * 32768, whole[8000:632_000]
     )
+
+
+def test_wav_files_joined_by_cat_are_not_read_as_the_first_alone(tmp_path):
+    soundfile.write(tmp_path / "one.wav", np.zeros(8000), 8000)
+    (tmp_path / "two.wav").write_bytes((tmp_path / "one.wav").read_bytes() * 2)
+    with pytest.raises(HandsetlabError, match="joined end to end"):
+        read_stored(tmp_path / "two.wav")

@@ -183,3 +183,12 @@ def test_steps_that_are_spared_levelling_would_not_have_felt_it(reference):
 def test_an_output_with_its_log_can_leave_a_worker():
     done = hl.load_chain("ntimit-carbon").run(tone(500))
     assert pickle.loads(pickle.dumps(done)).steps == done.steps
+
+
+def test_a_steps_generator_spawns_as_numpys_own_do():
+    def children():
+        rng = hl.Draw(0, "key", 0, "step", 0).rng
+        return [child.random() for child in (*rng.spawn(2), *rng.spawn(1))]
+
+    assert children() == children()
+    assert len(set(children())) == 3

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from urllib.parse import unquote
 
 import pytest
@@ -89,8 +90,16 @@ def test_the_library_writes_the_report_that_the_command_does(report, tmp_path):
 
 def test_a_loaded_result_never_replaces_the_report_that_holds_its_scores(report, tmp_path):
     before, loaded = tree(report), hl.load_result(report, hl.StepsResult)
-    with pytest.raises(hl.HandsetlabError, match="new or empty folder"):
-        hl.write_report(loaded, report)
+    with pytest.raises(hl.HandsetlabError, match="lacks files such as"):
+        hl.write_report(replace(loaded, caveats=("A pilot.",)), report)
     assert tree(report) == before
-    hl.write_report(loaded, tmp_path)
+    for _ in range(2):
+        hl.write_report(loaded, tmp_path)
     assert tree(tmp_path)["conditions.csv"] == before["conditions.csv"]
+
+
+def test_a_report_is_never_written_into_its_corpus_nor_for_anything_else(report):
+    with pytest.raises(hl.HandsetlabError, match="inside the input"):
+        hl.write_report(hl.load_result(report, hl.StepsResult), report.parent / "in/report")
+    with pytest.raises(hl.HandsetlabError, match="has no report"):
+        hl.write_report("folder", report)

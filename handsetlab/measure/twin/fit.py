@@ -13,7 +13,7 @@ from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.voices import is_synthetic
 from handsetlab.degrade.chain import Chain, checked_speech_db
 from handsetlab.measure.collect.collection import is_simulated
-from handsetlab.measure.fitted import Fit
+from handsetlab.measure.fitted import NOT_IN_RESULTS, Fit
 from handsetlab.measure.recordings import load_session, recordings_folder
 from handsetlab.measure.results import Tone
 from handsetlab.measure.rig import Rig, load_rig
@@ -71,8 +71,14 @@ class TwinFit(Fit):
     unreadable: tuple[str, ...]
     pairs: tuple[Pair, ...]
     lines: tuple[FittedLine, ...]
-    fitted: Chain = attached(Chain(()))
+    _fitted: Chain | None = attached(None)
     examples: Sequence[tuple[str, Audio]] = attached(())
+
+    @property
+    def fitted(self) -> Chain:
+        if self._fitted is None:
+            raise UsageError(NOT_IN_RESULTS)
+        return self._fitted
 
     def files(self, folder: StrPath) -> dict[str, bytes]:
         return chain_files(self.fitted, Path(folder))
@@ -206,6 +212,6 @@ def _checked(
         lines=tuple(
             FittedLine(x.name, x.gain_db, x.tilt_db, x.noise_db) for x in twin.lines if x.name
         ),
-        fitted=chain,
+        _fitted=chain,
         examples=checks.example(fitter, heard),
     )

@@ -8,7 +8,13 @@ from handsetlab.runtime.results import Result
 
 
 def page_of(result: Result) -> Page:
-    name = result.command.removeprefix("study ").replace(" ", "_").replace("analyse", "measure")
-    if importlib.util.find_spec(f"{__name__}.{name}") is None:
-        raise UsageError(f"the result of `{result.command}` has no report.")
-    return importlib.import_module(f"{__name__}.{name}").page(result)
+    # A result that was loaded as a plainer kind gets that kind's page.
+    own = result.command if isinstance(result, Result) else ""
+    name = getattr(type(result), "command", own).removeprefix("study ").replace(" ", "_")
+    module = f"{__name__}.{name.replace('analyse', 'measure')}"
+    if not name or importlib.util.find_spec(module) is None:
+        raise UsageError(
+            f"a {type(result).__name__} has no report. Give the result of a study, a measurement "
+            "or a fit, and then the folder."
+        )
+    return importlib.import_module(module).page(result)

@@ -1,5 +1,6 @@
 """Workers on other machines, through Dask distributed."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -36,7 +37,9 @@ class Cluster:
             try:
                 client.wait_for_workers(1, timeout=WAIT_FOR_WORKER_S)
                 # As a task's result, unlike scattered data, it is made again if its worker dies.
-                shared = client.submit(_Shared(run_batch).get, pure=False)
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "Sending large graph")
+                    shared = client.submit(_Shared(run_batch).get, pure=False)
 
                 def submit(batch: Sequence[Any]) -> Callable[[], Any]:
                     future = client.submit(_call, shared, _Shared(batch), pure=False)

@@ -4,6 +4,7 @@ python benchmarks/speed.py [degrade] [call] [start] [study] [scale] [--data FOLD
 """
 
 import argparse
+import compileall
 import shutil
 import sys
 import tempfile
@@ -135,6 +136,8 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parser.add_argument("--data", type=Path, default=DATA, help="holds an4/ and librispeech-many/")
     options = parser.parse_args()
+    # pip has compiled the peers, but does not compile an editable install.
+    compileall.compile_dir(Path(hl.__file__).parent, quiet=1)
     heading("Work", "handsetlab", "Peer", "Its time", "Ratio")
     for name in options.parts:
         with tempfile.TemporaryDirectory() as scratch:

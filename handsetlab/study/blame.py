@@ -1,7 +1,7 @@
 """Each impairment's fair share of a recogniser's loss."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from handsetlab.audio.signal import Band, common_band
@@ -14,7 +14,7 @@ from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import REAL, Comparison
 from handsetlab.study.core.engine import Experiment
 from handsetlab.study.core.idle import idle_impairments
-from handsetlab.study.core.intervals import Interval, unseen_pts
+from handsetlab.study.core.intervals import Interval
 from handsetlab.study.core.scores import HeardResult
 from handsetlab.study.core.shapley import ORDERS, Apportioning, Interaction, Share, paired_loss
 from handsetlab.study.core.sources import Source
@@ -100,13 +100,7 @@ def study_blame(
     shares = sharing.shares(by_condition, trials)
     if real:
         shares.append(Share(UNEXPLAINED, *paired_loss(errors[REAL] - errors[whole], trials)))
-    reach = unseen_pts(float(trials.sum()))
-    shares = [
-        replace(each, interval_pts=(-reach, reach))
-        if each.interval_pts == (0, 0) and each.name not in idle
-        else each
-        for each in shares
-    ]
+    shares = [each if each.name in idle else each.doubted(trials) for each in shares]
     total_pts, total_interval = paired_loss(errors[end] - errors[start], trials)
     name_of = partial(_name, loaded.impairments)
     alone = [comparison.simulated(kept_on | {name}) for name in names if name not in idle]

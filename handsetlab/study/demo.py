@@ -51,8 +51,9 @@ def run_demo(out: StrPath, *, seed: int = 0, jobs: Jobs = None, say: Say = silen
         fit.save(root / fit.model)
     say("5/5 Sending the voices through the handset and through both models, and comparing")
     degrade_corpus(voices, root / "through-handset", HANDSET, seed=seed, jobs=jobs)
+    # Every sentence is tested in turn, since two from each speaker cannot tell the models apart.
     comparison = Comparison.open(
-        voices, root / "through-handset", Chain(()), EVERYONE, None, False, seed
+        voices, root / "through-handset", Chain(()), EVERYONE, None, rotate=True, seed=seed
     )
     sources = {"handset": REAL} | {fit.model: Source(0, fit.fitted, side=fit.model) for fit in fits}
     models = _compare(comparison, sources, jobs)

@@ -186,7 +186,8 @@ def _real_trained(name: str) -> str:
 def _shares(variants: Variants, tallies: Mapping[frozenset[str], Tally]) -> tuple[PartShare, ...]:
     apportioning = Apportioning(variants.parts)
     hits = {parts: tally.hits for parts, tally in tallies.items()}
-    gains = apportioning.shares(hits, tallies[frozenset()].counts)
+    trials = tallies[frozenset()].counts
+    gains = [each.doubted(trials) for each in apportioning.shares(hits, trials)]
     # Shares come as percentages of the trials, so a hundred trials give them back in dB.
     falls = {parts: [-each.error_db] for parts, each in variants.held_out.items()}
     found = {

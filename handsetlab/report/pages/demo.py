@@ -54,5 +54,5 @@ def _table(result: DemoResult) -> Table:
             for each in result.models
         ],
         "Matched is with speaker models trained on the same kind of speech; handset-trained is "
-        "with those trained through the handset.",
+        "with those trained through the handset. Every sentence is tested in turn.",
     )

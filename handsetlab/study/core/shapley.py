@@ -6,7 +6,7 @@ which the impairments could be switched on.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import generator
+from handsetlab.study.core.intervals import unseen_pts
 
 EXACT_UP_TO = 6
 ORDERS = 16
@@ -32,6 +33,11 @@ class Share:
     name: str
     loss_pts: float
     interval_pts: tuple[float, float] | None
+
+    def doubted(self, trials: ArrayLike) -> "Share":
+        """For something that changes the audio: that no trial changed does not prove it free."""
+        reach = unseen_pts(float(np.sum(trials)))
+        return replace(self, interval_pts=(-reach, reach)) if self.interval_pts == (0, 0) else self
 
 
 @dataclass(frozen=True)

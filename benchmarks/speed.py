@@ -43,7 +43,7 @@ def degrade(data: Path, scratch: Path) -> None:
     commands = {"handsetlab": [*HANDSETLAB, "degrade", corpus, out, *TELEPHONE]}
     for peer in ("sox", *CHAINS, f"pedalboard{TUNED}"):
         commands[peer] = [sys.executable, HERE / "peer_degrade.py", peer, corpus, out]
-    compare("`degrade`, 1,800 files of 4 s", race(commands, out, 3))
+    compare("`degrade`, 1,800 files of 4 s", race(commands, out, 5))
 
 
 def call(data: Path, scratch: Path) -> None:
@@ -55,7 +55,7 @@ def call(data: Path, scratch: Path) -> None:
             timeit.timeit(lambda run=run: run(samples, 16000), number=200) * 5
             for run in calls.values()
         ]
-        for _ in range(7)
+        for _ in range(25)
     ]
     compare("One library call, 4 s", dict(zip(calls, np.median(rounds, axis=0), strict=True)), "ms")
 

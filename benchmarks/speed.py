@@ -107,6 +107,7 @@ def scale(data: Path, scratch: Path) -> None:
     for speakers in (180, 1800):
         write_corpus(corpus, voices, speakers, 4)
         measure(f"`degrade`, {10 * speakers:,} files of 4 s", "degrade", corpus, out, *TELEPHONE)
+        measure("The same again, with nothing left to do", "degrade", corpus, out, *TELEPHONE)
         for folder in (corpus, out):
             shutil.rmtree(folder)
     for speakers in (63, 630):

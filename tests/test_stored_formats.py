@@ -63,7 +63,7 @@ def test_a_chain_with_each_kind_of_step_opens_whole():
 
 def test_a_log_of_degrade_opens(tmp_path):
     shutil.copy(SAMPLES / "degrade.jsonl", tmp_path)
-    entries = [journal.parse_entry(line) for line in journal.earlier_lines(tmp_path).values()]
+    entries = [entry for entry, _ in journal.earlier_lines(tmp_path)]
     assert [(each.output, bool(each.error)) for each in entries] == [
         ("a.wav", False),
         ("b.wav", True),

@@ -1,7 +1,10 @@
 """Taking items evenly, and in batches."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import TypeVar
+
+from handsetlab.runtime.spool import Spool
 
 T = TypeVar("T")
 
@@ -12,10 +15,9 @@ def spread(items: Sequence[T], count: int) -> list[T]:
     return [items[(2 * at + 1) * len(items) // (2 * count)] for at in range(count)]
 
 
-def tapering(items: Sequence[T], size: int, parts: int) -> Iterator[Sequence[T]]:
+def tapering(items: Sequence[T] | Spool[T], size: int, parts: int) -> Iterator[list[T]]:
     """Batches of `size`, or one of `parts` of what is left, so that the workers end together."""
-    start = 0
-    while start < len(items):
-        stop = start + max(1, min(size, (len(items) - start) // parts))
-        yield items[start:stop]
-        start = stop
+    remaining, left = iter(items), len(items)
+    while batch := list(islice(remaining, max(1, min(size, left // parts)))):
+        left -= len(batch)
+        yield batch

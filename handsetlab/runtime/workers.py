@@ -17,6 +17,7 @@ from handsetlab.runtime.cluster import Cluster, Pool
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.progress import show_progress, tracked
 from handsetlab.runtime.sequences import tapering
+from handsetlab.runtime.spool import Spool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,7 +31,7 @@ _wanted_later: list[str] = []
 
 
 def parallel_map(
-    task: Callable[[T], R], items: Sequence[T], *, jobs: Jobs, label: str
+    task: Callable[[T], R], items: Sequence[T] | Spool[T], *, jobs: Jobs, label: str
 ) -> Generator[R, None, None]:
     """Yield `task(item)` for each item, in order, with progress under `label`.
 
@@ -55,7 +56,9 @@ def worker_count(jobs: Jobs) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _results(task: Callable[[T], R], items: Sequence[T], jobs: Jobs) -> Generator[R, None, None]:
+def _results(
+    task: Callable[[T], R], items: Sequence[T] | Spool[T], jobs: Jobs
+) -> Generator[R, None, None]:
     pool: AbstractContextManager[Pool]
     if isinstance(jobs, Cluster):
         pool = jobs.pool(partial(_run_batch, task))

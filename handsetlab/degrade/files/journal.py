@@ -49,9 +49,8 @@ def made_by(root: Path) -> str:
         return xxhash.xxh3_64_hexdigest(log.readline())
 
 
-def earlier_lines(out: Path) -> dict[str, bytes]:
-    """The latest line for each output of earlier runs, finished or not."""
-    lines = {}
+def earlier_lines(out: Path) -> Iterator[tuple[Entry, bytes]]:
+    """The lines of earlier runs, finished or not. For each output, the latest comes last."""
     for path in (out / LOG_FILE, out / UNFINISHED_FILE):
         if path.is_file():
             with path.open("rb") as file:
@@ -61,8 +60,7 @@ def earlier_lines(out: Path) -> dict[str, bytes]:
                     except (msgspec.DecodeError, UnicodeDecodeError):
                         continue  # A kill may cut a line short; that file is simply made again.
                     require_known_format(path, entry.format_version, FORMAT_VERSION)
-                    lines[entry.output] = line.rstrip() + b"\n"
-    return lines
+                    yield entry, line.rstrip() + b"\n"
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from handsetlab.corpus.model import key_of
 from handsetlab.corpus.walk import walk
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.folders import require_apart
+from handsetlab.runtime.spool import Spool
 
 # They describe the clean audio, and would be wrong beside the degraded audio.
 _KALDI_DERIVED = (".scp", ".ark")
@@ -29,14 +30,16 @@ class Job(NamedTuple):
     duplicate: bool = False
     decoded: bool = False
     """Whether a Kaldi list had it through a decoder, and so expects plain WAV."""
+    earlier_line: bytes = b""
+    """What the log of an earlier run says of it."""
 
 
 @dataclass(frozen=True)
 class Plan:
     """The audio to degrade, the other files to copy, and the files to write anew."""
 
-    jobs: list[Job]
-    copies: list[str]
+    jobs: Spool[Job]
+    copies: Spool[str]
     written: dict[str, bytes]
 
 
@@ -61,7 +64,7 @@ def output_name(name: str, container: str | None) -> str:
 
 
 def _plan_tree(root: Path, out: Path, container: str | None) -> Plan:
-    plan = Plan([], [], {})
+    plan = Plan(Spool(), Spool(), {})
     lists: list[str] = []
     for prefix, audio, others in walk(root):
         if (root / prefix).is_symlink():
@@ -122,7 +125,7 @@ def _plan_kaldi(root: Path, out: Path, container: str | None) -> Plan:
     _, _, lists = next(walk(root))
     copies = [name for name in lists if not name.endswith(_KALDI_DERIVED)]
     listing = _listing((job.key, out.resolve() / job.output) for job in jobs.values())
-    return Plan(list(jobs.values()), copies, {kaldi.RECORDINGS_FILE: listing})
+    return Plan(Spool(jobs.values()), Spool(copies), {kaldi.RECORDINGS_FILE: listing})
 
 
 def _listing(entries: Iterable[tuple[str, object]]) -> bytes:

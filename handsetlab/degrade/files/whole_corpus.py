@@ -14,13 +14,13 @@ from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.files import journal
 from handsetlab.degrade.files.one_file import Recipe, copy_beside
 from handsetlab.degrade.files.planning import Job, plan_corpus
-from handsetlab.degrade.files.resuming import leftover_lines
 from handsetlab.runtime.cluster import Cluster
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.folders import require_apart, require_empty
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.randomness import side_seed
 from handsetlab.runtime.results import to_json
+from handsetlab.runtime.spool import Spool
 from handsetlab.runtime.version import __version__
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath, WriteError, write_bytes
@@ -42,6 +42,7 @@ class DegradeSummary:
 
 class _Outcome(NamedTuple):
     line: bytes
+    duplicate: bool
     is_new: bool = True
     clipped: bool = False
     error: str | None = None
@@ -72,22 +73,25 @@ def degrade_corpus(
     plan = plan_corpus(source, out, format)
     options = (__version__, recipe.seed, format, encoding, recipe.chain.fingerprint())
     fingerprint = xxhash.xxh3_64_hexdigest(repr(options).encode())
-    earlier = journal.earlier_lines(out)
-    leftovers = leftover_lines(source, out, plan, earlier, fingerprint) if resuming else []
-    work = [(job, earlier.get(job.output, b"")) for job in plan.jobs]
+    work, leftovers = plan.jobs, Spool[bytes]()
+    if resuming:
+        from handsetlab.degrade.files.resuming import resumed
+
+        work, leftovers = resumed(source, out, plan, fingerprint)
     task = partial(
         _do, recipe, {"seed": seed, "recipe": fingerprint}, source.absolute(), out.absolute()
     )
-    made = already_done = clipped = 0
+    made = already_done = duplicates = clipped = 0
     failures = []
     with journal.logging_to(out, tidy=isinstance(jobs, Cluster)) as record:
         outcomes = parallel_map(task, work, jobs=jobs, label="degrading")
-        for job, outcome in zip(plan.jobs, outcomes, strict=True):
+        for outcome in outcomes:
             record(outcome.line, outcome.is_new)
             clipped += outcome.clipped
+            duplicates += outcome.duplicate
             if outcome.error:
                 failures.append(outcome.error)
-            elif not job.duplicate:
+            elif not outcome.duplicate:
                 made += outcome.is_new
                 already_done += not outcome.is_new
         for line in leftovers:
@@ -97,7 +101,6 @@ def degrade_corpus(
         for name in plan.copies:
             if name not in (journal.LOG_FILE, journal.UNFINISHED_FILE):
                 copy_beside(source / name, out / name)
-    duplicates = sum(job.duplicate for job in plan.jobs)
     return DegradeSummary(
         made,
         already_done,
@@ -109,11 +112,8 @@ def degrade_corpus(
     )
 
 
-def _do(
-    recipe: Recipe, stamp: dict[str, Any], root: Path, out: Path, work: tuple[Job, bytes]
-) -> _Outcome:
-    job, earlier_line = work
-    source, target = root / job.source, out / job.output
+def _do(recipe: Recipe, stamp: dict[str, Any], root: Path, out: Path, job: Job) -> _Outcome:
+    source, target, earlier_line = root / job.source, out / job.output, job.earlier_line
     line = {
         "format_version": journal.FORMAT_VERSION,
         "source": job.source,
@@ -145,9 +145,9 @@ def _do(
         message = message.replace(str(source), job.source)
         if earlier_line and target.exists():
             message += " Its output from an earlier run is still there."
-        return _Outcome(to_json(line | {"error": message}) + b"\n", error=message)
+        return _Outcome(to_json(line | {"error": message}) + b"\n", job.duplicate, error=message)
     text = earlier_line if done else to_json(line) + b"\n"
-    return _Outcome(text, not done, line["clipped_samples"] > 0)
+    return _Outcome(text, job.duplicate, not done, line["clipped_samples"] > 0)
 
 
 def _still_good(entry: journal.Entry, line: dict[str, Any], target: Path) -> bool:

@@ -24,6 +24,7 @@ Direction = Literal["input", "output"]
 PATIENCE_S = 6.0
 # After one of its clients is killed, a JACK server may take 20 s to admit the next.
 _START_UP_S = 30.0
+_AFTER_STOPPING_S = 0.1
 _USUAL_RATES_HZ = (48_000, 44_100, 96_000, 32_000, 16_000, 8_000)
 # PortAudio may still call into a stream that could not be closed, so it must not be collected.
 _open_streams: list[object] = []
@@ -153,7 +154,10 @@ def streaming(kind: Literal["Stream", "InputStream"], **settings: Any) -> Iterat
         raise
     finally:
         if not lost:
-            # Closing a running stream discards what is queued, as aborting it would.
+            # Stopping sends libjack's own thread through the list of ports, and closing frees that
+            # list with no lock. Doing both at once can crash, so the first is given time to end.
+            _in_time(stream.abort)
+            time.sleep(_AFTER_STOPPING_S)
             _in_time(stream.close)
             _open_streams.remove(stream)
 

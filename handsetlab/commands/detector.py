@@ -51,11 +51,12 @@ def train(
     from handsetlab.recognize.detector.model import Detector
     from handsetlab.study.training.detector import train_detector
 
-    file = Detector.check_out(out, *([corpus] if corpus else o.names(carbon) + o.names(electret)))
+    carbons, electrets = o.names(carbon), o.names(electret)
+    file = Detector.check_out(out, *([corpus] if corpus else carbons + electrets))
     done = train_detector(
         corpus,
-        carbon=o.names(carbon),
-        electret=o.names(electret),
+        carbon=carbons,
+        electret=electrets,
         simulate=simulate,
         front_end=front_end,
         band=band,

@@ -49,10 +49,6 @@ def field_types(record: type) -> dict[str, FieldType]:
     return {each.name: field_type(hints[each.name]) for each in dataclasses.fields(record)}
 
 
-def field_names(record: Any) -> list[str]:
-    return [each.name for each in dataclasses.fields(record)]
-
-
 def tidy_keys(table: Mapping[str, Any]) -> dict[str, Any]:
     """Keys in the form that we use, whatever their case, dashes or national spelling."""
     tidy: dict[str, Any] = {}

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from handsetlab.degrade.chain import Chain
-from handsetlab.degrade.fields import field_names, tidy_keys
+from handsetlab.degrade.fields import field_types, tidy_keys
 from handsetlab.degrade.strength import Normal, Uniform
 from handsetlab.runtime.errors import UsageError, concerning, unknown
 
@@ -61,9 +61,10 @@ def _step_with(chain: Chain, owner: str, name: str) -> int:
     if not candidates:
         mistake = unknown("step", owner, chain.impairments)
         raise UsageError(f"{mistake} Those are the steps of {chain.name}; --chain names another.")
-    having = [at for at in candidates if name in field_names(chain.steps[at])]
+    kinds: list[type] = [type(step) for step in chain.steps]
+    having = [at for at in candidates if name in field_types(kinds[at])]
     if not having or name == "name":
-        offered = (each for at in candidates for each in field_names(chain.steps[at]))
+        offered = (each for at in candidates for each in field_types(kinds[at]))
         raise unknown("field", name, dict.fromkeys(each for each in offered if each != "name"))
     if len(having) > 1:
         raise UsageError(

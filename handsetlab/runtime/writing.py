@@ -23,20 +23,16 @@ class WriteError(HandsetlabError):
     """The output cannot be written, so there is no point in going on to the next file."""
 
 
-def _cannot_write(path: Path, error: OSError) -> WriteError:
-    return WriteError(
-        f"{path}: cannot be written: {error.strerror or error}. Earlier files are intact; make "
-        "room or choose another place, and run again."
-    )
-
-
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
     """Turn a failure of the disk into a message."""
     try:
         yield
     except OSError as error:
-        raise _cannot_write(path, error) from None
+        raise WriteError(
+            f"{path}: cannot be written: {error.strerror or error}. Earlier files are intact; make "
+            "room or choose another place, and run again."
+        ) from None
 
 
 @contextmanager
@@ -45,18 +41,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     # Plain strings, since pathlib would double the cost of writing a short file.
     folder = os.fspath(path).removesuffix(path.name)
     partial = f"{folder}.{_PROCESS}-{os.getpid()}-{next(_serial)}{PARTIAL_SUFFIX}"
-    try:
-        if not os.access(folder or ".", os.F_OK):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        with open(partial, "wb", buffering=_BUFFER_BYTES) as file:  # noqa: PTH123
-            yield file
-        os.replace(partial, path)  # noqa: PTH105
-    except BaseException as error:
-        with suppress(OSError):
-            Path(partial).unlink()
-        if isinstance(error, OSError):
-            raise _cannot_write(path, error) from None
-        raise
+    with writing_to(path):
+        try:
+            if not os.access(folder or ".", os.F_OK):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with open(partial, "wb", buffering=_BUFFER_BYTES) as file:  # noqa: PTH123
+                yield file
+            os.replace(partial, path)  # noqa: PTH105
+        except BaseException:
+            with suppress(OSError):
+                Path(partial).unlink()
+            raise
 
 
 def write_bytes(path: Path, content: bytes) -> None:

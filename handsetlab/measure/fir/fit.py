@@ -74,6 +74,22 @@ class FilterFit(Fit):
         return files | {CHAIN_FILE: chain_text(chain, folder).encode()}
 
 
+@dataclass(frozen=True)
+class _Stimulus:
+    """The sweep that was played, with what its name and its audio say that it is."""
+
+    audio: Audio
+    named: Signal | None
+    found: SweepLaw | None
+
+    @classmethod
+    def read(cls, path: Path, channel: int | None) -> "_Stimulus":
+        audio, found = _read_sweep(path, channel), None
+        with suppress(HandsetlabError):
+            found = find_sweep(audio)
+        return cls(audio, signal_named(path.name), found)
+
+
 def fit_filter(
     recordings: StrPath | Sequence[StrPath],
     *,
@@ -99,8 +115,7 @@ def fit_filter(
         read_text(Path(table))
     task = partial(
         _fit_or_explain,
-        played=None if stimulus is None else signal_named(Path(stimulus).name),
-        stimulus=None if stimulus is None else _read_sweep(Path(stimulus), channel),
+        played=None if stimulus is None else _Stimulus.read(Path(stimulus), channel),
         rig=None if rig is None else load_rig(rig),
         taps=taps,
         channel=channel,
@@ -168,16 +183,15 @@ def _read_sweep(path: Path, channel: int | None) -> Audio:
     return audio
 
 
-def _require_same_sweep(
-    stimulus: Audio, recorded: Audio, played: Signal | None, named: Signal | None
-) -> None:
+def _require_same_sweep(played: _Stimulus, recorded: Audio, named: Signal | None) -> None:
     """Any sweep deconvolves any other, into nonsense that a filter can match perfectly."""
-    differ = bool(played and named and played != named)
+    differ = bool(played.named and named and played.named != named)
     with suppress(HandsetlabError):
         # A law can be misjudged and a room can spoil the match, so it takes both.
         differ = differ or (
-            find_sweep(stimulus).law != find_sweep(recorded).law
-            and align(stimulus, recorded).match < _SAME_SWEEP_MATCH
+            played.found is not None
+            and played.found.law != find_sweep(recorded).law
+            and align(played.audio, recorded).match < _SAME_SWEEP_MATCH
         )
     if differ:
         raise HandsetlabError(
@@ -187,8 +201,7 @@ def _require_same_sweep(
 
 def _fit_or_explain(
     named: tuple[str, Path],
-    played: Signal | None,
-    stimulus: Audio | None,
+    played: _Stimulus | None,
     rig: Rig | None,
     taps: int | None,
     channel: int | None,
@@ -198,11 +211,12 @@ def _fit_or_explain(
         recorded = _read_sweep(path, channel)
         with concerning(path):
             sweep = None
-            if stimulus is None:
+            if played is None:
                 sweep = find_sweep(recorded)
                 stimulus = sweep.stimulus(recorded)
             else:
-                _require_same_sweep(stimulus, recorded, played, signal_named(path.name))
+                _require_same_sweep(played, recorded, signal_named(path.name))
+                stimulus = played.audio
             target = measure_magnitude(stimulus, recorded, sweep.clear_s if sweep else 0.0)
     except HandsetlabError as error:
         return str(error)

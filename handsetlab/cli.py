@@ -82,7 +82,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     show_progress()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app(next(iter(sys.argv[1:]), None))(prog_name="handsetlab")
     except HandsetlabError as error:

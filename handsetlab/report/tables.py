@@ -13,7 +13,7 @@ def to_csv(table: Table) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerows([_inert(cell) for cell in row] for row in (table.columns, *table.rows))
-    return text.getvalue().encode(errors="replace")
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def _inert(cell: Cell) -> Cell:

@@ -20,6 +20,10 @@ def is_units(cells: Sequence[str]) -> bool:
     return all(map(_UNITS.fullmatch, cells))
 
 
+def names_first_column(cells: Sequence[str], columns: Columns) -> bool:
+    return next(iter(columns)) in _places(cells, columns)
+
+
 def find_header(
     rows: Sequence[Line], columns: Columns, required: Sequence[str]
 ) -> tuple[Line, dict[str, int]]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,9 +69,10 @@ def to_json(value: Any) -> bytes:
     try:
         return msgspec.json.encode(value, enc_hook=_plain)
     except UnicodeEncodeError:
-        # A file name may hold bytes that are no text at all; JSON can only show them as '?'.
+        # A file name may hold bytes that are no text at all. They are spelt out, as in caf\xe9.
         text = json.dumps(msgspec.to_builtins(value, enc_hook=_plain), ensure_ascii=False)
-        return msgspec.json.encode(json.loads(text.encode(errors="replace")))
+        spelt = re.sub("[\ud800-\udfff]", lambda byte: rf"\\x{ord(byte[0]) & 0xFF:02x}", text)
+        return msgspec.json.encode(json.loads(spelt))
 
 
 def _plain(value: Any) -> Any:

@@ -7,22 +7,48 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import webencodings
+
 from handsetlab.runtime.errors import HandsetlabError, concerning
-from handsetlab.runtime.headings import find_header, is_units
+from handsetlab.runtime.headings import Columns, Line, find_header, is_units, names_first_column
 
 _SEPARATORS = ("\t", ";", ",", "|")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_TWO_NUMBERS = re.compile(r'(?i)[\s|,;"]*[-+]?\.?\d[-+.\de]*( ?hz)?[\s|,;"]+\W?\.?\d')
+# Room EQ Wizard starts a note with a star, ARTA with any sign, and miniDSP with an open quote.
+_NOTE_MARKS = "*\"';%!/ "
+_SAVE_AS = "Save it as UTF-8 (in Excel, as 'CSV UTF-8')."
 
 
 def read_text(path: Path) -> str:
-    """UTF-8 text. Stray bytes, as in an old comment or a file name, pass through unchanged."""
     try:
-        text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
+        content = path.read_bytes()
     except OSError as error:
         raise HandsetlabError(f"{path}: cannot be read: {error.strerror}.") from None
+    with concerning(path):
+        return decode_text(content)
+
+
+def decode_text(content: bytes) -> str:
+    """UTF-8, or the UTF-16 that a byte order mark announces, as Windows PowerShell writes it.
+
+    Nothing is guessed: a wrong guess at a code page would change names and words unnoticed.
+    """
+    try:
+        text, _ = webencodings.decode(content, "utf-8", errors="strict")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise HandsetlabError(
+            f"line {line}: the byte 0x{error.object[error.start]:02X} is not "
+            f"{error.encoding.upper()} text. The file has another encoding, such as Windows-1252, "
+            f"or is not a text file. {_SAVE_AS}"
+        ) from None
     if "\0" in text:
-        raise HandsetlabError(f"{path}: not UTF-8 text (UTF-16, or a workbook?). Save it as UTF-8.")
-    return text
+        raise HandsetlabError(
+            "it holds zero bytes, so it is a workbook or another binary file, UTF-32, or UTF-16 "
+            f"with no byte order mark. {_SAVE_AS}"
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @dataclass(frozen=True)
@@ -59,13 +85,20 @@ class Row:
 
 
 def read_table(
-    path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()
+    path: Path,
+    columns: Columns,
+    optional: Sequence[str] = (),
+    *,
+    numeric: bool = False,
 ) -> list[Row]:
     """Read a table whose `columns` map each name to other words that may head that column.
 
     Tabs, semicolons, commas, bars or spaces separate cells. Letter case, empty rows, `#` comments,
     further columns and a title above the header make no difference. With no header, the columns
     are taken in the order given. An `optional` column may be absent, and then reads as empty.
+
+    A `numeric` table is a curve, as measuring tools and microphone makers export them: any notes
+    may stand above the numbers, and with no header a last column of phase is passed over.
     """
     lines = [
         (number, line)
@@ -73,12 +106,14 @@ def read_table(
         if line.strip(' \t;,|"') and not line.lstrip().startswith(("#", "sep=", "```"))
     ]
     required = [name for name in columns if name not in optional]
-    separator = _separator([line for _, line in lines], len(required))
-    rows = [(number, _cells(line, separator, f"{path}, line {number}")) for number, line in lines]
     with concerning(path):
+        separator, rows = _curve_rows(lines, columns) if numeric else _rows(lines, len(required))
         header, places = find_header(rows, columns, required)
     marks = _decimal_marks([cell for _, cells in rows for cell in cells], separator)
     headings = {name: header[1][at] for name, at in places.items() if header[1]}
+    width = len(header[1]) or len(columns)
+    if numeric and not header[1] and _ends_in_phase(rows, width, separator):
+        width += 1
     table = []
     for number, cells in rows:
         if number < header[0] or cells == header[1] or is_units(cells):
@@ -86,7 +121,7 @@ def read_table(
         found = {name: cells[at] if at < len(cells) else "" for name, at in places.items()}
         row = Row(f"{path}, line {number}", dict.fromkeys(columns, "") | found, marks, headings)
         missing = [name for name in required if not row[name]]
-        if missing or any(cells[len(header[1]) or len(columns) :]):
+        if missing or any(cells[width:]):
             cause = f"no {missing[0]} in this row" if missing else "more cells than columns"
             raise HandsetlabError(
                 f"{row.place}: {cause}. Give the table a header with: {', '.join(required)}; "
@@ -96,6 +131,43 @@ def read_table(
     if not table:
         raise HandsetlabError(f"{path}: no rows. It should have: {', '.join(required)}.")
     return table
+
+
+def _rows(lines: Sequence[tuple[int, str]], width: int) -> tuple[str | None, list[Line]]:
+    separator = _separator([line for _, line in lines], width)
+    return separator, [(number, _cells(line, separator, number)) for number, line in lines]
+
+
+def _curve_rows(
+    lines: Sequence[tuple[int, str]], columns: Columns
+) -> tuple[str | None, list[Line]]:
+    """The rows of numbers, below whichever of the notes above them could be their header."""
+    first = next((at for at, (_, line) in enumerate(lines) if _TWO_NUMBERS.match(line)), None)
+    if first is None:
+        return _rows(lines, len(columns))
+    numbers = [(number, line) for number, line in lines[first:] if line[0] not in "*%!/'"]
+    separator, rows = _rows(numbers, len(columns))
+    above = []
+    for number, line in lines[:first]:
+        bare = line.lstrip(_NOTE_MARKS.replace(separator or "", "")).replace('"', "")
+        is_divided = separator is not None and separator in bare
+        cells = _cells(bare, separator if is_divided else None, number)
+        as_wide = len(cells) == len(rows[0][1])
+        if re.search("[=:]", bare) or (line[0] in _NOTE_MARKS and bare[:1].isdigit()):
+            continue
+        has_units = re.search(r"(?i)\bhz\b.*\bdb", bare)
+        is_heading = names_first_column(cells, columns) and (as_wide or is_divided or has_units)
+        # Unknown headings and a first row with a slip in it are kept, to be refused and not lost.
+        is_row = as_wide and (line[0].isdigit() or (is_divided and not re.search(r"\d", bare)))
+        if is_heading or (is_row and number == lines[first - 1][0]):
+            above.append((number, cells))
+    return separator, above + rows
+
+
+def _ends_in_phase(rows: Sequence[Line], width: int, separator: str | None) -> bool:
+    """Whether every row has one cell more, and not because a decimal comma has split a number."""
+    has_points = any("." in cell for _, cells in rows for cell in cells)
+    return all(len(cells) == width + 1 for _, cells in rows) and (separator != "," or has_points)
 
 
 def _decimal_marks(cells: Sequence[str], separator: str | None) -> str:
@@ -112,7 +184,7 @@ def _separator(lines: Sequence[str], width: int) -> str | None:
     return None
 
 
-def _cells(line: str, separator: str | None, place: str) -> list[str]:
+def _cells(line: str, separator: str | None, number: int) -> list[str]:
     try:
         if separator is None:
             # A unit in brackets belongs to the heading before it, and a leading star to none.
@@ -123,5 +195,5 @@ def _cells(line: str, separator: str | None, place: str) -> list[str]:
             csv.reader([line.removeprefix("* ")], delimiter=separator, skipinitialspace=True)
         )
     except (csv.Error, ValueError) as error:
-        raise HandsetlabError(f"{place}: cannot be split into cells: {error}.") from None
+        raise HandsetlabError(f"line {number}: cannot be split into cells: {error}.") from None
     return [cell.strip() for cell in cells]

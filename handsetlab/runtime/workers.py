@@ -26,6 +26,8 @@ Jobs = int | Cluster | None
 """How to spread work: a number of local workers, a cluster, or None for every core."""
 
 MAX_BATCH = 64
+# Windows waits on at most 63 handles at once, and the pool keeps two for itself.
+MAX_WINDOWS_WORKERS = 61
 _task: Callable[[Any], Any]
 _wanted_later: list[str] = []
 
@@ -52,8 +54,12 @@ def worker_count(jobs: Jobs) -> int:
     if isinstance(jobs, int):
         if jobs < 1:
             raise UsageError(f"--jobs must be 1 or more, not {jobs}.")
-        return jobs
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        count = jobs
+    elif hasattr(os, "sched_getaffinity"):
+        count = len(os.sched_getaffinity(0))
+    else:
+        count = os.cpu_count() or 1
+    return min(count, MAX_WINDOWS_WORKERS) if sys.platform == "win32" else count
 
 
 def _results(

@@ -279,4 +279,4 @@ def test_a_name_that_is_not_utf_8(tmp_path, cli):
     put(tmp_path / "in", name)
     cli("degrade", tmp_path / "in", tmp_path / "out")
     assert (tmp_path / "out" / name).exists()
-    assert log_of(tmp_path / "out")[0]["source"] == "caf?.wav"
+    assert log_of(tmp_path / "out")[0]["source"] == r"caf\xe9.wav"

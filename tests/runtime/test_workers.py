@@ -13,7 +13,7 @@ from sounds import put, tone, tree
 
 import handsetlab as hl
 from handsetlab.runtime.spool import Spool
-from handsetlab.runtime.workers import parallel_map
+from handsetlab.runtime.workers import parallel_map, worker_count
 
 BY_SPAWN = """
 import multiprocessing
@@ -120,3 +120,8 @@ def test_a_spool_that_has_moved_to_disk_reaches_workers_whole_and_in_order():
     spool.extend(names[3000:])
     assert list(parallel_map(int, spool, jobs=2, label="")) == list(range(5000))
     assert list(spool) == names
+
+
+def test_windows_gets_no_more_workers_than_it_can_wait_for(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert [worker_count(jobs) for jobs in (4, 61, 128)] == [4, 61, 61]

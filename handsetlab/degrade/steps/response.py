@@ -24,7 +24,7 @@ _COLUMNS = {
     "frequency": ("freq", "f", "hz"),
     "gain": (
         *("response", "magnitude", "mag", "loss", "attenuation", "level", "spl", "mean"),
-        *("db", "dbfs", "dbv", "dbspl"),
+        *("raw", "amplitude", "db", "dbfs", "dbv", "dbu", "dbr", "dbspl"),
     ),
 }
 
@@ -120,7 +120,7 @@ def _ordered(points: Points) -> Points:
 
 @read_once
 def _read_points(path: Path) -> Points:
-    rows = read_table(path, _COLUMNS)
+    rows = read_table(path, _COLUMNS, numeric=True)
     heading = rows[0].headings.get("gain", "").lower()
     if "linear" in heading:
         raise UsageError(f"{path}: the column '{heading}' must be in dB.")

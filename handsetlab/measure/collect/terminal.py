@@ -37,7 +37,7 @@ class Terminal:
         except queue.Empty:
             return None
         self._reading = False
-        return line.decode(errors="replace").strip().lower()[:1] if line else "q"
+        return os.fsdecode(line).strip().lower()[:1] if line else "q"
 
     def meter(self, peak_dbov: float, clock: str) -> None:
         peak_dbov = max(peak_dbov, -99)

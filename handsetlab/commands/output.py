@@ -1,16 +1,34 @@
-"""How every command with `--out` ends."""
+"""How every command with `--out` begins and ends."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from handsetlab.runtime.errors import HandsetlabError
-from handsetlab.runtime.folders import check_folder
 
 if TYPE_CHECKING:
     from handsetlab.runtime.results import Result
+
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace output files that you have changed or added.")
+]
+
+
+@contextmanager
+def reporting(
+    out: Path, command: str, *inputs: Path | None, overwrite: bool = False
+) -> Iterator[None]:
+    """Hold `--out` during the work, so that a wrong one is refused first; and get ready to draw."""
+    from handsetlab.runtime.folders import hold
+    from handsetlab.runtime.workers import import_meanwhile
+
+    with hold(out, command, filter(None, inputs), overwrite=overwrite) as folder:
+        folder.require_replaceable()
+        import_meanwhile("jinja2", "matplotlib.figure", "matplotlib.backends.backend_agg")
+        yield
 
 
 def publish(out: Path, result: "Result", left_out: Sequence[str] = ()) -> None:
@@ -33,11 +51,8 @@ def fail_if_any(problems: Sequence[str], outcome: str) -> None:
 
 
 def check_out(out: Path, command: str, *inputs: Path | None) -> None:
-    """Refuse a wrong `--out` before the work begins, and get ready to draw."""
-    from handsetlab.runtime.workers import import_meanwhile
-
-    check_folder(out, command, filter(None, inputs))
-    import_meanwhile("jinja2", "matplotlib.figure", "matplotlib.backends.backend_agg")
+    with reporting(out, command, *inputs):
+        pass
 
 
 def say(message: str) -> None:

@@ -5,6 +5,7 @@ They let the product be tried with no data. They are no model of real speakers' 
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,12 @@ from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.levels import gain_to_active_db
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, irfft, rfft
-from handsetlab.runtime.folders import claim_folder
+from handsetlab.runtime.folders import Staged, hold, scratch_path, stage
+from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.randomness import generator
+from handsetlab.runtime.record import Entry
 from handsetlab.runtime.workers import Jobs, parallel_map
-from handsetlab.runtime.writing import StrPath, write_bytes
+from handsetlab.runtime.writing import StrPath
 
 SYNTHETIC_FILE = "SYNTHETIC.TXT"
 RATE_HZ = 16_000
@@ -154,21 +157,26 @@ def _speak(voice: _Voice, phones: list[int], lengths: list[int], rng: np.random.
     return speech.with_samples(speech.samples + 1.5e-4 * gaussian_noise(rng, count))
 
 
-def _write_speaker(folder: Path, sentences: int, sentence_s: float, seed: int, number: int) -> None:
+def _stage_speaker(
+    out: Path, sentences: int, sentence_s: float, seed: int, number: int
+) -> list[Staged]:
     female = number % 3 == 1
     voice = _draw_voice(generator(seed, "voice", number), female)
     initials = "".join(chr(ord("A") + number // 26**place % 26) for place in (2, 1, 0))
-    home = folder / ("TEST" if number % 2 else "TRAIN") / "DR1" / f"{'MF'[female]}{initials}0"
+    home = f"{'TEST' if number % 2 else 'TRAIN'}/DR1/{'MF'[female]}{initials}0"
+    staged = []
     for sentence in range(sentences):
         rng = generator(seed, "sentence", number, sentence)
         phones, lengths = _draw_phones(rng, sentence_s)
-        stem = home / f"SX{101 + sentence}"
+        stem, path = f"{home}/SX{101 + sentence}", scratch_path(out)
         audio = _speak(voice, phones, lengths, rng)
-        write(stem.with_suffix(".WAV"), audio, format="sph")
+        write(path, audio, format="sph")
+        staged.append(Staged(path, Entry(f"{stem}.WAV", file_hash(path))))
         ends = np.cumsum(lengths) * _HOP
         spans = zip([0, *ends[:-1]], ends, phones, strict=True)
         labels = "".join(f"{begin} {end} {_PHONES[phone]}\n" for begin, end, phone in spans)
-        write_bytes(stem.with_suffix(".PHN"), labels.encode())
+        staged.append(stage(out, f"{stem}.PHN", labels.encode()))
+    return staged
 
 
 def is_synthetic(root: Path) -> bool:
@@ -186,13 +194,14 @@ def write_voices(
     sentence_s: float = 2.0,
     seed: int = 0,
     jobs: Jobs = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write synthetic voices as a TIMIT-shaped tree, half in TRAIN and half in TEST."""
     root = Path(folder).absolute()
-    claim_folder(root, "voices")
-    write_bytes(
-        root / SYNTHETIC_FILE, b"Synthetic voices made by handsetlab. No person speaks here.\n"
-    )
-    task = partial(_write_speaker, root, sentences, sentence_s, seed)
-    list(parallel_map(task, range(speakers), jobs=jobs, label="making voices"))
+    task = partial(_stage_speaker, root, sentences, sentence_s, seed)
+    with hold(root, "voices", overwrite=overwrite) as held:
+        held.require_replaceable()
+        label = b"Synthetic voices made by handsetlab. No person speaks here.\n"
+        staged = parallel_map(task, range(speakers), jobs=jobs, label="making voices")
+        held.place_together([stage(root, SYNTHETIC_FILE, label), *chain.from_iterable(staged)])
     return root

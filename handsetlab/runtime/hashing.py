@@ -1,15 +1,19 @@
 """Telling whether files have changed, or are copies of each other."""
 
-from pathlib import Path
+import os
 
 import xxhash
 
 
-def file_hash(path: Path) -> str:
+def content_hash(content: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(content)
+
+
+def file_hash(path: str | os.PathLike[str]) -> str:
     """A hash of the file's content; empty if it cannot be read."""
     digest = xxhash.xxh3_64()
     try:
-        with path.open("rb", buffering=0) as file:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
             while block := file.read(1 << 18):
                 digest.update(block)
     except OSError:

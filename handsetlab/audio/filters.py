@@ -8,10 +8,10 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.signal import Audio, Samples, require_size
+from handsetlab.audio.processors import NO_SAMPLES, Processor
+from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, irfft, rfft
 
-_BATCH_SAMPLES = 1 << 17
 # numpy transforms this many rows at once, in the time of two by themselves.
 _LANES = 4
 
@@ -50,32 +50,129 @@ def resampled_length(length: int, from_hz: int, to_hz: int) -> int:
     return (2 * length * to_hz + from_hz) // (2 * from_hz)
 
 
+class Filtering(Processor):
+    """Audio at `rate_hz` through all the filters at once, by overlap-save.
+
+    Its latency is that of the taps before time zero. The transform is sized to each block, so a
+    short block costs little and a long one is done in the most efficient size.
+    """
+
+    length: int | None = None
+    """Set before the last block, it overrides the output's length."""
+
+    def __init__(self, rate_hz: int, filters: tuple[Filter, ...]) -> None:
+        self._cascade = _cascade(rate_hz, filters)
+        self.out_rate_hz, self.latency_s = self._cascade.out_rate_hz, self._cascade.latency_s
+        self._held = NO_SAMPLES
+        self._received = self._emitted = 0
+
+    def process(self, block: Samples, last: bool = False) -> Samples:
+        cascade = self._cascade
+        if cascade.gain is not None:
+            return block * cascade.gain
+        held = np.concatenate([self._held, block]) if len(self._held) else block
+        self._received += len(block)
+        if not last:
+            stop = (self._received - cascade.look_ahead) * cascade.tick_out // cascade.tick_in
+        elif self.length is None:
+            stop = resampled_length(self._received, cascade.tick_in, cascade.tick_out)
+        else:
+            stop = self.length
+        if stop <= self._emitted:
+            self._held = held
+            return NO_SAMPLES
+        first_tick, done = divmod(self._emitted, cascade.tick_out)
+        held_from = self._received - len(held)
+        start = (first_tick - cascade.behind) * cascade.tick_in - held_from
+        out = _overlap_save(cascade, held, start, stop - first_tick * cascade.tick_out)
+        needed_from = (stop // cascade.tick_out - cascade.behind) * cascade.tick_in
+        self._held, self._emitted = held[max(0, needed_from - held_from) :], stop
+        return out[done:]
+
+
 def apply_filters(audio: Audio, filters: tuple[Filter, ...], length: int | None = None) -> Audio:
-    """Mono audio through all the filters at once, by overlap-save, in bounded working memory.
+    """Mono audio through all the filters at once.
 
     `length` overrides the output's length, which by default keeps the duration.
     """
-    plan = _plan(audio.rate_hz, filters)
-    if length is None:
-        length = resampled_length(len(audio.samples), audio.rate_hz, plan.out_rate_hz)
-    if len(filters) == 1 and len(filters[0].taps) == 1 and length == len(audio):
-        return audio.with_samples(audio.samples * np.float32(filters[0].taps[0]))
-    if length > len(audio.samples):
-        require_size(length, 1, plan.out_rate_hz)
-    hop_in, hop_out = plan.size_in - 2 * plan.margin_in, plan.size_out - 2 * plan.margin_out
-    out = np.empty((_row_count(length, hop_out), hop_out), np.float32)
-    batch = _LANES * max(1, _BATCH_SAMPLES // (_LANES * max(hop_in, hop_out)))
-    bins = plan.size_out // 2 + 1
-    for first in range(0, len(out), batch):
-        rows = out[first : first + batch]
-        start = first * hop_in - plan.margin_in
-        span = excerpt(audio.samples, start, start + len(rows) * hop_in + 2 * plan.margin_in)
-        spectra = rfft(frames(span, plan.size_in, hop_in))[:, : len(plan.gains)] * plan.gains
-        if len(plan.gains) < bins:
-            # Handing irfft exactly its own number of bins keeps it on its vectorised path.
-            spectra = np.hstack([spectra, np.zeros((len(rows), bins - len(plan.gains)), "c8")])
-        rows[:] = irfft(spectra, plan.size_out)[:, plan.margin_out : plan.margin_out + hop_out]
-    return Audio.unchecked(out.reshape(-1)[:length], plan.out_rate_hz)
+    filtering = Filtering(audio.rate_hz, filters)
+    filtering.length = length
+    out = filtering.run(audio)
+    if length is None or length == len(out):
+        return out
+    return out.with_samples(excerpt(out.samples, 0, length))
+
+
+@dataclass(frozen=True, eq=False)
+class _Cascade:
+    """Filters in a row, measured in ticks: the least time that is whole samples at each rate."""
+
+    filters: tuple[Filter, ...]
+    out_rate_hz: int
+    lowest_rate_hz: int
+    ticks_per_s: int
+    tick_in: int
+    tick_out: int
+    behind: int
+    """Ticks of earlier input that an output depends on."""
+    ahead: int
+    """Ticks of later input."""
+    look_ahead: int
+    """The same, in input samples."""
+    latency_s: float
+    best_size: int
+    """The transform, in ticks, that does a long signal fastest."""
+    gain: np.float32 | None
+    """The factor, if the filters are no more than that."""
+
+
+@lru_cache(maxsize=64)
+def _cascade(rate_hz: int, filters: tuple[Filter, ...]) -> _Cascade:
+    path_hz = [rate_hz, *(design.out_rate_hz for design in filters if design.out_rate_hz)]
+    ticks_per_s = math.gcd(*path_hz, *(design.rate_hz for design in filters))
+    # Exact sums, over a common denominator: rounding up a float could add a sample of latency.
+    common_hz = math.lcm(rate_hz, *(design.rate_hz for design in filters))
+    early = sum(design.delay * common_hz // design.rate_hz for design in filters)
+    span = sum((len(design.taps) - 1) * common_hz // design.rate_hz for design in filters)
+    behind, ahead = (-(-part * ticks_per_s // common_hz) for part in (span - early, early))
+    look_ahead = -(-early * rate_hz // common_hz)
+    is_gain = span == 0 and len(path_hz) == 1
+    return _Cascade(
+        filters,
+        path_hz[-1],
+        min(path_hz),
+        ticks_per_s,
+        rate_hz // ticks_per_s,
+        path_hz[-1] // ticks_per_s,
+        behind,
+        ahead,
+        look_ahead,
+        look_ahead / rate_hz + (0 if path_hz[-1] == rate_hz else 1 / path_hz[-1]),
+        _power_of_two(max(2.5 * (behind + ahead), 1024 * ticks_per_s / max(path_hz))),
+        np.float32(math.prod(design.taps[0] for design in filters)) if is_gain else None,
+    )
+
+
+def _power_of_two(least: float) -> int:
+    return 1 << (math.ceil(least) - 1).bit_length()
+
+
+def _overlap_save(cascade: _Cascade, samples: Samples, start: int, count: int) -> Samples:
+    """`count` outputs, of which the first has its history from `samples[start]` on."""
+    margins, ticks = cascade.behind + cascade.ahead, -(-count // cascade.tick_out)
+    size = min(cascade.best_size, _power_of_two(margins + ticks))
+    hop, gains = size - margins, _gains(cascade, size)
+    rows, size_out = _row_count(ticks, hop), size * cascade.tick_out
+    span = excerpt(samples, start, start + (rows * hop + margins) * cascade.tick_in)
+    heard = rfft(frames(span, size * cascade.tick_in, hop * cascade.tick_in))
+    if len(gains) <= size_out // 2:
+        # Handing irfft exactly its own number of bins keeps it on its vectorised path.
+        spectra = np.zeros((rows, size_out // 2 + 1), np.complex64)
+        np.multiply(heard[:, : len(gains)], gains, out=spectra[:, : len(gains)])
+    else:
+        spectra = heard[:, : len(gains)] * gains
+    first = cascade.behind * cascade.tick_out
+    return irfft(spectra, size_out)[:, first : first + hop * cascade.tick_out].ravel()[:count]
 
 
 def _row_count(length: int, hop: int) -> int:
@@ -96,31 +193,15 @@ def excerpt(samples: Samples, start: int, stop: int) -> Samples:
     return padded
 
 
-@dataclass(frozen=True)
-class _Plan:
-    size_in: int
-    size_out: int
-    margin_in: int
-    margin_out: int
-    out_rate_hz: int
-    gains: NDArray[np.complex64]
-
-
-@lru_cache(maxsize=64)
-def _plan(rate_hz: int, filters: tuple[Filter, ...]) -> _Plan:
-    path_hz = [rate_hz, *(each.out_rate_hz for each in filters if each.out_rate_hz)]
-    # Blocks are whole numbers of ticks, the shortest time that is whole samples at every rate.
-    ticks_per_s = math.gcd(*path_hz, *(each.rate_hz for each in filters))
-    margin = math.ceil(sum(each.reach_s for each in filters) * ticks_per_s)
-    block = 1 << math.ceil(math.log2(max(5 * margin, 1024 * ticks_per_s / max(path_hz), 1)))
-    tick_in, tick_out = rate_hz // ticks_per_s, path_hz[-1] // ticks_per_s
-    bins = block * min(path_hz) // ticks_per_s // 2 + 1
-    gains = np.full(bins, math.sqrt(tick_out / tick_in), np.complex64)
-    for each in filters:
-        spectrum = _spectrum(each, block * each.rate_hz // ticks_per_s)[:bins]
+@lru_cache(maxsize=128)
+def _gains(cascade: _Cascade, size: int) -> NDArray[np.complex64]:
+    """The cascade's response on the bins of a transform that is `size` ticks long."""
+    bins = size * cascade.lowest_rate_hz // cascade.ticks_per_s // 2 + 1
+    gains = np.full(bins, math.sqrt(cascade.tick_out / cascade.tick_in), np.complex64)
+    for design in cascade.filters:
+        spectrum = _spectrum(design, size * design.rate_hz // cascade.ticks_per_s)[:bins]
         gains = gains[: len(spectrum)] * spectrum[: len(gains)]
-    sizes = block * tick_in, block * tick_out, margin * tick_in, margin * tick_out
-    return _Plan(*sizes, path_hz[-1], gains)
+    return gains
 
 
 @lru_cache(maxsize=64)

@@ -1,13 +1,15 @@
 """Levels: mean power, the active speech level of ITU-T P.56, and measured SNR."""
 
 import math
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from handsetlab.audio.processors import BLOCK_SAMPLES, NO_SAMPLES, blocks_of
 from handsetlab.audio.signal import Audio, Samples
-from handsetlab.audio.spectra import frame_powers, frames, speech_frames
+from handsetlab.audio.spectra import FRAME_S, HOP_S, frame_powers, frames
 
 FULL_SCALE_DB = 114.0
 """The sound pressure level of 0 dBov, which puts speech at -26 dBov at the papers' 88 dB."""
@@ -17,7 +19,11 @@ _SUMMED_AT_ONCE = 1 << 16
 _TIME_CONSTANT_S = 0.03
 _HANGOVER_S = 0.2
 _MARGIN_DB = 15.9
-_THRESHOLDS = 2.0 ** np.arange(-15, 0)
+# P.56 has fifteen thresholds, each twice the last. Ours are the powers of two that float32 has.
+_THRESHOLDS = 2.0 ** np.arange(-126, 128)
+_MANTISSA_BITS = 23
+# What rounding leaves of a constant, once its mean is taken out, is under this share of it.
+_ROUNDING = 1e-6
 
 
 def to_db(power: float) -> float:
@@ -38,31 +44,80 @@ def mean_square(samples: Samples) -> float:
     return total / max(1, len(samples))
 
 
+def without_offset(blocks: Iterable[Samples]) -> Iterator[Samples]:
+    """The blocks less their DC offset, which is no sound and so counts in no level.
+
+    The offset is the mean over about the last `BLOCK_SAMPLES`: of all of a shorter signal.
+    """
+    offset, weight = 0.0, 0
+    for block in blocks:
+        weight = min(weight + len(block), max(BLOCK_SAMPLES, len(block)))
+        offset += (float(block.sum()) - offset * len(block)) / max(1, weight)
+        rest = block - np.float32(offset)
+        faint = _ROUNDING * abs(offset)
+        constant = len(block) and abs(rest[0]) < faint and np.abs(rest).max() < faint
+        yield np.zeros_like(block) if constant else rest
+
+
+def mean_power_of(blocks: Iterable[Samples]) -> float:
+    """The mean square of a signal that comes in blocks, without its offset."""
+    energy, length = 0.0, 0
+    for block in without_offset(blocks):
+        energy += mean_square(block) * len(block)
+        length += len(block)
+    return energy / max(1, length)
+
+
 def peak_power(audio: Audio) -> float:
-    """The largest mean square over 20 ms frames, 10 ms apart."""
-    framed = speech_frames(audio)
-    return float(np.vecdot(framed, framed).max(initial=0)) / framed.shape[1]
+    return peak_power_of(blocks_of(audio.samples), audio.rate_hz)
+
+
+def peak_power_of(blocks: Iterable[Samples], rate_hz: int) -> float:
+    """The largest mean square over 20 ms frames, 10 ms apart. A shorter signal is one frame."""
+    size, hop = round(FRAME_S * rate_hz), round(HOP_S * rate_hz)
+    peaks, rest = [], NO_SAMPLES
+    for block in without_offset(blocks):
+        held = np.concatenate([rest, block]) if len(rest) else block
+        framed = frames(held, size, hop)
+        if len(framed):
+            peaks.append(float(np.vecdot(framed, framed).max()))
+        rest = held[len(framed) * hop :]
+    return max(peaks) / size if peaks else mean_square(rest)
 
 
 def active_level_dbov(audio: Audio) -> float | None:
-    """The active speech level by P.56 method B, or None where nothing is active.
+    return active_level_of(blocks_of(audio.samples), audio.rate_hz)
+
+
+def active_level_of(blocks: Iterable[Samples], rate_hz: int) -> float | None:
+    """The active speech level by ITU-T P.56 method B, or None where nothing is active.
 
     The envelope is followed once a millisecond, which agrees with the standard's sample-by-sample
-    version within 0.02 dB. The thresholds follow the signal's own power of two, so very faint and
+    version within 0.02 dB. The thresholds go on beyond the standard's range, so very faint and
     very loud files are measured as well as ordinary ones.
     """
-    power = mean_square(audio.samples)
-    step = max(1, audio.rate_hz // 1000)
-    if power == 0 or len(audio) < step:
+    step = max(1, rate_hz // 1000)
+    smoother, hangover = _smoother(step / rate_hz), round(_HANGOVER_S * rate_hz / step)
+    rest = recent = NO_SAMPLES
+    energy, length, counts = 0.0, 0, np.zeros(len(_THRESHOLDS) + 2, np.intp)
+    for block in without_offset(blocks):
+        energy += mean_square(block) * len(block)
+        length += len(block)
+        waiting = np.concatenate([rest, block]) if len(rest) else block
+        rectified = np.abs(frames(waiting, step, step)) @ np.full(step, 1 / step, np.float32)
+        rest = waiting[len(rectified) * step :]
+        if len(rectified):
+            known = np.concatenate([recent, rectified])
+            envelope = np.convolve(known, smoother)[: len(known)]
+            held = _recent_maximum(envelope, hangover + 1)[len(recent) :]
+            # A float's exponent says which powers of two it reaches.
+            counts += np.bincount(held.view(np.int32) >> _MANTISSA_BITS & 255, None, len(counts))
+            recent = known[-len(smoother) - hangover :]
+    if not 0 < energy < math.inf or length < step:
         return None
-    rectified = np.abs(frames(audio.samples, step, step)) @ np.full(step, 1 / step, np.float32)
-    step_s = step / audio.rate_hz
-    envelope = np.convolve(rectified, _smoother(step_s))[: len(rectified)]
-    held = np.sort(_recent_maximum(envelope, round(_HANGOVER_S / step_s) + 1))
-    thresholds = _THRESHOLDS * 2.0 ** (math.ceil(math.log2(power) / 2) + 8)
-    activity = 1 - np.searchsorted(held, thresholds) / len(held)
-    levels_db = 10 * np.log10(power / activity[activity > 0])
-    excess_db = levels_db - 20 * np.log10(thresholds[activity > 0])
+    activity = np.cumsum(counts[-2:0:-1])[::-1] / counts.sum()
+    levels_db = 10 * np.log10(energy / length / activity[activity > 0])
+    excess_db = levels_db - 20 * np.log10(_THRESHOLDS[activity > 0])
     below = np.flatnonzero(excess_db <= _MARGIN_DB)
     if len(below) == 0 or below[0] == 0:
         return None
@@ -112,7 +167,14 @@ def snr_of_frames_db(powers: Samples) -> float:
 
 def measured_snr_db(audio: Audio) -> float:
     """The SNR of a recording, estimated from the recording alone."""
-    return snr_of_frames_db(frame_powers(audio))
+    return snr_of_frames_db(frame_powers(centred(audio)))
+
+
+def centred(audio: Audio) -> Audio:
+    """Mono audio less its DC offset. Digital silence is padding, with no offset, and stays."""
+    sounding = audio.samples != 0
+    offset = audio.samples.sum() / np.float32(max(1, np.count_nonzero(sounding)))
+    return audio.with_samples(audio.samples - offset * sounding)
 
 
 def decibels(power: ArrayLike) -> NDArray[np.float64]:

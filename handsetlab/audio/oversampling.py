@@ -1,38 +1,59 @@
-"""The one oversampler that all nonlinear steps share."""
+"""Working at another rate: a codec's own, or a higher one that leaves no aliases."""
 
 from collections.abc import Callable
 
-import numpy as np
-
-from handsetlab.audio.filter_design import WIDE_SHARE, resample, resampler
-from handsetlab.audio.filters import excerpt
+from handsetlab.audio.filter_design import FLAT_SHARE, WIDE_SHARE, resampler
+from handsetlab.audio.filters import Filter, Filtering
+from handsetlab.audio.processors import BLOCK_SAMPLES, Pointwise, Processor, joined
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.runtime.limits import MAX_RATE_HZ
 
 MAX_FACTOR = 32
-_BLOCK_SAMPLES = 1 << 19
 
 
-def oversampled(
-    audio: Audio, factor: int, shape: Callable[[Samples], Samples], memory_s: float = 0.0
-) -> Audio:
-    """Apply `shape` at `factor` times the rate, block by block, and come back without aliases.
+class AtRate(Processor):
+    """Runs `inner` at `inner_hz`, and comes back to `rate_hz` with the input's exact length.
 
-    `shape` may look up to `memory_s` either side of a sample. What lies above 95% of the Nyquist
-    frequency is rolled off, unless `factor` is 1.
+    `before` and `after` are filters at `inner_hz`, which share a pass with the changes of rate.
     """
-    factor = min(factor, MAX_RATE_HZ // audio.rate_hz)
-    if factor == 1 and memory_s == 0:
-        return audio.with_samples(shape(audio.samples))
-    high_hz = audio.rate_hz * factor
-    reach_s = 2 * resampler(audio.rate_hz, high_hz, WIDE_SHARE).reach_s + memory_s
-    margin = int(reach_s * audio.rate_hz) + 1
-    block = max(_BLOCK_SAMPLES // factor, 4 * margin)
-    out = np.empty_like(audio.samples)
-    for start in range(0, len(audio), block):
-        stop = min(len(audio), start + block)
-        padded = audio.with_samples(excerpt(audio.samples, start - margin, stop + margin))
-        high = resample(padded, high_hz, WIDE_SHARE)
-        shaped = resample(high.with_samples(shape(high.samples)), audio.rate_hz, WIDE_SHARE)
-        out[start:stop] = shaped.samples[margin:-margin]
-    return audio.with_samples(out)
+
+    def __init__(
+        self,
+        inner: Processor,
+        rate_hz: int,
+        inner_hz: int,
+        flat_share: float = FLAT_SHARE,
+        before: tuple[Filter, ...] = (),
+        after: tuple[Filter, ...] = (),
+    ) -> None:
+        self._there = Filtering(rate_hz, (resampler(rate_hz, inner_hz, flat_share), *before))
+        self._back = Filtering(inner_hz, (*after, resampler(inner_hz, rate_hz, flat_share)))
+        self._inner, self._received = inner, 0
+        self._most = 4 * BLOCK_SAMPLES * rate_hz // inner_hz
+        self.latency_s = self._there.latency_s + inner.latency_s + self._back.latency_s
+
+    def process(self, block: Samples, last: bool = False) -> Samples:
+        if len(block) > self._most:
+            half = len(block) // 2
+            return joined([self.process(block[:half]), self.process(block[half:], last)])
+        self._received += len(block)
+        self._back.length = self._received
+        inside = self._there.process(block, last)
+        if len(inside) or last:
+            inside = self._inner.process(inside, last)
+        return self._back.process(inside, last)
+
+
+def oversampling(shape: Callable[[Samples], Samples], rate_hz: int, factor: int) -> Processor:
+    """Applies `shape`, which has no memory, at `factor` times the rate, so that it does not alias.
+
+    What lies above 95% of the Nyquist frequency is rolled off, unless `factor` is 1.
+    """
+    factor = min(factor, MAX_RATE_HZ // rate_hz)
+    if factor == 1:
+        return Pointwise(shape)
+    return AtRate(Pointwise(shape), rate_hz, rate_hz * factor, WIDE_SHARE)
+
+
+def oversampled(audio: Audio, factor: int, shape: Callable[[Samples], Samples]) -> Audio:
+    return oversampling(shape, audio.rate_hz, factor).run(audio)

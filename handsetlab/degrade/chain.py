@@ -1,7 +1,7 @@
 """A chain of steps."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
@@ -10,15 +10,18 @@ from typing import Any
 
 import xxhash
 
-from handsetlab.audio.signal import Audio, Band, common_band, require_finite
+from handsetlab.audio.signal import Audio, Band, Samples, common_band, require_finite, require_size
 from handsetlab.corpus.walk import walk
 from handsetlab.degrade import fields
-from handsetlab.degrade.routes import Pass
-from handsetlab.degrade.running import Degraded, Runner
+from handsetlab.degrade.conditions import run_conditions
+from handsetlab.degrade.incoming import Held, Incoming, Reread, live_speech
+from handsetlab.degrade.running import Degraded, Log, Origin, Runner
 from handsetlab.degrade.step import Step
+from handsetlab.degrade.stream import Stream
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import UsageError, concerning, unknown
 from handsetlab.runtime.hashing import file_hash
+from handsetlab.runtime.randomness import Seed, settled_seed
 from handsetlab.runtime.results import to_json
 
 FORMAT_VERSION = 1
@@ -47,46 +50,90 @@ class Chain:
                 raise UsageError(f"{step!r} is not a step. Make it an instance of a Step subclass.")
         object.__setattr__(self, "speech_db", checked_speech_db(self.speech_db))
 
-    def __call__(self, audio: Audio, seed: int = 0, key: str | None = None) -> Audio:
-        """Degrade `audio`. Draws depend on `seed` and `key` alone; with no key, on the samples."""
+    def __call__(self, audio: Audio, seed: Seed = 0, key: str | None = None) -> Audio:
+        """Degrade `audio`. Draws depend on `seed` and `key` alone; with no key, on the samples.
+
+        A seed of None, or a numpy `Generator`, gives new draws at each call.
+        """
         return self.run(audio, seed, key).audio
 
     def run(
-        self, audio: Audio, seed: int = 0, key: str | None = None, *, channel: int = 0
+        self, audio: Audio, seed: Seed = 0, key: str | None = None, *, channel: int = 0
     ) -> Degraded:
         """Like calling the chain, but with the log. `channel` numbers the first audio channel."""
-        return next(self._outputs(audio, (tuple(range(len(self.steps))),), seed, key, channel))
+        outputs = [
+            Degraded.of(side, *self.runner.through(Held(side), origin))
+            for side, origin in _sides(audio, seed, key, channel)
+        ]
+        return outputs[0] if audio.samples.ndim == 1 else Degraded.joined(*outputs)
 
     def run_conditions(
         self,
         audio: Audio,
         conditions: Sequence[Collection[str]],
-        seed: int = 0,
+        seed: Seed = 0,
         key: str | None = None,
         *,
         channel: int = 0,
     ) -> Iterator[Degraded]:
         """The output under each set of impairments, with work that they share done once."""
-        positions = tuple(tuple(self.indices_of(condition)) for condition in conditions)
-        return self._outputs(audio, positions, seed, key, channel)
-
-    def _outputs(
-        self, audio: Audio, conditions: tuple[Pass, ...], seed: int, key: str | None, channel: int
-    ) -> Iterator[Degraded]:
-        if not isinstance(audio, Audio):
-            raise UsageError("a chain takes Audio. Wrap an array as Audio(samples, rate_hz=...).")
-        require_finite(audio)
-        key = xxhash.xxh3_128_hexdigest(audio.samples.data) if key is None else str(key)
-        if audio.samples.ndim == 1:
-            return self._runner.outputs(audio, conditions, (seed, key, channel))
-        sides = [
-            self._runner.outputs(side, conditions, (seed, key, number))
-            for number, side in enumerate(audio.channels(), start=channel)
+        positions = [self.indices_of(condition) for condition in conditions]
+        outputs = [
+            run_conditions(self.runner, side, positions, origin)
+            for side, origin in _sides(audio, seed, key, channel)
         ]
-        return map(Degraded.joined, *sides)
+        return outputs[0] if audio.samples.ndim == 1 else map(Degraded.joined, *outputs)
+
+    def stream(
+        self,
+        rate_hz: int,
+        seed: Seed = 0,
+        key: str = "",
+        *,
+        speech_dbov: float | None = None,
+        channels: int = 1,
+        like: Audio | None = None,
+    ) -> Stream:
+        """The chain for audio as it comes. A step that cannot run live is refused now.
+
+        Live speech has no level yet, so `speech_dbov` states the active level that it will have,
+        by default -26. Or give a recording `like` it, and every level is taken from that.
+        """
+        require_size(0, channels, rate_hz)
+        self.require_live()
+        sides = live_speech(int(rate_hz), channels, speech_dbov, like)
+        return self._stream(sides, seed, key, 0)
+
+    def stream_over(
+        self,
+        read: Callable[[], Iterable[Samples]],
+        rate_hz: int,
+        seed: Seed = 0,
+        key: str = "",
+        *,
+        channels: int = 1,
+        channel: int = 0,
+        threads: int = 1,
+    ) -> Stream:
+        """The chain for a recording too long to hold, whose blocks `read` gives anew at each call.
+
+        It is read now for each level that a step needs. Given the same blocks, the stream then
+        gives exactly what `run` would.
+        """
+        sides = [Reread.of_channel(read, rate_hz, number, threads) for number in range(channels)]
+        return self._stream(sides, seed, key, channel)
+
+    def _stream(self, sides: Sequence[Incoming], seed: Seed, key: str, channel: int) -> Stream:
+        settled = settled_seed(seed)
+        processors, log = [], Log()
+        for number, side in enumerate(sides, start=channel):
+            out, its_log = self.runner.through(side, (settled, str(key), number))
+            processors.append(out.processor_from(side))
+            log += its_log
+        return Stream(processors, log, sides[0].rate_hz, sides[0].live)
 
     @cached_property
-    def _runner(self) -> Runner:
+    def runner(self) -> Runner:
         return Runner(self.steps, self.speech_db)
 
     @cached_property
@@ -115,13 +162,23 @@ class Chain:
     def passband_hz(self, impairments: Collection[str] | None = None) -> Band | None:
         """The band that these impairments, by default all, leave; None if they limit nothing."""
         chosen = self.indices_of(self.impairments if impairments is None else impairments)
-        return common_band([self.steps[index].passband_hz() for index in chosen])
+        return common_band(
+            [step.passband_hz() for at in chosen for step in self.steps[at].variants()]
+        )
 
     def check(self) -> None:
         """Raise now if any step lacks a file or a package that it needs."""
+        self._ask_each(lambda step: step.check())
+
+    def require_live(self) -> None:
+        """Raise if any step cannot run on audio as it comes."""
+        self._ask_each(lambda step: step.require_live())
+
+    def _ask_each(self, question: Callable[[Step], None]) -> None:
         for number, step in enumerate(self.steps, start=1):
             with concerning(f"step {number}: {step.label}"):
-                step.check()
+                for variant in step.variants():
+                    question(variant)
 
     def unlevelled(self) -> "Chain":
         """The chain as calibration signals meet it: at the level that they have."""
@@ -129,7 +186,7 @@ class Chain:
 
     def needs_key(self) -> bool:
         """Whether a step looks utterances up by their place in a corpus."""
-        return any(step.needs_key() for step in self.steps)
+        return any(variant.needs_key() for step in self.steps for variant in step.variants())
 
     def files(self) -> list[Path]:
         return fields.paths_in(tuple(self.steps))
@@ -159,6 +216,16 @@ class Chain:
             "step": fields.to_plain(tuple(self.steps), folder),
         }
         return {key: value for key, value in table.items() if value not in (None, "")}
+
+
+def _sides(audio: Audio, seed: Seed, key: str | None, channel: int) -> list[tuple[Audio, Origin]]:
+    """Each channel, with what keys its draws."""
+    if not isinstance(audio, Audio):
+        raise UsageError("a chain takes Audio. Wrap an array as Audio(samples, rate_hz=...).")
+    require_finite(audio)
+    settled = settled_seed(seed)
+    key = xxhash.xxh3_128_hexdigest(audio.samples.data) if key is None else str(key)
+    return [(side, (settled, key, at)) for at, side in enumerate(audio.channels(), start=channel)]
 
 
 def checked_speech_db(level: object) -> float | None:

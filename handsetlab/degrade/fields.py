@@ -12,10 +12,11 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 import numpy as np
 
-from handsetlab.degrade.strength import Normal, Strength, Uniform, Within
+from handsetlab.degrade.strength import Normal, Rule, Strength, Uniform, Within
 from handsetlab.runtime.errors import UsageError, concerning, unknown
 
 _SPELLINGS = {"color": "colour", "normalize": "normalise"}
+_RULE_FORMS = (Normal, Uniform, Mapping, list, tuple, range, np.ndarray)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,11 @@ class FieldType:
     @property
     def is_strength(self) -> bool:
         return bool(self.base == Strength)
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it holds one plain value, so that a list for it can only be a choice."""
+        return self.base in (int, float, str, bool, Path) or get_origin(self.base) is Literal
 
 
 @cache
@@ -75,10 +81,15 @@ def from_table(record: type, table: Mapping[str, Any], folder: Path) -> Any:
 
 
 def convert_fields(record: type, given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    drawable = record.drawable_fields() if hasattr(record, "drawable_fields") else ()
     converted = {}
     for name, value in given.items():
+        wanted = field_types(record)[name]
         with concerning(name):
-            converted[name] = _convert(value, field_types(record)[name], folder)
+            if name in drawable and wanted.is_scalar and isinstance(value, _RULE_FORMS):
+                converted[name] = _rule(value, wanted, folder)
+            else:
+                converted[name] = _convert(value, wanted, folder)
     return converted
 
 
@@ -87,7 +98,8 @@ def _convert(value: Any, wanted: FieldType, folder: Path) -> Any:
     if value is None and wanted.optional:
         return None
     if wanted.is_strength:
-        return _strength(value, wanted.within)
+        number = FieldType(float, wanted.within)
+        return (_rule if isinstance(value, _RULE_FORMS) else _convert)(value, number, folder)
     if base in (int, float):
         return _number(value, base, wanted.within)
     if get_origin(base) is Literal:
@@ -133,23 +145,27 @@ def _number(value: Any, kind: Any, within: Within | None) -> Any:
     return kind(number)
 
 
-def _strength(value: Any, within: Within | None) -> Strength:
+def _rule(value: Any, wanted: FieldType, folder: Path) -> Rule:
+    """A rule for drawing a field of the `wanted` type."""
     if isinstance(value, Normal | Uniform):
         value = dataclasses.asdict(value)
-    if isinstance(value, Mapping):
-        rule = tidy_keys(value)
-        if rule.keys() == {"mean", "sd"}:
-            sd = _number(rule["sd"], float, Within(0, math.inf))
-            return Normal(_number(rule["mean"], float, within), sd)
-        if rule.keys() == {"min", "max"}:
-            low, high = (_number(rule[end], float, within) for end in ("min", "max"))
-            if low > high:
-                raise UsageError(f"min ({low:g}) is above max ({high:g}).")
-            return Uniform(low, high)
-        raise UsageError(f"expected {{ mean, sd }} or {{ min, max }}, not {{ {', '.join(rule)} }}.")
-    if isinstance(value, list | tuple) and value:
-        return tuple(_number(item, float, within) for item in value)
-    return float(_number(value, float, within))
+    if not isinstance(value, Mapping):
+        if getattr(value, "ndim", 1) == 0 or len(value) == 0:
+            raise UsageError(f"expected a value or a list to draw from, not {_shown(value)}.")
+        one = dataclasses.replace(wanted, optional=False)
+        return tuple(_convert(item, one, folder) for item in value)
+    if wanted.base not in (int, float):
+        raise UsageError("only numbers have a range. Give one value, or a list to draw from.")
+    rule = tidy_keys(value)
+    if rule.keys() == {"mean", "sd"}:
+        sd = _number(rule["sd"], float, Within(0, math.inf))
+        return Normal(_number(rule["mean"], float, wanted.within), sd)
+    if rule.keys() == {"min", "max"}:
+        low, high = (_number(rule[end], wanted.base, wanted.within) for end in ("min", "max"))
+        if low > high:
+            raise UsageError(f"min ({low:g}) is above max ({high:g}).")
+        return Uniform(low, high)
+    raise UsageError(f"expected {{ mean, sd }} or {{ min, max }}, not {{ {', '.join(rule)} }}.")
 
 
 def _shown(value: Any) -> str:

@@ -1,61 +1,89 @@
-"""One channel of one utterance through a chain's steps."""
+"""One channel of one utterance through a chain's steps: the loop for files and streams alike."""
 
-import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from handsetlab.audio.filters import Filter, apply_filters
-from handsetlab.audio.levels import FULL_SCALE_DB, gain_to_active_db
+from handsetlab.audio.levels import FULL_SCALE_DB
+from handsetlab.audio.processors import Gain, Processor, Series
 from handsetlab.audio.signal import Audio, is_finite, join_channels
-from handsetlab.degrade.routes import LEVELLING, Pass, plan_routes
-from handsetlab.degrade.step import Draw, LinearStep, Step
+from handsetlab.degrade.incoming import Incoming, Replay
+from handsetlab.degrade.step import Draw, Step
 from handsetlab.runtime.errors import HandsetlabError, concerning
 
 Origin = tuple[int, str, int]
 """The seed, the utterance's key and the audio channel, which together key every draw."""
 
-_routes = lru_cache(maxsize=256)(plan_routes)
+
+class Use(NamedTuple):
+    """A step as one channel of one utterance meets it, with its drawn fields settled in `draw`."""
+
+    position: int
+    step: Step
+    draw: Draw
 
 
 @dataclass(frozen=True)
-class Degraded:
-    """A chain's output. `speech_gain_db` has each channel's gain, if it was levelled."""
+class Log:
+    """What a run drew and achieved. `speech_gain_db` has each levelled channel's gain."""
 
-    audio: Audio
-    speech_gain_db: list[float]
-    _used: list[tuple[Step, int, Draw | None]] = field(repr=False)
+    speech_gain_db: list[float] = field(default_factory=list)
+    used: list[tuple[Step, int, Draw | None]] = field(default_factory=list)
+
+    def __add__(self, other: "Log") -> "Log":
+        return Log(self.speech_gain_db + other.speech_gain_db, self.used + other.used)
 
     @property
     def steps(self) -> list[dict[str, Any]]:
-        """For each step and channel, the values drawn and achieved."""
-        return [_entry(*each) for each in self._used]
-
-    @staticmethod
-    def joined(*sides: "Degraded") -> "Degraded":
-        return Degraded(
-            join_channels([side.audio for side in sides]),
-            [gain_db for side in sides for gain_db in side.speech_gain_db],
-            [each for side in sides for each in side._used],
-        )
+        return [_entry(step, channel, draw) for step, channel, draw in self.used]
 
 
 def _entry(step: Step, channel: int, draw: Draw | None) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": step.label, "kind": step.kind, "channel": channel + 1}
     if step.probability < 1:
         entry["applied"] = draw is not None
-    return entry | draw.values if draw else entry
+    for name, value in draw.values.items() if draw else ():
+        entry[name] = value.steps if isinstance(value, Log) else value
+    return entry
 
 
-class _Stage(NamedTuple):
-    """The audio after some passes, with the draws and any levelling that led to it."""
+@dataclass(frozen=True)
+class Degraded:
+    """A chain's output."""
 
     audio: Audio
-    draws: dict[int, Draw]
-    gain_db: float | None = None
+    log: Log = field(repr=False)
+
+    @property
+    def steps(self) -> list[dict[str, Any]]:
+        """For each step and channel, the values drawn and achieved."""
+        return self.log.steps
+
+    @property
+    def speech_gain_db(self) -> list[float]:
+        """Each channel's gain, if it was levelled."""
+        return self.log.speech_gain_db
+
+    @staticmethod
+    def of(given: Audio, out: Incoming, log: Log) -> "Degraded":
+        audio = out.whole()
+        require_no_overflow(audio)
+        if np.may_share_memory(audio.samples, given.samples):
+            audio = audio.with_samples(audio.samples.copy())
+        return Degraded(audio, log)
+
+    @staticmethod
+    def joined(*sides: "Degraded") -> "Degraded":
+        audio = join_channels([side.audio for side in sides])
+        return Degraded(audio, sum((side.log for side in sides), Log()))
+
+
+def require_no_overflow(audio: Audio) -> None:
+    if not is_finite(audio):
+        raise HandsetlabError("the chain's output overflowed. Lower its gains.")
 
 
 class Runner:
@@ -63,81 +91,101 @@ class Runner:
 
     def __init__(self, steps: Sequence[Step], speech_db: float | None) -> None:
         labels = [step.label for step in steps]
-        self._steps, self._speech_db = steps, speech_db or 0.0
+        self._steps, self._speech_db = steps, speech_db
         self._names = [(label, labels[:at].count(label)) for at, label in enumerate(labels)]
         self._places = [concerning(f"step {at + 1}: {name}") for at, name in enumerate(labels)]
-        self._by_chance = any(step.probability < 1 for step in steps)
-        self._linear = frozenset(
-            at for at, step in enumerate(steps) if isinstance(step, LinearStep)
-        )
-        self._levelled = frozenset(
-            at for at, step in enumerate(steps) if speech_db and step.depends_on_level()
-        )
 
-    def outputs(
-        self, audio: Audio, conditions: tuple[Pass, ...], origin: Origin
-    ) -> Iterator[Degraded]:
-        """The output of the steps at each condition's positions."""
-        applied = conditions
-        if self._by_chance:
-            applied = tuple(
-                tuple(at for at in each if self._applies(at, origin)) for each in conditions
-            )
-        # Audio is held only while a pass needs it, so a long file is in memory at most twice.
-        kept: dict[tuple[Pass, ...], _Stage] = {(): _Stage(audio, {})}
-        given = weakref.ref(audio.samples)
-        del audio
-        for condition, route in zip(
-            conditions, _routes(applied, self._linear, self._levelled), strict=True
-        ):
-            stage = kept[route.passes[: route.shared]]
-            for stale in kept.keys() - route.wanted_later:
-                del kept[stale]
-            with np.errstate(over="ignore", invalid="ignore"):
-                for end in range(route.shared, len(route.passes)):
-                    stage = self._after(route.passes[end], stage, origin)
-                    if route.passes[: end + 1] in route.wanted_later:
-                        kept[route.passes[: end + 1]] = stage
-            out, draws, gain_db = stage
-            del stage
-            # Scaling also copies, so that the caller's array is never handed back.
-            if gain_db or out.samples is given():
-                out = out.scaled(-(gain_db or 0))
-            if not is_finite(out):
-                raise HandsetlabError("the chain's output overflowed. Lower its gains.")
-            used = [(self._steps[at], origin[2], draws.get(at)) for at in condition]
-            yield Degraded(out, [] if gain_db is None else [gain_db], used)
+    def through(self, incoming: Incoming, origin: Origin) -> tuple[Incoming, Log]:
+        """What comes out of the chain, and the log."""
+        uses = self.uses(origin)
+        draws: dict[int, Draw] = {}
+        gain_db = None
+        if self.needs_levelling(uses):
+            incoming, gain_db = self.levelled(incoming)
+        for joined in joined_runs(uses):
+            incoming, drawn = self.after(incoming, joined)
+            draws |= drawn
+        log = self.log(range(len(self._steps)), origin, draws, gain_db)
+        return unlevelled(incoming, gain_db), log
 
-    def _applies(self, at: int, origin: Origin) -> bool:
-        chance = self._steps[at].probability
-        return chance == 1 or Draw(*origin, *self._names[at]).stream("applies").random() < chance
+    def uses(self, origin: Origin) -> list[Use]:
+        """The steps that chance gives to this channel of this utterance."""
+        uses = []
+        for at, step in enumerate(self._steps):
+            draw = Draw(*origin, *self._names[at])
+            if step.probability == 1 or draw.stream("applies").random() < step.probability:
+                with self._places[at]:
+                    uses.append(Use(at, step.settled(draw), draw))
+        return uses
 
-    def _after(self, positions: Pass, stage: _Stage, origin: Origin) -> _Stage:
-        audio, draws, gain_db = stage
-        if positions == LEVELLING:
-            gain_db = gain_to_active_db(audio, self._speech_db - FULL_SCALE_DB)
-            return _Stage(audio.scaled(gain_db), draws, gain_db)
-        filters: tuple[Filter, ...] = ()
-        rate_hz, draws = audio.rate_hz, draws.copy()
-        for at in positions:
-            step = self._steps[at]
-            draw = draws[at] = Draw(*origin, *self._names[at])
+    def needs_levelling(self, uses: Iterable[Use]) -> bool:
+        return bool(self._speech_db) and any(use.step.depends_on_level() for use in uses)
+
+    def levelled(self, incoming: Incoming) -> tuple[Incoming, float]:
+        return incoming.levelled((self._speech_db or 0) - FULL_SCALE_DB)
+
+    def after(self, incoming: Incoming, joined: Sequence[Use]) -> tuple[Incoming, dict[int, Draw]]:
+        """What comes out of steps that share one processor, and the draws that it logs in."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            processor, draws = self._open(incoming, joined)
+            with self._places[joined[0].position]:
+                return incoming.after(processor, lambda: self._open(incoming, joined)[0]), draws
+
+    def _open(self, incoming: Incoming, joined: Sequence[Use]) -> tuple[Processor, dict[int, Draw]]:
+        draws = {}
+        for at, step, settled in joined:
+            draws[at] = Draw(*settled.identity)
+            draws[at].values |= settled.values
             with self._places[at]:
-                step.draw(draw)
-                if not isinstance(step, LinearStep):
-                    return _Stage(_apply_alone(step, audio, draw), draws, gain_db)
-                filters += (step.design(rate_hz, draw),)
-                rate_hz = filters[-1].out_rate_hz or rate_hz
-        return _Stage(apply_filters(audio, filters), draws, gain_db)
+                step.draw(draws[at])
+        (first, draw), *rest = [(use.step, draws[use.position]) for use in joined]
+        with self._places[joined[0].position]:
+            if rest:
+                return first.open_joined(incoming, draw, rest), draws
+            if first.takes_whole_signal:
+                return _applied(first, incoming.whole(), draw), draws
+            return first.open(incoming, draw), draws
+
+    def log(
+        self,
+        positions: Iterable[int],
+        origin: Origin,
+        draws: Mapping[int, Draw],
+        gain_db: float | None,
+    ) -> Log:
+        used = [(self._steps[at], origin[2], draws.get(at)) for at in positions]
+        return Log([] if gain_db is None else [gain_db], used)
 
 
-def _apply_alone(step: Step, audio: Audio, draw: Draw) -> Audio:
-    if not audio.samples.size:
-        return audio
+def joined_runs(uses: Iterable[Use]) -> list[list[Use]]:
+    """The steps, grouped into those that share a processor."""
+    runs: list[list[Use]] = []
+    for use in uses:
+        if runs and _joins(runs[-1][-1].step, use.step):
+            runs[-1].append(use)
+        else:
+            runs.append([use])
+    return runs
+
+
+def _joins(step: Step, following: Step) -> bool:
+    return not (step.takes_whole_signal or following.takes_whole_signal) and step.joins(following)
+
+
+def unlevelled(incoming: Incoming, gain_db: float | None) -> Incoming:
+    return incoming.after(Gain(-gain_db), partial(Gain, -gain_db)) if gain_db else incoming
+
+
+def _applied(step: Step, audio: Audio, draw: Draw) -> Processor:
+    if not len(audio):
+        return Series()
     out = step.apply(audio, draw)
-    if isinstance(out, Audio) and (
-        (out.samples.shape == audio.samples.shape and out.rate_hz == audio.rate_hz)
-        or abs(out.duration_s - audio.duration_s) * min(out.rate_hz, audio.rate_hz) < 0.999
+    if (
+        isinstance(out, Audio)
+        and out.samples.ndim == 1
+        and abs(out.duration_s - audio.duration_s) * min(out.rate_hz, audio.rate_hz) < 0.999
     ):
-        return out
-    raise HandsetlabError("a step must return Audio as long as its input, so that labels hold.")
+        return Replay(out, audio.rate_hz)
+    raise HandsetlabError(
+        "a step must return one channel of Audio as long as its input, so that labels hold."
+    )

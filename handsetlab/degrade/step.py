@@ -2,23 +2,29 @@
 
 import dataclasses
 import importlib
+import itertools
+import math
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
 
-from handsetlab.audio.filters import Filter, apply_filters
+from handsetlab.audio.filters import Filter, Filtering
+from handsetlab.audio.processors import Processor
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.degrade import fields, steps
-from handsetlab.degrade.strength import Strength, Within, draw_strength
+from handsetlab.degrade.incoming import Held, Incoming
+from handsetlab.degrade.strength import RULES, Rule, Within, draw_value, extremes, held_to_extremes
+from handsetlab.runtime import limits
 from handsetlab.runtime.errors import UsageError, concerning, unknown
 from handsetlab.runtime.randomness import derive_seed, quick_generator
 
 _KINDS: dict[str, type["Step"]] = {}
+_MAX_VARIANTS = 10_000
 
 
 class Draw:
@@ -58,24 +64,35 @@ class Draw:
 class Step:
     """An impairment: a frozen dataclass whose fields are its table in a chain file.
 
-    A subclass sets `kind` and defines `apply`, which gets one channel and keeps its duration and
-    timing. Fields are converted and checked by their annotations, and each `Strength` field is
-    drawn afresh for every utterance.
+    A subclass sets `kind` and defines either `open`, which makes it a stream, or `apply`, which
+    gets a whole signal. Both take one channel and keep its duration and timing. Fields are
+    converted and checked by their annotations, and any of them may hold a rule for drawing it.
     """
 
     kind: ClassVar[str]
+    fixed_fields: ClassVar[tuple[str, ...]] = ()
+    """Fields that may not be drawn."""
+    takes_whole_signal: ClassVar[bool] = True
+    """Whether the class's own way of working is `apply`, and not `open`."""
     name: str | None = None
     probability: Annotated[float, Within(0, 1)] = 1.0
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
             _KINDS[cls.kind] = cls
+        nearest = next(vars(base) for base in cls.__mro__ if {"open", "apply"} & set(vars(base)))
+        cls.takes_whole_signal = "open" not in nearest
 
     def __post_init__(self) -> None:
-        given = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+        given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         for name, value in fields.convert_fields(type(self), given, Path()).items():
             object.__setattr__(self, name, value)
-        self.validate()
+        for variant in self.variants():
+            variant.validate()
+
+    @classmethod
+    def drawable_fields(cls) -> set[str]:
+        return {*fields.field_types(cls)} - {"name", "probability", *cls.fixed_fields}
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any], folder: Path) -> "Step":
@@ -113,40 +130,121 @@ class Step:
         """Whether louder input would change more than the output's level."""
         return True
 
+    def require_live(self) -> None:
+        """Raise if the step cannot run on audio as it comes."""
+        if self.takes_whole_signal:
+            raise UsageError(
+                "it defines only apply, which needs the whole signal, so it cannot run live. Run "
+                "it on a file, or give it an open method."
+            )
+
+    def variants(self) -> list[Self]:
+        """The step with each combination of its drawn fields' choices and ends of ranges."""
+        rules = self._rules(strengths=False)
+        options = [extremes(rule, kind.within, kind.base) for _, rule, kind in rules]
+        limits.require_at_most(math.prod(map(len, options)), _MAX_VARIANTS, "combinations")
+        names = [name for name, _, _ in rules]
+        return [
+            self._with(dict(zip(names, row, strict=True))) for row in itertools.product(*options)
+        ]
+
+    def settled(self, draw: Draw) -> Self:
+        """The step with one value drawn, and logged, for each plain field that holds a rule.
+
+        So a step's code never meets a rule. Only a `Strength` stays as it is, for `draw`.
+        """
+        if not self._drawn_fields:
+            return self
+        values = {
+            name: draw_value(
+                rule, draw.stream(name), held_to_extremes(rule, kind.within, kind.base), kind.base
+            )
+            for name, rule, kind in self._drawn_fields
+        }
+        draw.values |= {name: fields.to_plain(value) for name, value in values.items()}
+        step = self._with(values)
+        step.validate()
+        return step
+
+    def _with(self, values: dict[str, Any]) -> Self:
+        if not values:
+            return self
+        step = object.__new__(type(self))
+        for field in dataclasses.fields(self):
+            object.__setattr__(step, field.name, values.get(field.name, getattr(self, field.name)))
+        return step
+
     def draw(self, draw: Draw) -> None:
-        """Draw this utterance's values. Subclasses may extend this with values of their own."""
-        for name, strength, within in self._strengths:
+        """Draw this utterance's strengths. Subclasses may extend this with values of their own."""
+        for name, strength, kind in self._strengths:
             fixed = isinstance(strength, float)
             draw.values[name] = (
-                strength if fixed else draw_strength(strength, draw.stream(name), within)
+                strength if fixed else draw_value(strength, draw.stream(name), kind.within, float)
             )
 
     @cached_property
-    def _strengths(self) -> list[tuple[str, Strength, Within | None]]:
+    def _strengths(self) -> list[tuple[str, Rule, fields.FieldType]]:
+        return self._rules(strengths=True)
+
+    @cached_property
+    def _drawn_fields(self) -> list[tuple[str, Rule, fields.FieldType]]:
+        return self._rules(strengths=False)
+
+    def _rules(self, strengths: bool) -> list[tuple[str, Rule, fields.FieldType]]:
         own: type = type(self)
         return [
-            (name, getattr(self, name), kind.within)
+            (name, value, kind)
             for name, kind in fields.field_types(own).items()
-            if kind.is_strength and getattr(self, name) is not None
+            if (value := getattr(self, name)) is not None
+            and (kind.is_strength if strengths else kind.is_scalar and isinstance(value, RULES))
         ]
 
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
+        """A new processor for one channel. It may be asked for again, with an equal `draw`."""
+        raise UsageError(f"{type(self).__name__} must define apply(audio, draw) or open.")
+
+    def joins(self, following: "Step") -> bool:
+        """Whether the next step runs in the same processor as this one."""
+        return False
+
+    def open_joined(
+        self, incoming: Incoming, draw: Draw, joined: Sequence[tuple["Step", Draw]]
+    ) -> Processor:
+        """One processor for this step and those that join on to it."""
+        raise NotImplementedError
+
     def apply(self, audio: Audio, draw: Draw) -> Audio:
-        raise NotImplementedError(f"{type(self).__name__} must define apply(audio, draw).")
+        """One whole channel through the step."""
+        return self.open(Held(audio), draw).run(audio)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinearStep(Step):
-    """A step that is a filter. A chain applies neighbouring ones together, in one pass."""
+    """A step that is a filter. Neighbouring ones join, and are applied in one pass."""
 
     def depends_on_level(self) -> bool:
         return False
 
     def design(self, rate_hz: int, draw: Draw) -> Filter:
         """The filter for audio at `rate_hz`. Cache a design that does not depend on the draw."""
-        raise NotImplementedError
+        raise UsageError(f"{type(self).__name__} must define design(rate_hz, draw).")
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
-        return apply_filters(audio, (self.design(audio.rate_hz, draw),))
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
+        return self.open_joined(incoming, draw, ())
+
+    def joins(self, following: Step) -> bool:
+        return all(type(step).open is LinearStep.open for step in (self, following))
+
+    def open_joined(
+        self, incoming: Incoming, draw: Draw, joined: Sequence[tuple[Step, Draw]]
+    ) -> Processor:
+        filters = [self.design(incoming.rate_hz, draw)]
+        rate_hz = incoming.rate_hz
+        for step, its_draw in joined:
+            rate_hz = filters[-1].out_rate_hz or rate_hz
+            with concerning(f"then {step.label}"):
+                filters.append(cast(LinearStep, step).design(rate_hz, its_draw))
+        return Filtering(incoming.rate_hz, tuple(filters))
 
 
 def step_kinds(wanted: str | None = None) -> dict[str, type[Step]]:

@@ -1,12 +1,34 @@
 """Random streams keyed by what they are for, so that no draw depends on any other."""
 
+import os
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.random.bit_generator import ISpawnableSeedSequence
 from numpy.typing import DTypeLike, NDArray
+
+from handsetlab.runtime.errors import UsageError
+
+Seed = int | np.random.Generator | None
+
+# Small enough to be exact wherever a log's JSON is read, and to be typed again.
+_NEW_SEEDS = 1 << 48
+
+
+def settled_seed(seed: Seed) -> int:
+    """A whole number as it is, a new one for None, and the next one from a `Generator`."""
+    if isinstance(seed, int | Integral):
+        return int(seed)
+    if seed is None:
+        return int.from_bytes(os.urandom(8)) % _NEW_SEEDS
+    if isinstance(seed, np.random.Generator):
+        return int(seed.integers(_NEW_SEEDS))
+    raise UsageError(
+        f"seed must be a whole number, a numpy Generator, or None for new draws, not {seed!r}."
+    )
 
 
 def derive_seed(seed: int, *labels: object) -> int:

@@ -69,7 +69,7 @@ def test_hum_is_mostly_odd_harmonics_at_the_level_asked():
 
 
 def test_clicks_come_at_their_rate_and_height_where_the_log_says():
-    steady = Audio(np.full(8000 * 200, 0.1), 8000)
+    steady = Audio(np.tile([0.1, -0.1], 4000 * 200), 8000)
     done = Chain([Impulses(per_second=2, peak_db=6)]).run(steady)
     starts = np.round(np.array(done.steps[0]["times_s"]) * 8000).astype(int)
     assert len(starts) == pytest.approx(400, abs=3.5 * 20)

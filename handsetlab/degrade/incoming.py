@@ -1,0 +1,208 @@
+"""What a step is about to hear: its rate, and its levels if the step asks for them.
+
+A signal in memory is `Held`, and each step is run on it in turn. A long recording is `Reread`: a
+level costs one pass through the steps so far. Live speech is not there yet, so stand-in speech is
+`Reread` in its place. Steps see no difference.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache, partial
+from numbers import Real
+
+import numpy as np
+
+from handsetlab.audio.filter_design import from_gains, gain_grid_hz, resample
+from handsetlab.audio.gaussian import GaussianNoise
+from handsetlab.audio.levels import (
+    active_level_of,
+    gain_to_active_db,
+    mean_power_of,
+    peak_power_of,
+)
+from handsetlab.audio.processors import (
+    Gain,
+    InBackground,
+    InBlocks,
+    Processor,
+    Series,
+    blocks_of,
+    joined,
+    outputs_of,
+    recut,
+)
+from handsetlab.audio.signal import Audio, Samples, require_finite
+from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.randomness import generator
+
+USUAL_SPEECH_DBOV = -26.0
+"""The nominal level of speech in a digital network (ITU-T P.830)."""
+
+# The levels of the stand-in's syllables. With them, its loudest 20 ms is as far above its active
+# level as in a read sentence.
+_SYLLABLES_DB = (0, -12, -6, -16, -9, -4, -14, -8, -18, -10)
+_SYLLABLE_S = 0.2
+
+
+class Incoming(ABC):
+    """One channel. Its levels are without any DC offset, and are measured when first asked for."""
+
+    rate_hz: int
+    live = False
+
+    @abstractmethod
+    def blocks(self) -> Iterator[Samples]:
+        """The signal from its start."""
+
+    @abstractmethod
+    def after(self, processor: Processor, reopen: Callable[[], Processor]) -> "Incoming":
+        """What comes out of `processor`. `reopen` makes another like it, for a further pass."""
+
+    @abstractmethod
+    def processor_from(self, earlier: "Incoming") -> Processor:
+        """The one processor that turns `earlier`, from which this came, into this."""
+
+    def whole(self) -> Audio:
+        return Audio(joined(list(self.blocks())), self.rate_hz)
+
+    @cached_property
+    def length(self) -> int:
+        return sum(map(len, self.blocks()))
+
+    @cached_property
+    def active_dbov(self) -> float | None:
+        """The active speech level of ITU-T P.56, or None if nothing is active."""
+        return active_level_of(self.blocks(), self.rate_hz)
+
+    @cached_property
+    def peak_power(self) -> float:
+        """The mean square of the loudest 20 ms."""
+        return peak_power_of(self.blocks(), self.rate_hz)
+
+    @cached_property
+    def mean_power(self) -> float:
+        return mean_power_of(self.blocks())
+
+    def levelled(self, active_dbov: float) -> tuple["Incoming", float]:
+        """The signal at an active level, and the gain that took. With no activity it stays."""
+        gain_db = 0.0 if self.active_dbov is None else active_dbov - self.active_dbov
+        out = self.after(Gain(gain_db), partial(Gain, gain_db))
+        out.active_dbov = None if self.active_dbov is None else active_dbov
+        return out, gain_db
+
+
+class Held(Incoming):
+    def __init__(self, audio: Audio) -> None:
+        self._audio, self.rate_hz = audio, audio.rate_hz
+
+    def blocks(self) -> Iterator[Samples]:
+        return blocks_of(self._audio.samples)
+
+    def whole(self) -> Audio:
+        return self._audio
+
+    def after(self, processor: Processor, reopen: Callable[[], Processor]) -> "Held":
+        return Held(processor.run(self._audio))
+
+    def processor_from(self, earlier: Incoming) -> Processor:
+        return Replay(self._audio, earlier.rate_hz)
+
+
+class Reread(Incoming):
+    """A signal that `read` gives anew at each call. `processors` lead to it, and are unused."""
+
+    def __init__(
+        self,
+        read: Callable[[], Iterable[Samples]],
+        rate_hz: int,
+        live: bool = False,
+        threads: int = 1,
+        processors: tuple[Processor, ...] = (),
+    ) -> None:
+        self._read, self.rate_hz, self.live = read, rate_hz, live
+        self._threads, self.processors = threads, processors
+
+    @staticmethod
+    def of_channel(
+        read: Callable[[], Iterable[Samples]], rate_hz: int, channel: int, threads: int
+    ) -> "Reread":
+        def column() -> Iterator[Samples]:
+            for block in read():
+                samples = np.ascontiguousarray(block if block.ndim == 1 else block[:, channel])
+                require_finite(Audio.unchecked(samples, rate_hz))
+                yield samples
+
+        return Reread(column, rate_hz, threads=threads)
+
+    def blocks(self) -> Iterator[Samples]:
+        return recut(self._read())
+
+    def after(self, processor: Processor, reopen: Callable[[], Processor]) -> "Reread":
+        return Reread(
+            lambda: outputs_of(self._paced(reopen()), self._read()),
+            processor.out_rate_hz or self.rate_hz,
+            self.live,
+            self._threads,
+            (*self.processors, processor if self.live else self._paced(processor)),
+        )
+
+    def _paced(self, processor: Processor) -> Processor:
+        if isinstance(processor, Gain):
+            return processor
+        return InBlocks(InBackground(processor) if self._threads > 1 else processor)
+
+    def processor_from(self, earlier: Incoming) -> Processor:
+        known = len(earlier.processors) if isinstance(earlier, Reread) else 0
+        return Series(*self.processors[known:])
+
+
+class Replay(Processor):
+    """An output that is already made, given out at the pace at which its input comes in."""
+
+    def __init__(self, made: Audio, in_rate_hz: int) -> None:
+        self._made, self._in_rate_hz, self.out_rate_hz = made, in_rate_hz, made.rate_hz
+        self._received = 0
+
+    def process(self, block: Samples, last: bool = False) -> Samples:
+        start = self._received * self._made.rate_hz // self._in_rate_hz
+        self._received += len(block)
+        stop = None if last else self._received * self._made.rate_hz // self._in_rate_hz
+        return self._made.samples[start:stop]
+
+    def run(self, audio: Audio) -> Audio:
+        return self._made
+
+
+def live_speech(
+    rate_hz: int, channels: int, speech_dbov: float | None, like: Audio | None
+) -> list[Reread]:
+    """For each channel of a live stream, the speech that stands in for what is to come."""
+    if like is None:
+        level = USUAL_SPEECH_DBOV if speech_dbov is None else speech_dbov
+        if not isinstance(level, Real) or not -120 <= float(level) <= 20:
+            raise UsageError(
+                f"speech_dbov must be a level from -120 to 20 dBov, such as -26, not {level!r}."
+            )
+        stated = Reread(lambda: [_stand_in(rate_hz).scaled(level).samples], rate_hz, live=True)
+        stated.active_dbov = float(level)
+        return [stated] * channels
+    if speech_dbov is not None:
+        raise UsageError("give speech_dbov or like, not both.")
+    if not isinstance(like, Audio) or like.channel_count not in (1, channels):
+        raise UsageError("like must be Audio, with one channel or as many as the stream has.")
+    require_finite(like)
+    sides = [resample(side, rate_hz).samples for side in like.channels()]
+    speech = [Reread(partial(blocks_of, side), rate_hz, live=True) for side in sides]
+    return speech * (channels // len(speech))
+
+
+@lru_cache(maxsize=8)
+def _stand_in(rate_hz: int) -> Audio:
+    """Noise with the mean spectrum and the syllables of speech, at an active level of 0 dBov."""
+    hz = gain_grid_hz(rate_hz)
+    power = hz**4 / (hz**4 + 130**4) / (1 + (hz / 600) ** 2.5) / (1 + (hz / 7000) ** 8)
+    syllable = np.hanning(round(_SYLLABLE_S * rate_hz))
+    envelope = np.outer(10 ** (np.array(_SYLLABLES_DB) / 20), syllable).ravel()
+    noise = GaussianNoise(generator(0, "stand-in speech"), from_gains(np.sqrt(power), rate_hz))
+    speech = Audio(noise.take(len(envelope)) * envelope, rate_hz)
+    return speech.scaled(gain_to_active_db(speech, 0))

@@ -5,9 +5,10 @@ import importlib
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.progress import show_progress
@@ -55,7 +56,24 @@ def build_app(word: str | None = None) -> typer.Typer:
 
 
 def _commands_in(module: str) -> typer.Typer:
-    return importlib.import_module(f"handsetlab.commands.{module}").app
+    app = importlib.import_module(f"handsetlab.commands.{module}").app
+    for command in app.registered_commands:
+        command.cls = _Command
+    return app
+
+
+class _Command(TyperCommand):
+    """Refuses an option that is given twice, of which the parser would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, typed = self.make_parser(ctx).parse_args(args=list(args))
+        for option in typed:
+            if typed.count(option) > 1 and not option.multiple:
+                raise UsageError(
+                    f"{option.opts[0]} is given {typed.count(option)} times, and only one can be "
+                    "used. Give it once."
+                )
+        return super().parse_args(ctx, args)
 
 
 def _print_version(asked: bool) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from handsetlab.commands.bundles import Bundle
-from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.errors import UsageError, refuse_unused
 
 if TYPE_CHECKING:
     from handsetlab.corpus.selection import Selection
@@ -67,6 +67,8 @@ def names(given: list[str] | None) -> list[str]:
 def workers(jobs: JobsOption = None, scheduler: Scheduler = None) -> "Jobs":
     from handsetlab.runtime.cluster import Cluster
 
+    if scheduler:
+        refuse_unused("the cluster has its own workers", jobs=jobs)
     return Cluster(scheduler) if scheduler else jobs
 
 

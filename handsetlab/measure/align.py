@@ -11,6 +11,7 @@ from handsetlab.audio.filter_design import WIDE_SHARE, resample
 from handsetlab.audio.filters import excerpt
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import fast_size, frames, irfft, rfft, vertex
+from handsetlab.runtime.arguments import checked
 
 MAX_DRIFT_PPM = 1000.0
 _WORK_RATE_HZ = 8000
@@ -63,11 +64,13 @@ class Alignment:
         return Audio(excerpt(samples, margin, margin + length), rate_hz)
 
 
+@checked
 def align(sent: Audio, recorded: Audio, *, drift_ppm: float | None = None) -> Alignment:
     """Find `sent` in `recorded`. Both are mono, at any rates; the delay may be negative.
 
     The drift is estimated unless it is given, and is 0 unless it explains the recording better.
     """
+    sent, recorded = sent.mono(), recorded.mono()
     rate_hz = min(sent.rate_hz, recorded.rate_hz, _WORK_RATE_HZ)
     sent, recorded = _prepared(sent, rate_hz), _prepared(recorded, rate_hz)
     if not (sent.samples.any() and recorded.samples.any()):

@@ -20,6 +20,7 @@ from handsetlab.measure.recordings import (
 from handsetlab.measure.results import Measurement, Recheck, Response
 from handsetlab.measure.rig import Rig, load_rig
 from handsetlab.measure.signals import SLOW_SWEEP, SWEEPS, calibration_signals
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
@@ -27,6 +28,7 @@ from handsetlab.runtime.writing import StrPath
 T = TypeVar("T")
 
 
+@checked
 def analyse(
     recordings: StrPath,
     *,

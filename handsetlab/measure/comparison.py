@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from handsetlab.measure.linearity import difference_db
 from handsetlab.measure.results import Measurement, response_near
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.results import Result, load_result
 from handsetlab.runtime.writing import StrPath
 
@@ -16,6 +17,7 @@ class Overlay(Result):
     response_difference_db: float | None
 
 
+@checked
 def compare(first: Measurement | StrPath, second: Measurement | StrPath) -> Overlay:
     """Compare two measurements, or the folders that hold them."""
     given = (first, second)

@@ -27,6 +27,7 @@ from handsetlab.measure.signals import (
     signal_named,
 )
 from handsetlab.measure.tones import analyse_tone
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.folders import check_folder, claim_folder
 from handsetlab.runtime.progress import Say, silently, tracked
@@ -37,6 +38,7 @@ MAX_REPEATS = 100
 _HARMFUL_DB = 85
 
 
+@checked
 def measure_channel(
     channel: Channel | ChainLike,
     out: StrPath,

@@ -15,6 +15,7 @@ from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.levels import FULL_SCALE_DB, sine_amplitude
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import fade
+from handsetlab.runtime.arguments import checked, checked_fields
 from handsetlab.runtime.errors import UsageError, unknown
 from handsetlab.runtime.folders import is_litter
 from handsetlab.runtime.randomness import generator
@@ -56,6 +57,7 @@ _NUMBER = r"\d+(?:\.\d+)?"
 NAME = re.compile(rf"({'|'.join(KINDS)})((?:_{_NUMBER}hz)*)_({_NUMBER})db", re.IGNORECASE)
 
 
+@checked_fields
 @dataclass(frozen=True)
 class Signal:
     """One calibration signal.
@@ -122,6 +124,7 @@ def signal_named(name: str) -> Signal | None:
     return Signal(kind, level_db, frequencies_hz) if valid else None
 
 
+@checked
 def calibration_signals(
     frequencies_hz: Sequence[float] = FREQUENCIES_HZ,
     levels_db: Sequence[float] = LEVELS_DB,
@@ -147,6 +150,7 @@ def calibration_signals(
     return sorted((s for s in signals if s.kind in kinds), key=lambda signal: signal.level_db)
 
 
+@checked
 def write_signals(folder: StrPath, signals: Sequence[Signal] | None = None) -> list[Path]:
     """Write the signals, by default all of them, as WAV files."""
     for path in Path(folder).glob("*"):

@@ -15,6 +15,7 @@ from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
 from handsetlab.recognize.metrics import bar_for
 from handsetlab.recognize.speaker_models import COHORT_UTTERANCES, SpeakerModels, Voice
 from handsetlab.recognize.verification import AGAINST, NORMS, Indices, Mask
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, unknown
 from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs
@@ -40,6 +41,7 @@ class Verification:
     problems: tuple[str, ...]
 
 
+@checked
 def verify(
     models: StrPath | SpeakerModels,
     speaker: str,

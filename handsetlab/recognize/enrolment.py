@@ -23,6 +23,7 @@ from handsetlab.recognize.gmm import Gmm, require_components
 from handsetlab.recognize.recognizer import COMPONENTS, GmmRecognizer, pooled
 from handsetlab.recognize.speaker_models import COHORT_UTTERANCES, Sample, SpeakerModels, Voice
 from handsetlab.recognize.speech import shared_band, speech_features
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError, UsageError, because
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.sequences import spread
@@ -37,6 +38,7 @@ _UNIVERSAL_FRAMES = 60_000
 Speaker = tuple[str, Sequence[Utterance]]
 
 
+@checked
 def enrol(
     corpus: StrPath | Corpus,
     *,

@@ -13,11 +13,13 @@ from handsetlab.recognize.compensation import MeanSubtraction
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.pitch import log_pitch
 from handsetlab.recognize.speech_detector import speech_mask
+from handsetlab.runtime.arguments import checked, checked_fields
 from handsetlab.runtime.errors import UsageError, unknown
 
 BAND_1996_HZ = (300.0, 3100.0)
 
 
+@checked_fields
 @dataclass(frozen=True)
 class FrontEnd:
     """Mel cepstra without c0, 100 frames a second, over `band_hz` or else up to 8 kHz.
@@ -125,6 +127,7 @@ _PARTS: dict[str, dict[str, Any]] = {
 _NUMBER = r"(\d+(?:\.\d*)?)"
 
 
+@checked
 def parse_front_end(name: "str | FrontEnd", band: str | Band | None = None) -> FrontEnd:
     """The front end of a paper (`1997`) or of parts (`cep+dcep-bl-cms+rasta`, `1995+cms`).
 

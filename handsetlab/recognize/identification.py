@@ -11,6 +11,7 @@ from handsetlab.recognize.gmm import Gmm
 from handsetlab.recognize.judging import judge_files
 from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.recognize.speaker_models import SpeakerModels
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 
@@ -34,6 +35,7 @@ class Identification:
     problems: tuple[str, ...]
 
 
+@checked
 def identify(
     models: StrPath | SpeakerModels,
     files: Sequence[StrPath],

@@ -50,7 +50,10 @@ class DetCurve:
 
 def det_curve(targets: ArrayLike, impostors: ArrayLike) -> DetCurve:
     """The trade-off between the two errors, from the scores of true and of false claims."""
-    true, false = (np.sort(np.asarray(each, float), axis=None) for each in (targets, impostors))
+    try:
+        true, false = (np.sort(np.asarray(side, float), axis=None) for side in (targets, impostors))
+    except (TypeError, ValueError):
+        raise HandsetlabError("det_curve: targets and impostors should be numbers.") from None
     if not (len(true) and len(false) and np.isfinite(true).all() and np.isfinite(false).all()):
         raise HandsetlabError("error rates need finite scores of both true and false claims.")
     thresholds = np.append(np.union1d(true, false), np.inf)

@@ -11,6 +11,7 @@ from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, features_together
 from handsetlab.recognize.gmm import Gmm, require_components, train_gmm
 from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
+from handsetlab.runtime.arguments import checked_fields
 from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import import_meanwhile
@@ -39,6 +40,7 @@ class Recognizer(Protocol[F, M]):
         """Finite scores shaped (tests, models); higher is more alike."""
 
 
+@checked_fields
 @dataclass(frozen=True)
 class GmmRecognizer:
     """A Gaussian mixture for each speaker, scored by mean log-likelihood a frame."""
@@ -65,8 +67,11 @@ class GmmRecognizer:
 
 class _WithQuickExp(GmmRecognizer):
     def score(self, models: Sequence[Gmm], tests: Sequence[Features]) -> Scores:
-        from handsetlab.recognize.quick_exp import exponentiate
-
+        try:
+            from handsetlab.recognize.quick_exp import exponentiate
+        except ImportError:
+            # numba refuses a numpy that is newer than it knows, and a cluster's worker may lack it.
+            return super().score(models, tests)
         return mean_log_likelihoods(models, tests, exponentiate)
 
 

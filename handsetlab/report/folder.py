@@ -11,6 +11,7 @@ from handsetlab.degrade.chain_file import table_text
 from handsetlab.report.page import Chart, Clips, Page, Table
 from handsetlab.report.pages import page_of
 from handsetlab.report.tables import to_csv
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.folders import hold
 from handsetlab.runtime.results import RESULTS_FILE, Result, to_json
@@ -19,6 +20,7 @@ from handsetlab.runtime.writing import StrPath
 PAGE_FILE = "report.html"
 
 
+@checked
 def write_report(result: Result, out: StrPath, *, overwrite: bool = False) -> Path:
     """Write what the result's command would into the folder `out`, and return the page's path.
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from handsetlab.runtime.arguments import checked_fields
 from handsetlab.runtime.errors import HandsetlabError, import_extra
 
 Pool = tuple[Callable[[Sequence[Any]], Callable[[], Any]], int]
@@ -17,6 +18,7 @@ CONNECT_S = 10
 WAIT_FOR_WORKER_S = 60
 
 
+@checked_fields
 @dataclass(frozen=True)
 class Cluster:
     """A running Dask scheduler whose workers have handsetlab and see the same files as we do."""

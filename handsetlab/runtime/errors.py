@@ -59,6 +59,12 @@ def unknown(what: str, given: object, valid: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {what} '{given}'.{hint} Choose from: {', '.join(names)}.")
 
 
+def refuse_unused(reason: str, **options: object) -> None:
+    """Refuse those of `options` that are set, since the work would ignore them for `reason`."""
+    if flags := [f"--{name.replace('_', '-')}" for name, value in options.items() if value]:
+        raise UsageError(f"{reason}, so {' and '.join(flags)} would do nothing. Leave that out.")
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.version import __version__
 from handsetlab.runtime.writing import StrPath
@@ -79,6 +80,7 @@ def _plain(value: Any) -> Any:
     return value.as_posix() if isinstance(value, Path) else value.tolist()
 
 
+@checked
 def load_result(path: StrPath, kind: type[R]) -> R:
     """Read a `results.json`, or the one in a folder, as a result of the given kind."""
     file = Path(path) / RESULTS_FILE if Path(path).is_dir() else Path(path)

@@ -2,11 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TypeVar
-
-from handsetlab.runtime.spool import Spool
+from typing import Protocol, TypeVar
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Counted(Protocol[T_co]):
+    """Items whose number is known, though they may be on disk."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[T_co]: ...
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
@@ -15,7 +22,7 @@ def spread(items: Sequence[T], count: int) -> list[T]:
     return [items[(2 * at + 1) * len(items) // (2 * count)] for at in range(count)]
 
 
-def tapering(items: Sequence[T] | Spool[T], size: int, parts: int) -> Iterator[list[T]]:
+def tapering(items: Counted[T], size: int, parts: int) -> Iterator[list[T]]:
     """Batches of `size`, or one of `parts` of what is left, so that the workers end together."""
     remaining, left = iter(items), len(items)
     while batch := list(islice(remaining, max(1, min(size, left // parts)))):

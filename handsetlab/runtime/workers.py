@@ -16,8 +16,7 @@ from typing import Any, TypeVar
 from handsetlab.runtime.cluster import Cluster, Pool
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.progress import show_progress, tracked
-from handsetlab.runtime.sequences import tapering
-from handsetlab.runtime.spool import Spool
+from handsetlab.runtime.sequences import Counted, tapering
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,7 +32,7 @@ _wanted_later: list[str] = []
 
 
 def parallel_map(
-    task: Callable[[T], R], items: Sequence[T] | Spool[T], *, jobs: Jobs, label: str
+    task: Callable[[T], R], items: Counted[T], *, jobs: Jobs, label: str
 ) -> Generator[R, None, None]:
     """Yield `task(item)` for each item, in order, with progress under `label`.
 
@@ -62,9 +61,7 @@ def worker_count(jobs: Jobs) -> int:
     return min(count, MAX_WINDOWS_WORKERS) if sys.platform == "win32" else count
 
 
-def _results(
-    task: Callable[[T], R], items: Sequence[T] | Spool[T], jobs: Jobs
-) -> Generator[R, None, None]:
+def _results(task: Callable[[T], R], items: Counted[T], jobs: Jobs) -> Generator[R, None, None]:
     pool: AbstractContextManager[Pool]
     if isinstance(jobs, Cluster):
         pool = jobs.pool(partial(_run_batch, task))

@@ -8,6 +8,7 @@ from handsetlab.audio.signal import Band, common_band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
@@ -51,6 +52,7 @@ class BlameResult(HeardResult):
     conditions: tuple[Measured, ...]
 
 
+@checked
 def study_blame(
     corpus: StrPath | Corpus,
     chain: ChainLike = DEFAULT_CHAIN,
@@ -71,7 +73,7 @@ def study_blame(
     impairments, shares are estimated from `orders` random orders.
     """
     loaded = load_chain(chain, speech_db=speech_db)
-    kept_on = frozenset([beyond] if isinstance(beyond, str) else beyond)
+    kept_on = frozenset(beyond)
     with concerning("--beyond"):
         loaded.indices_of(kept_on)
     names = [name for name in loaded.impairments if name not in kept_on]

@@ -10,6 +10,7 @@ from handsetlab.degrade.files.whole_corpus import degrade_corpus
 from handsetlab.measure.results import Measurement
 from handsetlab.measure.session import measure_channel
 from handsetlab.measure.twin.fit import fit_twin
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.folders import claim_folder
 from handsetlab.runtime.progress import Say, silently
 from handsetlab.runtime.workers import Jobs
@@ -32,6 +33,7 @@ class DemoResult(StepsResult):
     models: tuple[GapModel, ...]
 
 
+@checked
 def run_demo(out: StrPath, *, seed: int = 0, jobs: Jobs = None, say: Say = silently) -> DemoResult:
     """Make voices and study their loss; then measure a handset, fit it, degrade, score, compare."""
     root = Path(out)

@@ -15,6 +15,7 @@ from handsetlab.measure.twin.held_out import HeldOut
 from handsetlab.measure.twin.model import PARTS
 from handsetlab.measure.twin.paired import MINUTES, mismatched
 from handsetlab.measure.twin.variants import Variants, fit_variants
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.results import attached
 from handsetlab.runtime.workers import Jobs
@@ -72,6 +73,7 @@ class GapResult(HeardResult):
         return twin | {f"linear/{name}": content for name, content in linear.items()}
 
 
+@checked
 def study_gap(
     clean: StrPath | Corpus,
     real: StrPath | Corpus,
@@ -112,7 +114,7 @@ def study_gap(
 
 def _further(chains: Sequence[ChainLike], speech_db: float | None) -> dict[str, Chain]:
     named: dict[str, Chain] = {}
-    for source in [chains] if isinstance(chains, str | Path | Chain) else chains:
+    for source in chains:
         chain = load_chain(source, speech_db=speech_db)
         taken = {"real", "clean", "linear", "twin", *named}
         names = [chain.name, *(f"{chain.name}-{count}" for count in range(2, len(taken) + 2))]

@@ -18,6 +18,7 @@ from handsetlab.recognize.filterbank import centres_hz, frame_totals, mel_powers
 from handsetlab.recognize.front_end import NAMED
 from handsetlab.recognize.recognizer import GmmRecognizer
 from handsetlab.recognize.speech_detector import speech_mask
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
@@ -77,6 +78,7 @@ class HandsetsResult(StudyResult, ClosedSet):
     spectra: Spectra
 
 
+@checked
 def study_handsets(
     corpus: StrPath | Corpus,
     *,

@@ -10,6 +10,7 @@ from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.recognize.front_end import NAMED
 from handsetlab.recognize.recognizer import GmmRecognizer
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import Jobs
@@ -39,6 +40,7 @@ class PopulationResult(StudyResult):
     curves: tuple[Curve, ...]
 
 
+@checked
 def study_population(
     corpus: StrPath | Corpus,
     chain: ChainLike = "ntimit",

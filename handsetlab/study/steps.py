@@ -7,6 +7,7 @@ from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
@@ -36,6 +37,7 @@ class StepsResult(HeardResult):
     conditions: tuple[Condition, ...]
 
 
+@checked
 def study_steps(
     corpus: StrPath | Corpus,
     chain: ChainLike | None = None,
@@ -78,7 +80,7 @@ def study_steps(
 
 def _named_sources(comparison: Comparison, conditions: Sequence[str]) -> dict[str, Source]:
     spelling = {name.lower(): name for name in comparison.chain.impairments}
-    typed = conditions.split(",") if isinstance(conditions, str) else conditions
+    typed = ",".join(conditions).split(",")
     sources = {}
     for name in filter(None, map(str.strip, typed)):
         parts = [part.strip().lower() for part in name.split("+")]

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.varying import parse_values, varied
 from handsetlab.runtime import limits
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
@@ -36,12 +36,13 @@ class SweepResult(HeardResult):
     points: tuple[Point, ...]
 
 
+@checked
 def study_sweep(
     corpus: StrPath | Corpus,
     chain: ChainLike = "ntimit",
     *,
     vary: str,
-    values: Sequence[Any] | None = None,
+    values: Sequence[float | bool | str] | None = None,
     selection: Selection = EVERYONE,
     recognizer: RecognizerLike = None,
     speech_db: float | None = None,

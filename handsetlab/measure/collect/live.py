@@ -16,6 +16,7 @@ from handsetlab.measure.collect.collection import Collection, named_folder, plai
 from handsetlab.measure.collect.prompts import LONGEST_S, PROMPTS, Prompt
 from handsetlab.measure.collect.terminal import Terminal
 from handsetlab.measure.faults import reaches_full_scale
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.folders import claim_folder
 from handsetlab.runtime.tables import read_text
@@ -28,6 +29,7 @@ _FAINTEST_DBOV = -60.0
 _LEAST_SNR_DB = 8.0
 
 
+@checked
 def collect_live(
     out: StrPath,
     device: str | int,

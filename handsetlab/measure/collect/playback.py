@@ -25,6 +25,7 @@ from handsetlab.measure.recorder import (
 )
 from handsetlab.measure.signals import LEVEL_LIMITS_DB, MARKER, NOISE, SLOW_SWEEP, SPEAKING_DB
 from handsetlab.measure.tones import CutShortError, NotFoundError, analyse_tone
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.folders import claim_folder, require_apart
 from handsetlab.runtime.progress import Say, silently
@@ -33,6 +34,7 @@ from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath, remove_partials, write_bytes
 
 
+@checked
 def collect_playback(
     corpus: StrPath | Corpus,
     out: StrPath,

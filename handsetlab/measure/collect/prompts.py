@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from handsetlab.runtime.arguments import checked, checked_fields
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.tables import read_text
 from handsetlab.runtime.writing import StrPath
@@ -11,6 +12,7 @@ from handsetlab.runtime.writing import StrPath
 LONGEST_S = 600
 
 
+@checked_fields
 @dataclass(frozen=True)
 class Prompt:
     """A text to read aloud, or with `seconds`, a subject to talk about for that long."""
@@ -51,6 +53,7 @@ PROMPTS = (
 )
 
 
+@checked
 def read_prompts(path: StrPath) -> list[Prompt]:
     """One prompt a line. One that ends like `[40 s]` is a subject to talk about for that long."""
     lines = [" ".join(line.split()) for line in read_text(Path(path)).splitlines()]

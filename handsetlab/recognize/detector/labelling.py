@@ -7,6 +7,7 @@ from functools import partial
 from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.judging import judge_files
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 
@@ -29,6 +30,7 @@ class Labelling:
     simulated: bool
 
 
+@checked
 def label_handsets(
     detector: StrPath | Detector,
     files: Sequence[StrPath],

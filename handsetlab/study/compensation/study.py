@@ -11,6 +11,7 @@ from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.recognizer import COMPONENTS
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, because, concerning
 from handsetlab.runtime.results import attached
 from handsetlab.runtime.workers import Jobs
@@ -53,6 +54,7 @@ class CompensationResult(StudyResult):
     outcomes: Mapping[str, Outcome] = attached({})
 
 
+@checked
 def study_compensation(
     corpus: StrPath | Corpus,
     *,

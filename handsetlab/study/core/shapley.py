@@ -12,6 +12,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from handsetlab.runtime.arguments import checked_fields
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import generator
 from handsetlab.study.core.intervals import unseen_pts
@@ -49,6 +50,7 @@ class Interaction:
     interval_pts: tuple[float, float] | None
 
 
+@checked_fields
 @dataclass(frozen=True)
 class Apportioning:
     """How a loss is shared among `names`: over all orders, or past six over `orders` random ones.

@@ -20,6 +20,7 @@ from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, parse_front_end
 from handsetlab.recognize.gmm import require_components
 from handsetlab.recognize.speech import speech_features
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError, UsageError, because
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.sequences import spread
@@ -41,6 +42,7 @@ class DetectorTraining:
     left_out: tuple[str, ...]
 
 
+@checked
 def train_detector(
     corpus: StrPath | Corpus | None = None,
     *,

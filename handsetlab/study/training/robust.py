@@ -26,6 +26,7 @@ from handsetlab.recognize.robust.models import (
     train_robust,
 )
 from handsetlab.recognize.robust.pitch_profile import BINS
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import concerning
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.sequences import spread
@@ -43,6 +44,7 @@ _BATCH = 24
 Recordings = Sequence[Audio | Utterance]
 
 
+@checked
 def enrol_robust(
     speech: StrPath | Corpus | Mapping[str, Sequence[Audio]],
     *,

@@ -1,151 +1,188 @@
-"""Reading and writing audio files. The format is told from a file's content, never its name."""
+"""Reading and writing audio files. A header always counts for more than a file's name."""
 
 import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-
-from handsetlab.audio import sphere, wav
-from handsetlab.audio.encodings import HELD_BY, WIDTHS, Container, Encoding, Storage, decode, encode
-from handsetlab.audio.header import Header, require_whole
-from handsetlab.audio.signal import Audio, Samples, require_finite, require_size
+from handsetlab.audio import ogg, sphere, wav
+from handsetlab.audio.encodings import HELD_BY, WIDTHS, Container, Encoding, Storage
+from handsetlab.audio.header import unsupported
+from handsetlab.audio.headerless import RAW_OF_SUFFIX, UNTOLD_SUFFIXES, Raw
+from handsetlab.audio.reader import AudioReader, block_spans, plain_reader, unreadable
+from handsetlab.audio.signal import Audio, Samples, require_audio, require_finite
+from handsetlab.audio.writer import AudioWriter, encoder_into
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, unknown
 from handsetlab.runtime.writing import StrPath, replacing
 
 CONTAINER_OF_SUFFIX: dict[str, Container] = {".wav": "wav", ".flac": "flac", ".sph": "sph"}
-# Some of these cannot be read either. They count as audio so that they fail by name, and are never
+# A few of these cannot be read either. They count as audio so that they fail by name, and are never
 # copied, still clean, into a degraded corpus.
-READ_ONLY_SUFFIXES = frozenset(
-    {".w64", ".aif", ".aiff", ".aifc", ".au", ".caf", ".ogg", ".oga", ".opus", ".mp3", ".m4a"}
-    | {".aac", ".wma", ".amr", ".shn", ".raw", ".pcm", ".gsm", ".ul", ".al", ".ulaw", ".alaw"}
-    | {".vox", ".snd", ".sln", ".wv", ".ape", ".webm", ".mp4", ".mka", ".3gp"}
+_MEDIA_SUFFIXES = frozenset(
+    {".w64", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf", ".voc", ".ircam", ".ogg", ".oga"}
+    | {".opus", ".spx", ".mp3", ".mp2", ".mpga", ".m4a", ".m4b", ".m4r", ".aac", ".adts", ".ac3"}
+    | {".eac3", ".dts", ".wma", ".amr", ".awb", ".shn", ".wv", ".ape", ".tta", ".tak", ".mpc"}
+    | {".alac", ".mka", ".weba", ".ra", ".qcp", ".dss", ".ds2", ".dsf", ".dff", ".silk", ".ilbc"}
+    | {".lbc", ".g723", ".g719", ".siren7", ".siren14", ".wav49", ".cvs", ".gsm610"}
+    | {".webm", ".mp4", ".m4v", ".mkv", ".mov", ".avi", ".3gp", ".3g2", ".3ga", ".flv", ".wmv"}
+    | {".asf", ".mpg", ".mpeg", ".m2ts", ".mts", ".vob", ".ogv", ".mxf", ".rm"}
 )
+READ_ONLY_SUFFIXES = _MEDIA_SUFFIXES.union(RAW_OF_SUFFIX, UNTOLD_SUFFIXES)
 AUDIO_SUFFIXES = READ_ONLY_SUFFIXES.union(
     CONTAINER_OF_SUFFIX, {".nist", ".wv1", ".wv2", ".wave", ".bwf", ".rf64"}
 )
-_MAGICS = (sphere.MAGIC, b"fLaC", b"OggS", b".snd", b"caff", b"ID3\3", b"ID3\4")
-_BLOCK = 1 << 18
+_PACKED = re.compile(r"\.(gz|bz2|xz|zst|z)$")
+_LIBSNDFILE_MARK = re.compile(rb"fLaC|FORM....AIF|\.snd|dns\.|caff\0|riff\x2e\x91", re.DOTALL)
+# Marks too long for headerless audio to have by chance. MP4's is also that of some pictures.
+_MARK = re.compile(
+    _LIBSNDFILE_MARK.pattern + rb"|NIST_1A|(RIF[FX]|RF64|BW64)....(WAVE|AVI )|OggS|ID3[\2-\4]"
+    rb"|....ftyp(?!hei|mif|avi)|\x1a\x45\xdf\xa3|\x30\x26\xb2\x75|#!AMR|ajkg|wvpk|MAC \x96|TTA1"
+    rb"|FLV\1|\0\0\1\xba|Creative Voice",
+    re.DOTALL,
+)
+# The first bytes of MP3 and AAC frames, and of three MPEG transport packets.
+_SYNC = re.compile(rb"\xff[\xe2\xe3\xf0-\xf5\xf8-\xfd]|(G.{187}){2}G", re.DOTALL)
+_OPENING_BYTES = 377
 
 
 def is_audio(path: Path) -> bool:
-    """Whether a file claims to be audio, by its suffix or by its first bytes."""
-    if re.sub(r"\.(gz|bz2|xz|zst)$", "", path.name.lower()).endswith(tuple(AUDIO_SUFFIXES)):
+    """Whether a file is audio, or other media that may have sound, by its name or first bytes."""
+    if _PACKED.sub("", path.name.lower()).endswith(tuple(AUDIO_SUFFIXES)):
         return True
     try:
         with path.open("rb", buffering=0) as file:
-            start = file.read(12)
+            start = file.read(_OPENING_BYTES)
     except OSError:
         return False
-    return start.startswith(_MAGICS) or _is_wav(start)
+    # Text, which might start with the same letters, has no zero bytes.
+    return has_header(start) or bool(_SYNC.match(start) and b"\0" in start)
 
 
-def _is_wav(start: bytes) -> bool:
-    return start.startswith(wav.MAGICS) and start[8:12] == b"WAVE"
+def has_header(start: bytes) -> bool:
+    """Whether a file's first 14 bytes are those of a format that describes itself."""
+    return _MARK.match(start) is not None
 
 
-def read(path: StrPath, start_s: float = 0.0, end_s: float | None = None) -> Audio:
-    """Read WAV, FLAC or NIST SPHERE, or anything else that libsndfile knows, at its own rate."""
-    return read_stored(Path(path), start_s, end_s)[0]
+def as_path(path: object) -> Path:
+    if isinstance(path, Path):
+        return path
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise UsageError(
+            f"give the name of a file, as a string or a Path, not {type(path).__name__}."
+        )
+    return Path(path)
 
 
-def read_stored(
-    path: Path, start_s: float = 0.0, end_s: float | None = None
-) -> tuple[Audio, Storage]:
-    """A file's audio, and how the file holds it."""
-    if start_s < 0 or (end_s is not None and end_s < start_s):
-        raise UsageError(f"{path}: {start_s} to {end_s} s is not a stretch of the file.")
-    with _opened(path) as (file, header):
-        if header and not header.compressed:
-            audio, storage = _read_plain(file, header, start_s, end_s), header.storage
-        elif header and header.storage.container == "sph":
-            audio, storage = _read_shortened(file, header, start_s, end_s), header.storage
-        else:
-            from handsetlab.audio import libsndfile
+@contextmanager
+def open_audio(path: StrPath, raw: str | None = None) -> Iterator[AudioReader]:
+    """Open a file of any format, to read it in blocks. Errors raised inside get its name.
 
-            audio, storage = libsndfile.read(path, start_s, end_s)
-        if storage.encoding in ("float", "double"):
-            require_finite(audio)
-        return audio, storage
+    `raw`, such as `ulaw:8000`, is the form of the file if it has no header.
+    """
+    path, form = as_path(path), None if raw is None else Raw.parse(raw)
+    with concerning(path), ExitStack() as stack:
+        try:
+            reader = _reader(path, form, stack)
+        except OSError as error:
+            raise unreadable(error) from None
+        yield reader
+
+
+def _reader(path: Path, raw: Raw | None, stack: ExitStack) -> AudioReader:
+    file = stack.enter_context(path.open("rb"))
+    if not file.seekable():
+        raise HandsetlabError("this is a pipe, and a file is needed. Save the audio first.")
+    start, size = file.read(16), os.fstat(file.fileno()).st_size
+    if not start:
+        raise HandsetlabError("the file is empty (0 bytes).")
+    if wav.is_wav(start):
+        header = wav.read_header(file, size)
+        if not header.compressed:
+            return plain_reader(file, header)
+    elif start.startswith(sphere.MAGIC):
+        header = sphere.read_header(file, size)
+        if not header.compressed:
+            return plain_reader(file, header)
+        from handsetlab.audio import shorten
+
+        return shorten.reader(path, header)
+    elif _LIBSNDFILE_MARK.match(start):
+        from handsetlab.audio import libsndfile
+
+        if reader := libsndfile.reader(stack.enter_context(path.open("rb", buffering=0)), stack):
+            return reader
+    elif not has_header(start) and (raw := _headerless_form(path, raw)):
+        return _headerless_reader(path, file, raw, size)
+    from handsetlab.audio import ffmpeg
+
+    links = ogg.links(file, size) if start.startswith(ogg.MAGIC) else ()
+    return ffmpeg.reader(path, links, wav=wav.is_wav(start))
+
+
+def _headerless_form(path: Path, given: Raw | None) -> Raw | None:
+    """The form of a file with no mark; None leaves it to FFmpeg, as for an MP3 with no tag."""
+    suffix = path.suffix.lower()
+    if _PACKED.match(suffix):
+        raise unsupported(f"it is packed as {suffix}, and must be unpacked first")
+    if suffix in UNTOLD_SUFFIXES and given is None:
+        raise HandsetlabError(
+            "it has no header, so its encoding and rate are not known. Give them to `degrade`, as "
+            'in --raw pcm16:16000, or in Python as raw="pcm16:16000".'
+        )
+    return None if suffix in _MEDIA_SUFFIXES else given or RAW_OF_SUFFIX.get(suffix)
+
+
+def _headerless_reader(path: Path, file: BinaryIO, raw: Raw, size: int) -> AudioReader:
+    header = raw.header(size)
+    if not header.compressed:
+        return plain_reader(file, header)
+    from handsetlab.audio import ffmpeg, sequential
+
+    def blocks() -> Iterator[Samples]:
+        with path.open("rb") as bitstream:
+            yield from ffmpeg.decode_raw(raw, bitstream.read)
+
+    return AudioReader(
+        header.storage, raw.rate_hz, 1, None, sequential.seeking(path, raw, 1, blocks)
+    )
+
+
+def read(
+    path: StrPath, start_s: float = 0.0, end_s: float | None = None, *, raw: str | None = None
+) -> Audio:
+    """Read a file, or the stretch of it between two times, at its own rate.
+
+    It may be WAV, FLAC, NIST SPHERE, a telephone system's file such as `.ul` or `.g722`, or
+    anything that FFmpeg decodes. Any other file with no header needs its form, as in
+    `raw="pcm16:16000"`.
+    """
+    with open_audio(path, raw) as reader:
+        return reader.read(start_s, end_s)
 
 
 def rate_of(path: Path) -> int:
     """A file's sample rate, from its header alone."""
-    return extent_of(path)[0]
+    with open_audio(path) as reader:
+        return reader.rate_hz
 
 
 def extent_of(path: Path) -> tuple[int, int]:
-    """A file's sample rate and length, from its header alone. A length of 0 may be unknown."""
-    with _opened(path) as (_, header):
-        if header and (header.storage.container == "sph" or not header.compressed):
-            require_size(header.frames, header.channels, header.rate_hz)
-            return header.rate_hz, header.frames
-        from handsetlab.audio import libsndfile
-
-        return libsndfile.extent_of(path)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[BinaryIO, Header | None]]:
-    with concerning(path):
-        try:
-            with path.open("rb") as file:
-                if not file.seekable():
-                    raise HandsetlabError("audio cannot come from a pipe. Save it to a file first.")
-                start = file.read(12)
-                size = os.fstat(file.fileno()).st_size
-                if not start:
-                    raise HandsetlabError("the file is empty (0 bytes).")
-                if start.startswith(sphere.MAGIC):
-                    yield file, sphere.read_header(file, size)
-                else:
-                    yield file, wav.read_header(file, size) if _is_wav(start) else None
-        except OSError as error:
-            raise HandsetlabError(f"cannot be read: {error.strerror or error}.") from None
-
-
-def _read_plain(file: BinaryIO, header: Header, start_s: float, end_s: float | None) -> Audio:
-    require_size(header.frames, header.channels, header.rate_hz)
-    stop = header.frames if end_s is None else min(header.frames, round(end_s * header.rate_hz))
-    start = min(stop, round(start_s * header.rate_hz))
-    file.seek(header.offset + start * header.frame_bytes)
-
-    def block(frames: int) -> Samples:
-        return decode(memoryview(file.read(frames * header.frame_bytes)), header.storage)
-
-    # A long file goes by blocks, so that its bytes are never held beside its samples.
-    if stop - start <= _BLOCK:
-        samples = block(stop - start)
-    else:
-        samples = np.empty((stop - start) * header.channels, np.float32)
-        for at in range(0, len(samples), _BLOCK * header.channels):
-            part = samples[at : at + _BLOCK * header.channels]
-            part[:] = block(len(part) // header.channels)
-    return Audio(
-        samples if header.channels == 1 else samples.reshape(-1, header.channels), header.rate_hz
-    )
-
-
-def _read_shortened(file: BinaryIO, header: Header, start_s: float, end_s: float | None) -> Audio:
-    require_size(header.frames, header.channels, header.rate_hz)
-    file.seek(0)
-    content = sphere.unshorten(file.read())
-    plain = io.BytesIO(content)
-    unpacked = wav.read_header(plain, len(content))
-    require_whole(header.frames, unpacked.frames, "samples")
-    return _read_plain(plain, unpacked, start_s, end_s)
+    """A file's sample rate and its length in frames. A compressed file is decoded to count them."""
+    with open_audio(path) as reader:
+        if reader.frames is not None:
+            return reader.rate_hz, reader.frames
+        return reader.rate_hz, sum(map(len, reader.blocks()))
 
 
 def choose_storage(came: Storage, container: str | None, encoding: str | None) -> Storage:
     """Storage like `came`, but for what is asked, and for what the container cannot hold."""
-    if container is not None and container not in HELD_BY:
+    if container not in (None, *HELD_BY):
         raise unknown("format", container, HELD_BY)
-    if encoding is not None and encoding not in WIDTHS:
+    if encoding not in (None, *WIDTHS):
         raise unknown("encoding", encoding, WIDTHS)
     chosen = next(name for name in HELD_BY if name == (container or came.container or "wav"))
     held = HELD_BY[chosen]
@@ -165,39 +202,33 @@ def choose_storage(came: Storage, container: str | None, encoding: str | None) -
     )
 
 
-def encoded(audio: Audio, storage: Storage) -> Iterator[bytes]:
-    """The bytes of a file, in pieces. The same audio always gives the same bytes."""
-    if storage.container == "flac":
-        from handsetlab.audio import libsndfile
-
-        yield libsndfile.encode_flac(audio, storage.encoding)
-        return
-    if storage.container == "sph":
-        yield sphere.make_header(storage, audio)
-    else:
-        yield wav.make_header(storage, audio.rate_hz, audio.channel_count, len(audio))
-    for start in range(0, len(audio), _BLOCK):
-        yield encode(audio.samples[start : start + _BLOCK], storage)
-    if storage.container == "wav" and audio.samples.size * WIDTHS[storage.encoding] % 2:
-        yield b"\0"
+@contextmanager
+def create_audio(
+    path: Path, rate_hz: int, channels: int, storage: Storage
+) -> Iterator[AudioWriter]:
+    """A file to write in blocks. It takes the name `path` only once it is whole."""
+    with replacing(path) as file, encoder_into(file, rate_hz, channels, storage) as encoder:
+        yield AudioWriter(storage, encoder)
 
 
 def wav_bytes(audio: Audio, encoding: Encoding = "pcm16") -> bytes:
-    return b"".join(encoded(audio, Storage("wav", encoding)))
+    file = io.BytesIO()
+    with encoder_into(file, audio.rate_hz, audio.channel_count, Storage("wav", encoding)) as write:
+        write(audio.samples)
+    return file.getvalue()
 
 
 def write(
     path: StrPath, audio: Audio, *, format: str | None = None, encoding: str = "pcm16"
 ) -> None:
     """Write WAV, FLAC or SPHERE, by `format` or the suffix. Overs saturate, except in float."""
-    target = Path(path)
+    target = as_path(path)
     with concerning(target):
-        if not isinstance(audio, Audio):
-            raise UsageError("give Audio. Wrap an array as Audio(samples, rate_hz=...).")
+        require_finite(require_audio(audio))
         container = format or CONTAINER_OF_SUFFIX.get(target.suffix.lower())
         if container is None:
             raise UsageError("the name does not say which format. End it in .wav, .flac or .sph.")
-        require_finite(audio)
         storage = choose_storage(Storage(None), container, encoding)
-    with replacing(target) as file:
-        file.writelines(encoded(audio, storage))
+    with create_audio(target, audio.rate_hz, audio.channel_count, storage) as writer:
+        for first, frames in block_spans(0, len(audio), audio.channel_count):
+            writer.write(audio.samples[first : first + frames])

@@ -14,6 +14,7 @@ class Header:
     offset: int
     data_bytes: int
     compressed: bool = False
+    checksum: int | None = None
 
     @property
     def frame_bytes(self) -> int:
@@ -26,6 +27,14 @@ class Header:
 
 def damaged(cause: str) -> HandsetlabError:
     return HandsetlabError(f"damaged: {cause}. Copy it again from its source.")
+
+
+def unsupported(cause: str) -> HandsetlabError:
+    return HandsetlabError(f"unsupported: {cause}. Convert it to WAV, FLAC or SPHERE.")
+
+
+def joined(kind: str) -> HandsetlabError:
+    return HandsetlabError(f"several {kind} files are joined end to end in it. Join them with sox.")
 
 
 def require_whole(promised: int, found: int, unit: str) -> None:

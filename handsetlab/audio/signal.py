@@ -1,8 +1,11 @@
 """Samples together with their rate."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,7 +30,7 @@ class Audio:
     rate_hz: int
 
     def __init__(self, samples: ArrayLike, rate_hz: int) -> None:
-        array = np.asarray(samples)
+        array = _as_array(samples)
         channels = 1 if array.ndim == 1 else array.shape[1] if array.ndim == 2 else 0
         if not 1 <= channels <= limits.MAX_CHANNELS:
             raise HandsetlabError(
@@ -64,12 +67,14 @@ class Audio:
         return 1 if self.samples.ndim == 1 else self.samples.shape[1]
 
     def with_samples(self, samples: ArrayLike) -> "Audio":
-        array = np.asarray(samples)
+        array = _as_array(samples)
         if array.shape != self.samples.shape or array.dtype.kind != "f":
             return Audio(array, self.rate_hz)
         return Audio.unchecked(np.ascontiguousarray(array, np.float32), self.rate_hz)
 
     def scaled(self, gain_db: float) -> "Audio":
+        if not isinstance(gain_db, float | Real):
+            raise UsageError(f"a gain is a number of dB, not {gain_db!r}.")
         return self.with_samples(self.samples * np.float32(10 ** (gain_db / 20)))
 
     def channels(self) -> list["Audio"]:
@@ -87,9 +92,9 @@ class Audio:
         if len(sides) == 1:
             return sides[0]
         if channel is not None:
-            if not 1 <= channel <= len(sides):
+            if not (isinstance(channel, Integral) and 1 <= channel <= len(sides)):
                 raise HandsetlabError(
-                    f"has {len(sides)} channels, so there is no channel {channel}."
+                    f"has {len(sides)} channels, so there is no channel {channel!r}."
                 )
             return sides[channel - 1]
         live = [side for side in sides if side.samples.any()] or sides
@@ -101,8 +106,29 @@ class Audio:
         )
 
 
+def _as_array(samples: ArrayLike) -> NDArray[Any]:
+    if isinstance(samples, str | os.PathLike):
+        raise UsageError("samples are an array. Read a file with handsetlab.read(path).")
+    try:
+        return np.asarray(samples)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise UsageError(f"the samples cannot be made into an array: {error}") from None
+
+
 Channel = Callable[[Audio], Audio]
 """Anything that audio can be sent through: a chain, or a sound card with a handset on it."""
+
+
+def require_audio(audio: object) -> Audio:
+    """`audio` itself, or advice for a caller who gave something else."""
+    if isinstance(audio, Audio):
+        return audio
+    advice = (
+        "Read a file with handsetlab.read(path)"
+        if isinstance(audio, str | os.PathLike)
+        else "Wrap an array as Audio(samples, rate_hz=...)"
+    )
+    raise UsageError(f"Audio is needed, not {type(audio).__name__}. {advice}.")
 
 
 def join_channels(sides: Sequence[Audio]) -> Audio:
@@ -112,7 +138,7 @@ def join_channels(sides: Sequence[Audio]) -> Audio:
 def require_size(frames: int, channels: int, rate_hz: float) -> None:
     """Refuse a rate or a length past the limits; call it before allocating."""
     if (
-        isinstance(rate_hz, str)
+        not isinstance(rate_hz, int | Real)
         or not limits.MIN_RATE_HZ <= rate_hz <= limits.MAX_RATE_HZ
         or rate_hz % 1
     ):

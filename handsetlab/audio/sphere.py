@@ -1,13 +1,12 @@
 """NIST SPHERE headers. libsndfile ignores their sample count and drops their other fields."""
 
 import re
-from functools import lru_cache
 from typing import BinaryIO
 
+import numpy as np
+
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage, quantise
-from handsetlab.audio.header import Header, damaged, require_whole
-from handsetlab.audio.signal import Audio
-from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.audio.header import Header, damaged, joined, require_whole, unsupported
 
 MAGIC = b"NIST_1A"
 _BLOCK = 1024
@@ -38,12 +37,9 @@ def read_header(file: BinaryIO, size: int) -> Header:
         encoding = _PCM.get(_count(fields, "sample_n_bytes", 2))
     shortened = "shorten" in packing
     if encoding is None or (packing and not shortened) or byte_format.startswith("shortpack"):
-        raise HandsetlabError(
-            f"SPHERE coded as '{fields.get('sample_coding', byte_format)}' cannot be read. "
-            "Convert it with NIST's w_decode first."
-        )
+        raise unsupported(f"it is SPHERE coded as '{fields.get('sample_coding', byte_format)}'")
     if fields.get("channels_interleaved", "").upper() == "FALSE":
-        raise HandsetlabError("SPHERE with channels one after the other cannot be read.")
+        raise unsupported("it is SPHERE with its channels one after the other")
     channels = _count(fields, "channel_count", 1)
     if channels == 0:
         raise damaged("its SPHERE header gives no channels")
@@ -54,10 +50,23 @@ def read_header(file: BinaryIO, size: int) -> Header:
         if promised == (size - offset) * channels or promised == 0:
             promised = size - offset
         require_whole(promised // frame_bytes, (size - offset) // frame_bytes, "samples")
+        file.seek(offset + promised)
+        if file.read(len(MAGIC)) == MAGIC:
+            raise joined("SPHERE")
+        # A count that falls short by more than padding would lose the rest of the audio.
+        if size - offset - promised > _BLOCK:
+            promised = size - offset
     kept = tuple(line[0] for line in lines if not line[1].startswith(("sample_", "channel_count")))
     storage = Storage("sph", encoding, byte_format in ("10", "210", "3210"), kept)
+    checksum = fields.get("sample_checksum", "")
     return Header(
-        storage, _count(fields, "sample_rate", None), channels, offset, promised, shortened
+        storage,
+        _count(fields, "sample_rate", None),
+        channels,
+        offset,
+        promised,
+        shortened,
+        int(checksum) % 65536 if re.fullmatch(r"-?[0-9]{1,15}", checksum) else None,
     )
 
 
@@ -68,34 +77,24 @@ def _count(fields: dict[str, str], name: str, default: int | None) -> int:
     return int(found[1])
 
 
-@lru_cache(maxsize=1)
-def unshorten(content: bytes) -> bytes:
-    """A shorten-compressed SPHERE file as plain WAV. The last is kept, for its other segments."""
-    import desphere
-
-    try:
-        return desphere.transcode_bytes(content)
-    except (desphere.DesphereError, ValueError, IndexError, OverflowError) as error:
-        raise damaged(f"its shorten data cannot be decoded ({error})") from None
-
-
-def make_header(storage: Storage, audio: Audio) -> bytes:
+def make_header(
+    storage: Storage, rate_hz: int, channels: int, frames: int, extremes: tuple[float, float] | None
+) -> bytes:
     width = WIDTHS[storage.encoding]
     order = "1" if width == 1 else "10" if storage.big_endian else "01"
     coding = storage.encoding if storage.encoding in ("ulaw", "alaw") else "pcm"
     lines = [
         *storage.sphere_fields,
-        f"channel_count -i {audio.channel_count}",
-        f"sample_count -i {len(audio)}",
-        f"sample_rate -i {audio.rate_hz}",
+        f"channel_count -i {channels}",
+        f"sample_count -i {frames}",
+        f"sample_rate -i {rate_hz}",
         f"sample_n_bytes -i {width}",
         f"sample_byte_format -s{width} {order}",
         f"sample_sig_bits -i {8 * width}",
         f"sample_coding -s{len(coding)} {coding}",
     ]
-    if coding == "pcm" and len(audio):
-        extremes = audio.samples.reshape(-1)[[audio.samples.argmin(), audio.samples.argmax()]]
-        low, high = quantise(extremes, 8 * width)
+    if coding == "pcm" and extremes:
+        low, high = quantise(np.array(extremes, np.float32), 8 * width)
         lines += [f"sample_min -i {low}", f"sample_max -i {high}"]
     body = "\n".join([*lines, "end_head\n"]).encode("latin-1")
     size = -(-(16 + len(body)) // _BLOCK) * _BLOCK

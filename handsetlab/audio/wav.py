@@ -4,16 +4,15 @@ libsndfile passes a truncated file off as whole, reads nothing from one whose si
 filled in, and stamps the time into float files, so the header is handled here.
 """
 
-import os
 import re
 import struct
+from dataclasses import replace
 from typing import BinaryIO
 
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage
-from handsetlab.audio.header import Header, damaged, require_whole
-from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.audio.header import Header, damaged, joined, require_whole
 
-MAGICS = (b"RIFF", b"RIFX", b"RF64")
+MAGICS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
 _EXTENSIBLE = 0xFFFE
 _TAGS: dict[Encoding, int] = dict.fromkeys(WIDTHS, 1) | {
     "float": 3,
@@ -24,52 +23,74 @@ _TAGS: dict[Encoding, int] = dict.fromkeys(WIDTHS, 1) | {
 _ENCODINGS = {(tag, WIDTHS[encoding]): encoding for encoding, tag in _TAGS.items()}
 # A program writing to a pipe cannot go back for the size, so it leaves one near 2 or 4 GiB.
 _UNKNOWN_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
+_MAX_RIFF_BYTES = 0xFFFF0000
 _MAX_PADDING = 4096
 _MAX_CHUNKS = 1000
+_SKIP_BYTES = 1 << 20
+FOLLOWING_BYTES = 9
+"""How much of what follows the stated audio `audio_goes_on` needs."""
+
+
+def is_wav(start: bytes) -> bool:
+    return start.startswith(MAGICS) and start[8:12] == b"WAVE"
 
 
 def read_header(file: BinaryIO, size: int) -> Header:
+    """A file's header, with the size that its audio really has."""
     file.seek(0)
-    order = ">" if file.read(12).startswith(b"RIFX") else "<"
+    header = read_stated_header(file, file.read(12))
+    promised, available = header.data_bytes, size - header.offset
+    if promised == available:
+        return header
+    if promised > available and is_unknown_size(promised):
+        return replace(header, data_bytes=available)
+    require_whole(promised, available, "bytes")
+    beyond = available - promised
+    if beyond > (_MAX_PADDING if promised else 0):
+        file.seek(header.offset + promised)
+        if audio_goes_on(file.read(FOLLOWING_BYTES), promised, beyond):
+            return replace(header, data_bytes=available)
+    return header
+
+
+def read_stated_header(file: BinaryIO, start: bytes) -> Header:
+    """Read on from the first 12 bytes to the audio. It never seeks, so `file` may be a pipe."""
+    order = ">" if start.startswith(b"RIFX") else "<"
     chunks: dict[bytes, bytes] = {}
+    offset, opening = len(start), b""
     for _ in range(_MAX_CHUNKS):
-        start = file.read(8)
-        if len(start) < 8:
+        opening += file.read(8 - len(opening))
+        if len(opening) < 8:
             break
-        name, length = struct.unpack(order + "4sI", start)
-        offset = file.tell()
+        name, length = struct.unpack(order + "4sI", opening)
+        offset += 8
         if name == b"data":
             if len(chunks.get(b"ds64", b"")) >= 16:
                 length = int.from_bytes(chunks[b"ds64"][8:16], "little")
-            return _describe(
-                chunks.get(b"fmt ", b""), order, offset, _data_bytes(file, length, size)
-            )
+            return _describe(chunks.get(b"fmt ", b""), order, offset, length)
         chunks[name] = file.read(min(length, 40))
-        file.seek(offset + length)
+        for skipped in range(40, length, _SKIP_BYTES):
+            file.read(min(_SKIP_BYTES, length - skipped))
         # An odd chunk should be padded with a zero, and some writers forget it.
-        if length % 2 and file.read(1).isalpha():
-            file.seek(offset + length)
+        pad = file.read(length % 2)
+        opening = pad if pad.isalpha() else b""
+        offset += length + len(pad) - len(opening)
     raise damaged("its WAV header ends before any audio")
 
 
-def _data_bytes(file: BinaryIO, promised: int, size: int) -> int:
-    available = size - file.tell()
-    if promised > available and any(promised in sizes for sizes in _UNKNOWN_SIZES):
-        return available
-    require_whole(promised, available, "bytes")
-    # A recorder that crashes leaves the size at 0, or where it last wrote it, with audio beyond.
-    beyond = available - promised
-    if beyond > (_MAX_PADDING if promised else 0):
-        file.seek(promised, os.SEEK_CUR)
-        start = file.read(9)
-        if b"RIFF" in start[:5]:
-            raise HandsetlabError(
-                "several WAV files are joined end to end in it. Join them with sox."
-            )
-        padded = promised % 2 and _is_chunk(start[1:], beyond)
-        if not (padded or _is_chunk(start[:8], beyond) or start.startswith(b"ID3")):
-            return available
-    return promised
+def is_unknown_size(size: int) -> bool:
+    return any(size in sizes for sizes in _UNKNOWN_SIZES)
+
+
+def audio_goes_on(following: bytes, promised: int, available: int) -> bool:
+    """Whether the bytes after the stated audio are more audio, and not a chunk or a tag.
+
+    A recorder that crashes leaves the size at 0, or where it last wrote it, with audio beyond.
+    """
+    if b"RIFF" in following[:5]:
+        raise joined("WAV")
+    padded = promised % 2 and _is_chunk(following[1:], available)
+    return not (padded or _is_chunk(following[:8], available) or following.startswith(b"ID3"))
 
 
 def _is_chunk(start: bytes, available: int) -> bool:
@@ -90,18 +111,25 @@ def _describe(fmt: bytes, order: str, offset: int, data_bytes: int) -> Header:
     return Header(storage, rate_hz, channels, offset, data_bytes, compressed=encoding is None)
 
 
-def make_header(storage: Storage, rate_hz: int, channels: int, frames: int) -> bytes:
+def make_header(storage: Storage, rate_hz: int, channels: int, frames: int | None) -> bytes:
+    """A header for so many frames, as RF64 (EBU Tech 3306) past 4 GB. None is for a pipe."""
     tag, width = _TAGS[storage.encoding], WIDTHS[storage.encoding]
     block = channels * width
-    size = frames * block
-    if size > 0xFFFF0000:
-        raise HandsetlabError("too long for a WAV file, which holds 4 GiB. Use --format flac.")
+    size = (frames or 0) * block
+    fits = frames is not None and size < _MAX_RIFF_BYTES
+
+    def field(number: int) -> bytes:
+        return struct.pack("<I", number if fits else 0xFFFFFFFF)
+
     fmt = struct.pack("<HHIIHH", tag, channels, rate_hz, rate_hz * block, block, 8 * width)
     if tag == 1:
         chunks = b"fmt " + struct.pack("<I", 16) + fmt
     else:
-        chunks = (
-            b"fmt " + struct.pack("<I", 18) + fmt + struct.pack("<H4sII", 0, b"fact", 4, frames)
-        )
-    riff = struct.pack("<4sI4s", b"RIFF", 12 + len(chunks) + size + size % 2, b"WAVE")
-    return riff + chunks + struct.pack("<4sI", b"data", size)
+        fact = struct.pack("<H4sI", 0, b"fact", 4) + field(frames or 0)
+        chunks = b"fmt " + struct.pack("<I", 18) + fmt + fact
+    chunks += b"data" + field(size)
+    riff_size = 4 + len(chunks) + size + size % 2
+    if fits or frames is None:
+        return b"RIFF" + field(riff_size) + b"WAVE" + chunks
+    ds64 = struct.pack("<4sIQQQI", b"ds64", 28, riff_size + 36, size, frames, 0)
+    return b"RF64" + field(riff_size) + b"WAVE" + ds64 + chunks

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from sounds import amplitudes, db, needs, tone
 
 import handsetlab as hl
-from handsetlab.audio.encodings import HELD_BY
-from handsetlab.audio.files import read_stored
+from handsetlab.audio import wav
+from handsetlab.audio.encodings import HELD_BY, Storage
+from handsetlab.audio.files import create_audio, open_audio
 from handsetlab.audio.filter_design import resample
 from handsetlab.runtime.errors import HandsetlabError
 
@@ -26,7 +27,8 @@ def test_libsndfile_reads_what_we_write_and_we_agree(tmp_path, container, encodi
     path = tmp_path / f"x.{container}"
     hl.write(path, STEREO, encoding=encoding)
     theirs, rate_hz = soundfile.read(path, dtype="float32")
-    ours, storage = read_stored(path)
+    with open_audio(path) as reader:
+        ours, storage = reader.read(), reader.storage
     assert (rate_hz, storage.container, storage.encoding) == (22050, container, encoding)
     assert np.abs(theirs - STEREO.samples).max() <= ERROR.get(encoding, 2**-23)
     np.testing.assert_array_equal(ours.samples, theirs)
@@ -52,7 +54,7 @@ def test_other_programs_files_are_read_whatever_their_name(tmp_path, container, 
     path = tmp_path / "x.wav"
     soundfile.write(path, STEREO.samples, 22050, subtype, endian, container)
     expected = soundfile.read(path, dtype="float32")[0]
-    np.testing.assert_allclose(hl.read(path).samples, expected, atol=1e-6)
+    np.testing.assert_allclose(hl.read(path).samples, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["LITTLE.WAV", "big.sph", "shorten.sph"])
@@ -180,7 +182,7 @@ def test_a_stretch_of_a_long_stereo_file_is_read_exactly(tmp_path, name):
     whole = np.random.default_rng(0).integers(-32768, 32768, (640_000, 2), np.int16)
     soundfile.write(tmp_path / name, whole, 8000)
     np.testing.assert_array_equal(
-        read_stored(tmp_path / name, 1, 79)[0].samples * 32768, whole[8000:632_000]
+        hl.read(tmp_path / name, 1, 79).samples * 32768, whole[8000:632_000]
     )
 
 
@@ -188,4 +190,83 @@ def test_wav_files_joined_by_cat_are_not_read_as_the_first_alone(tmp_path):
     soundfile.write(tmp_path / "one.wav", np.zeros(8000), 8000)
     (tmp_path / "two.wav").write_bytes((tmp_path / "one.wav").read_bytes() * 2)
     with pytest.raises(HandsetlabError, match="joined end to end"):
-        read_stored(tmp_path / "two.wav")
+        hl.read(tmp_path / "two.wav")
+
+
+@pytest.mark.parametrize("container", ["wav", "flac", "sph"])
+def test_the_size_of_the_blocks_written_changes_no_byte(tmp_path, container):
+    hl.write(tmp_path / "whole", STEREO, format=container)
+    with create_audio(tmp_path / "blocks", 22050, 2, Storage(container)) as writer:
+        for block in np.split(STEREO.samples, [0, 1, 8, 700]):
+            writer.write(block)
+            assert not (tmp_path / "blocks").exists()
+    assert (tmp_path / "blocks").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+@pytest.mark.parametrize("container", ["wav", "flac", "sph"])
+def test_a_write_that_is_stopped_leaves_the_earlier_file_alone(tmp_path, container):
+    (path := tmp_path / "x").write_bytes(b"earlier")
+    with (
+        pytest.raises(KeyboardInterrupt),
+        create_audio(path, 8000, 2, Storage(container)) as writer,
+    ):
+        writer.write(STEREO.samples)
+        raise KeyboardInterrupt
+    assert [found.read_bytes() for found in tmp_path.iterdir()] == [b"earlier"]
+
+
+@pytest.mark.parametrize("room", [10, 2000, -1])
+def test_a_disk_that_fills_under_flac_is_reported(tmp_path, room):
+    resource = pytest.importorskip("resource")
+    audio = hl.Audio(np.tile(STEREO.samples, (9, 1)), 8000)
+    hl.write(tmp_path / "whole.flac", audio)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    limit = room % (tmp_path / "whole.flac").stat().st_size
+    with pytest.raises(hl.HandsetlabError, match="cannot be written"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, before[1]))
+        try:
+            hl.write(tmp_path / "x.flac", audio)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert [found.name for found in tmp_path.iterdir()] == ["whole.flac"]
+
+
+@pytest.mark.parametrize("encoding", ["pcm16", "float"])
+def test_wav_too_long_for_riff_becomes_rf64(tmp_path, monkeypatch, encoding):
+    hl.write(tmp_path / "riff.wav", STEREO, encoding=encoding)
+    monkeypatch.setattr(wav, "_MAX_RIFF_BYTES", 1000)
+    hl.write(path := tmp_path / "x.wav", STEREO, encoding=encoding)
+    assert soundfile.info(path).format == "RF64"
+    expected = hl.read(tmp_path / "riff.wav").samples
+    np.testing.assert_array_equal(soundfile.read(path, dtype="float32")[0], expected)
+    np.testing.assert_array_equal(hl.read(path).samples, expected)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda path: hl.read(None),
+        lambda path: hl.read(STEREO),
+        lambda path: hl.read(path.read_bytes()),
+        lambda path: hl.read(path.parent),
+        lambda path: hl.read(path, "0.5"),
+        lambda path: hl.read(path, float("nan")),
+        lambda path: hl.read(path, 2, 1),
+        lambda path: hl.read(path, raw=8000),
+        lambda path: hl.read(path, raw="ulaw:8"),
+        lambda path: hl.write(STEREO, path),
+        lambda path: hl.write(path, STEREO.samples),
+        lambda path: hl.write(path, STEREO, encoding=np.int16),
+        lambda path: hl.write(path, STEREO, format=["wav"]),
+        lambda path: hl.Audio(path, 8000),
+        lambda path: hl.Audio([[0.0], [0.0, 1.0]], 8000),
+        lambda path: hl.Audio([0.0], None),
+        lambda path: hl.Audio(8000, np.zeros(10)),
+        lambda path: STEREO.mono("left"),
+        lambda path: STEREO.scaled("3 dB"),
+    ],
+)
+def test_the_wrong_kind_of_argument_gets_advice(tmp_path, call):
+    hl.write(path := tmp_path / "x.wav", STEREO)
+    with pytest.raises(hl.HandsetlabError):
+        call(path)

@@ -6,22 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
-from handsetlab.audio.encodings import count_clipped
 from handsetlab.audio.files import (
     CONTAINER_OF_SUFFIX,
     READ_ONLY_SUFFIXES,
     choose_storage,
-    encoded,
-    read_stored,
+    create_audio,
+    open_audio,
 )
 from handsetlab.corpus.labels import rescale_labels
 from handsetlab.corpus.model import key_of
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.files.planning import output_name
-from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
+from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.folders import require_apart
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.writing import StrPath, replacing, write_bytes
@@ -40,8 +37,8 @@ class Recipe:
         self, source: Path, target: Path, key: str | None, channel: int | None = None
     ) -> dict[str, Any]:
         """Write `target`, and return its part of the log. `channel` keeps one side, from 1."""
-        audio, came = read_stored(source)
-        with concerning(source):
+        with open_audio(source) as reader:
+            audio, came = reader.read(), reader.storage
             if len(audio) == 0:
                 raise HandsetlabError("it has a header but no samples.")
             if channel:
@@ -57,19 +54,17 @@ class Recipe:
             renamed = target.suffix.lower() != source.suffix.lower()
             named = CONTAINER_OF_SUFFIX.get(target.suffix.lower()) if renamed else None
             storage = choose_storage(came, self.container or named, self.encoding)
-        digest = xxhash.xxh3_64()
-        with replacing(target) as file:
-            for piece in encoded(degraded.audio, storage):
-                file.write(piece)
-                digest.update(piece)
+        rate_hz, channels = degraded.audio.rate_hz, degraded.audio.channel_count
+        with create_audio(target, rate_hz, channels, storage) as writer:
+            writer.write(degraded.audio.samples)
         return {
             "source_rate_hz": source_rate_hz,
             "rate_hz": degraded.audio.rate_hz,
             "samples": len(degraded.audio),
-            "clipped_samples": count_clipped(degraded.audio.samples, storage.encoding),
+            "clipped_samples": writer.clipped,
             "speech_gain_db": degraded.speech_gain_db,
             "steps": degraded.steps,
-            "output_hash": digest.hexdigest(),
+            "output_hash": file_hash(target),
         }
 
 

@@ -1,0 +1,251 @@
+"""Compressed audio, and the sound of videos, decoded by FFmpeg through PyAV.
+
+Everything is decoded to its end. A stated length serves only to tell that a file is cut short.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from handsetlab.audio.encodings import Encoding, Storage
+from handsetlab.audio.header import damaged, unsupported
+from handsetlab.audio.headerless import CODECS, Raw, whole_frames
+from handsetlab.audio.reader import BLOCK_SAMPLES, AudioReader, shaped
+from handsetlab.audio.sequential import seeking
+from handsetlab.audio.signal import Samples
+from handsetlab.runtime.errors import HandsetlabError
+
+# Playlists lead to other files, and these bare codecs have no mark that other bytes could not have.
+_NOT_TAKEN = {"concat", "hls", "dash", "imf", "amrnb", "amrwb"}
+# For other formats, FFmpeg's duration is a guess from the bit rate, or what it finds at the end.
+_STATE_THEIR_LENGTH = {"mov", "matroska", "aiff", "flac", "wv", "ape", "tta", "flv"}
+# A stated length may count a codec's delay and padding, which are a few frames.
+_LENGTH_SLACK_S = 0.25
+_LONGEST_FRAME = 4096
+_PACKET_BYTES = 1 << 15
+_OPUS_RATES_HZ = (8000, 12_000, 16_000, 24_000, 48_000)
+_ENCODINGS: dict[str, Encoding] = {"pcm_mulaw": "ulaw", "pcm_alaw": "alaw", "pcm_f32le": "float"}
+_MP3_TAG = re.compile(rb"ID3|TAG|LYRICS")
+_MP3_LENGTH_FRAME = re.compile(rb"(Xing|Info)\0\0\0|VBRI\0\1")
+
+
+def reader(path: Path, links: Sequence[tuple[int, int]] = (), *, wav: bool = False) -> AudioReader:
+    """The one sound track of a file. `links` are ranges of bytes that are files in themselves."""
+    whole = f"file:{path.absolute()}"
+    urls = [f"subfile,,start,{start},end,{end},,:{whole}" for start, end in links] or [whole]
+    with _opened(urls[0]) as (container, stream):
+        codec = stream.codec_context
+        rate_hz, channels = _rate_hz(codec), codec.channels
+        wide = codec.format.name.startswith("s32")
+        storage = Storage(
+            "wav" if wav else "flac" if container.format.name == "flac" else None,
+            _ENCODINGS.get(codec.name, "pcm24" if wide else "pcm16"),
+        )
+
+    def blocks() -> Iterator[Samples]:
+        for url in urls:
+            with _opened(url) as (container, stream):
+                codec = stream.codec_context
+                if (_rate_hz(codec), codec.channels) != (rate_hz, channels):
+                    raise _changes_form()
+                frames = _gathered(_decoded(path, container, stream), codec)
+                if rate_hz != codec.sample_rate:
+                    frames = _resampled(frames, rate_hz)
+                yield from _without_padding(map(_samples, frames), container, stream)
+
+    return AudioReader(storage, rate_hz, channels, None, seeking(path, None, channels, blocks))
+
+
+def decode_raw(raw: Raw, read: Callable[[int], bytes]) -> Iterator[Samples]:
+    """A telephone codec's bare frames. `read` gives up to so many bytes, and none at the end."""
+    name, frame_bytes = CODECS[raw.encoding]
+
+    def packets() -> Iterator[bytes]:
+        for content in whole_frames(read, frame_bytes, _PACKET_BYTES):
+            # FFmpeg would decode any bytes as GSM, whose frames start with a signature.
+            if name == "gsm" and any(byte >> 4 != 0xD for byte in content[::frame_bytes]):
+                raise damaged("it is not GSM 06.10 in frames of 33 bytes")
+            yield content
+
+    return decode_packets(name, raw.rate_hz, 1, packets())
+
+
+def decode_packets(
+    name: str, rate_hz: int, channels: int, packets: Iterable[bytes], extradata: bytes | None = None
+) -> Iterator[Samples]:
+    """A bitstream that has no container, as a block for each packet."""
+    codec: Any = av.CodecContext.create(name, "r")
+    codec.sample_rate, codec.layout, codec.extradata = rate_hz, f"{channels}c", extradata
+    with _explaining_errors():
+        for packet in chain(map(av.Packet, packets), [None]):
+            yield from map(_samples, _gathered(codec.decode(packet), codec))
+
+
+@contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except (av.error.PatchWelcomeError, av.error.DecoderNotFoundError):
+        raise unsupported("it uses a feature that FFmpeg cannot decode") from None
+    except av.FFmpegError as error:
+        raise damaged(f"it is truncated, or cannot be decoded ({error.strerror})") from None
+
+
+@contextmanager
+def _opened(url: str) -> Iterator[tuple[Any, Any]]:
+    # The names of containers that hold several, such as "mov,mp4", are matched by any one part.
+    options = {
+        "protocol_whitelist": "file,subfile",
+        "format_whitelist": ",".join(av.formats_available - _NOT_TAKEN),
+    }
+    try:
+        container = av.open(url, container_options=options, metadata_errors="ignore")
+    except av.FFmpegError:
+        raise _not_audio() from None
+    with container, _explaining_errors():
+        tracks = container.streams.audio
+        if not tracks:
+            raise HandsetlabError("it has no sound track.")
+        if len(tracks) > 1:
+            raise unsupported(f"it has {len(tracks)} sound tracks, which may be different people")
+        codec = tracks[0].codec_context
+        if codec is None:
+            raise unsupported("its sound is in a codec that FFmpeg cannot decode")
+        if not (codec.sample_rate and codec.channels and codec.format):
+            raise _not_audio()
+        yield container, tracks[0]
+
+
+def _not_audio() -> HandsetlabError:
+    return HandsetlabError(
+        "not audio in a format that can be read, or not the whole file. If it has no header, give "
+        "its form, as in --raw pcm16:16000."
+    )
+
+
+def _changes_form() -> HandsetlabError:
+    return unsupported("its sample rate or its number of channels changes part of the way through")
+
+
+def _rate_hz(codec: Any) -> int:
+    """FFmpeg decodes Opus at 48 kHz, whatever rate its header says went in (RFC 7845, 5.1)."""
+    if codec.name != "opus" or not codec.extradata:
+        return codec.sample_rate
+    original_hz = int.from_bytes(codec.extradata[12:16], "little")
+    return next((rate for rate in _OPUS_RATES_HZ if 0 < original_hz <= rate), 48_000)
+
+
+def _decoded(path: Path, container: Any, stream: Any) -> Iterator[Any]:
+    codec, failure = stream.codec_context, None
+    last_packets = {}
+    for packet in container.demux():
+        if packet.pts is not None:
+            last_packets[packet.stream_index] = packet
+        if packet.stream is not stream:
+            continue
+        if failure and packet.size:
+            raise failure
+        try:
+            yield from codec.decode(packet)
+        except av.FFmpegError as error:
+            if codec.name in ("amrnb", "amrwb"):
+                # FFmpeg does not decode the frames that stand for a pause. They keep their time.
+                yield _silence(codec, 0.02)
+            elif not codec.name.startswith("mp3"):
+                raise
+            elif not _MP3_TAG.search(bytes(packet)):
+                # Bytes after an MP3's last frame are common, and lose nothing.
+                failure = error
+    reached_s = max(
+        (
+            float((last.pts + (last.duration or 0)) * last.time_base)
+            for last in last_packets.values()
+        ),
+        default=0.0,
+    )
+    stated_s = _stated_length_s(path, container, stream)
+    if reached_s < stated_s - _LENGTH_SLACK_S:
+        raise damaged(f"it is truncated, with {reached_s:.1f} of its {stated_s:.1f} s")
+
+
+def _stated_length_s(path: Path, container: Any, stream: Any) -> float:
+    """The length that the file itself gives, or 0."""
+    name, codec = container.format.name.partition(",")[0], stream.codec_context
+    if name == "caf" and codec.name.startswith("pcm"):
+        return stream.frames / codec.sample_rate
+    is_stated = _has_length_frame(path) if name == "mp3" else name in _STATE_THEIR_LENGTH
+    return (container.duration or 0) / av.time_base if is_stated else 0.0
+
+
+def _has_length_frame(path: Path) -> bool:
+    with path.open("rb") as file:
+        tag = file.read(10)
+        # The length frame is the first, after any ID3 tag, whose size has 7 bits in each byte.
+        size = sum(byte << 7 * place for place, byte in enumerate(tag[:5:-1]))
+        file.seek(size if tag.startswith(b"ID3") else 0)
+        return _MP3_LENGTH_FRAME.search(file.read(256)) is not None
+
+
+def _silence(codec: Any, seconds: float) -> Any:
+    frame = av.AudioFrame(codec.format, codec.layout, round(seconds * codec.sample_rate))
+    frame.sample_rate = codec.sample_rate
+    for plane in frame.planes:
+        plane.update(bytes(plane.buffer_size))
+    return frame
+
+
+def _gathered(frames: Iterable[Any], codec: Any) -> Iterator[Any]:
+    """A codec's short frames as long ones, since each costs as much to turn into an array."""
+    fifo, rate_hz, block = av.AudioFifo(), codec.sample_rate, BLOCK_SAMPLES // codec.channels
+    for frame in frames:
+        frame.pts = None
+        try:
+            if frame.sample_rate != rate_hz:
+                raise _changes_form()
+            fifo.write(frame)
+        except ValueError:
+            raise _changes_form() from None
+        if fifo.samples >= block:
+            yield fifo.read()
+    if fifo.samples:
+        yield fifo.read()
+
+
+def _resampled(frames: Iterable[Any], rate_hz: int) -> Iterator[Any]:
+    resampler = av.AudioResampler(rate=rate_hz)
+    for frame in chain(frames, [None]):
+        yield from resampler.resample(frame)
+
+
+def _samples(frame: Any) -> Samples:
+    values = frame.to_ndarray()
+    samples = (values.T if frame.format.is_planar else values).astype(np.float32, order="C")
+    if values.dtype.kind == "u":
+        samples -= 128
+    if values.dtype.kind != "f":
+        samples *= np.float32(2.0 ** (1 - 8 * values.itemsize))
+    elif not np.isfinite(samples).all():
+        raise damaged("some samples are NaN or infinite")
+    return shaped(samples, frame.layout.nb_channels)
+
+
+def _without_padding(blocks: Iterator[Samples], container: Any, stream: Any) -> Iterator[Samples]:
+    """MP4 and Vorbis say where in the last frame the sound ends. FFmpeg may give all of it."""
+    codec, name = stream.codec_context, container.format.name
+    if not (
+        stream.duration and (name.startswith("mov") or (name, codec.name) == ("ogg", "vorbis"))
+    ):
+        yield from blocks
+        return
+    remaining = round(stream.duration * stream.time_base * _rate_hz(codec))
+    for block, following in pairwise(chain(blocks, [None])):
+        assert block is not None
+        is_padded = following is None and 0 < len(block) - remaining < _LONGEST_FRAME
+        yield block[: max(0, remaining)] if is_padded else block
+        remaining -= len(block)

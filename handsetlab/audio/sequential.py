@@ -1,0 +1,106 @@
+"""Stretches of files that can only be decoded from their start, such as MP3 and shorten.
+
+A codec's output depends on all that came before, and few containers can find a given sample. So
+the first request for a later stretch starts a decoded copy in a temporary file, which the next
+requests share. Every stretch is then exact, and a file's segments together cost one decoding.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from handsetlab.audio.reader import BLOCK_SAMPLES, Decoder, shaped
+from handsetlab.audio.signal import Samples
+from handsetlab.runtime.errors import HandsetlabError
+
+# Each copy holds two files open, and macOS allows a process 256.
+_KEPT_FILES = 48
+# Nine hours at 8 kHz. The copy in use is kept whatever its size.
+_KEPT_BYTES = 1 << 30
+
+
+class _DecodedCopy:
+    """Float32 samples on disk, decoded as far as anyone has asked."""
+
+    def __init__(self, blocks: Iterator[Samples]) -> None:
+        self.size = 0
+        self._blocks = blocks
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+
+    def __del__(self) -> None:
+        self._file.close()
+
+    def samples(self, first: int, length: int) -> Samples:
+        """Interleaved samples: `length` of them, unless the audio ends before that."""
+        while self.size < 4 * (first + length) and (block := next(self._blocks, None)) is not None:
+            try:
+                self._file.seek(self.size)
+                block.tofile(self._file)
+            except OSError:
+                raise HandsetlabError(
+                    f"there is no room to decode it in {tempfile.gettempdir()}. Set TMPDIR to a "
+                    "larger folder."
+                ) from None
+            self.size += block.nbytes
+        self._file.seek(4 * first)
+        return np.fromfile(self._file, np.float32, max(0, min(length, self.size // 4 - first)))
+
+
+class _Copies(threading.local):
+    """One thread's copies, the most recently used last."""
+
+    def __init__(self) -> None:
+        self.kept: dict[Hashable, _DecodedCopy] = {}
+
+
+_copies = _Copies()
+
+
+def seeking(
+    path: Path, form: Hashable, channels: int, blocks: Callable[[], Iterator[Samples]]
+) -> Decoder:
+    """A decoder of any stretch, from one that gives the whole of `path`, read as `form`."""
+
+    def decoder(start: int, stop: int | None) -> Iterator[Samples]:
+        if start == 0:
+            return _up_to(stop, blocks())
+        return from_copy(start, stop)
+
+    def from_copy(start: int, stop: int | None) -> Iterator[Samples]:
+        status = path.stat()
+        # A forked worker must not share the position in its parent's files.
+        key = (os.getpid(), path, status.st_ino, status.st_size, status.st_ctime_ns, form)
+        # It is taken out while in use, so one whose decoder fails or is stopped never goes back.
+        copy = _copies.kept.pop(key, None) or _DecodedCopy(blocks())
+        step = BLOCK_SAMPLES // channels
+        for first in count(start, step) if stop is None else range(start, stop, step):
+            frames = step if stop is None else min(step, stop - first)
+            samples = copy.samples(first * channels, frames * channels)
+            if len(samples) == 0:
+                break
+            yield shaped(samples, channels)
+        _keep(key, copy)
+
+    return decoder
+
+
+def _up_to(stop: int | None, blocks: Iterator[Samples]) -> Iterator[Samples]:
+    for block in blocks:
+        if stop is not None and stop < len(block):
+            if stop:
+                yield block[:stop]
+            return
+        yield block
+        stop = None if stop is None else stop - len(block)
+
+
+def _keep(key: Hashable, copy: _DecodedCopy) -> None:
+    kept = _copies.kept
+    while len(kept) >= _KEPT_FILES or sum(other.size for other in kept.values()) > _KEPT_BYTES:
+        del kept[next(iter(kept))]
+    kept[key] = copy

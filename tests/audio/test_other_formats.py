@@ -1,0 +1,205 @@
+"""Compressed, headerless and video files, made by the ffmpeg and sox programs."""
+
+import gzip
+import subprocess
+
+import numpy as np
+import pytest
+from sounds import needs
+
+import handsetlab as hl
+from handsetlab.audio import ffmpeg as ffmpeg_module
+from handsetlab.audio.files import extent_of, is_audio
+
+pytestmark = needs("ffmpeg")
+RATE_HZ, FRAMES = 16_000, 96_000
+
+
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    """Loud noise and then a quiet tone, so that the first frames misjudge the bit rate."""
+    samples = 0.1 * np.sin(2 * np.pi * 440 * np.arange(FRAMES) / RATE_HZ)
+    samples[:8000] = np.random.default_rng(0).uniform(-0.5, 0.5, 8000)
+    hl.write(path := tmp_path_factory.mktemp("sound") / "in.wav", hl.Audio(samples, RATE_HZ))
+    return path
+
+
+def ffmpeg(source, options, target="-"):
+    command = ["ffmpeg", "-i", source, *options.split(), target]
+    return subprocess.run(command, capture_output=True, check=True).stdout
+
+
+def assert_ends_in_the_tone(audio):
+    last_second = audio.samples[-5 * audio.rate_hz // 4 : -audio.rate_hz // 4]
+    spectrum = np.abs(np.fft.rfft(last_second)) * 2 / audio.rate_hz
+    assert (spectrum.argmax(), spectrum.max()) == (440, pytest.approx(0.1, rel=0.25))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "padding"),
+    [
+        ("x.mp3", "-q:a 4", 0),
+        ("no-length-frame.mp3", "-q:a 4 -write_xing 0 -id3v2_version 0", 2000),
+        ("x.m4a", "", 0),
+        ("x.mov", "", 0),
+        ("x.mkv", "-c:a flac", 0),
+        ("x.webm", "", 200),
+        ("x.opus", "", 0),
+        ("flac.oga", "-c:a flac", 0),
+        ("x.aac", "", 2100),
+        ("x.wv", "", 0),
+        ("x.ts", "", 1200),
+        ("g722.wav", "-c:a g722", 0),
+        ("mp3.wav", "-c:a mp3 -q:a 4", 2000),
+    ],
+)
+def test_all_is_read_and_any_stretch_is_exact(tmp_path, sound, name, options, padding):
+    ffmpeg(sound, options, tmp_path / name)
+    path = (tmp_path / name).rename(tmp_path / "no suffix, ü:1")
+    audio = hl.read(path)
+    assert is_audio(path)
+    assert audio.rate_hz == RATE_HZ and FRAMES <= len(audio) <= FRAMES + padding
+    assert extent_of(path) == (RATE_HZ, len(audio))
+    assert_ends_in_the_tone(audio)
+    for start, end in [(4, 5), (0, 1), (1, 2), (5, 99), (98, 99)]:
+        stretch = audio.samples[start * RATE_HZ : end * RATE_HZ]
+        np.testing.assert_array_equal(hl.read(path, start, end).samples, stretch)
+
+
+@pytest.mark.parametrize("codec", ["libvorbis", "libopus", "flac"])
+def test_every_link_of_a_chained_ogg_is_read(tmp_path, sound, codec):
+    link = ffmpeg(sound, f"-c:a {codec} -f ogg")
+    (tmp_path / "one.ogg").write_bytes(link)
+    (tmp_path / "three.ogg").write_bytes(link * 3)
+    one = hl.read(tmp_path / "one.ogg").samples
+    assert len(one) == FRAMES
+    np.testing.assert_array_equal(hl.read(tmp_path / "three.ogg").samples, np.tile(one, 3))
+
+
+def test_joined_files_are_read_whole_or_refused(tmp_path, sound):
+    ffmpeg(sound, "-write_id3v1 1 -metadata title=a", mp3 := tmp_path / "x.mp3")
+    mp3.write_bytes(mp3.read_bytes() * 2)
+    assert len(hl.read(mp3)) >= 2 * FRAMES
+    for suffix in ("flac", "sph"):
+        hl.write(path := tmp_path / f"x.{suffix}", hl.read(sound))
+        path.write_bytes(path.read_bytes() * 2)
+        with pytest.raises(hl.HandsetlabError, match="joined end to end"):
+            hl.read(path)
+
+
+@pytest.mark.parametrize("container", ["ogg", "mp3", "adts"])
+def test_a_change_of_rate_is_not_played_at_the_first_rate(tmp_path, sound, container):
+    parts = [ffmpeg(sound, f"-ar {rate_hz} -f {container}") for rate_hz in (16_000, 8000)]
+    (tmp_path / "x").write_bytes(b"".join(parts))
+    with pytest.raises(hl.HandsetlabError, match=r"changes part of the way|cannot be decoded"):
+        hl.read(tmp_path / "x")
+
+
+@pytest.mark.parametrize("name", ["x.webm", "x.m4a", "x.wv", "x.caf", "x.opus", "x.wma"])
+def test_a_file_cut_short_is_named(tmp_path, sound, name):
+    ffmpeg(sound, "-movflags faststart" if name == "x.m4a" else "", path := tmp_path / name)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(hl.HandsetlabError, match=r"truncated|not the whole file"):
+        hl.read(path)
+
+
+def test_videos(tmp_path, sound):
+    picture = "-f lavfi -i color=s=16x16:d=9:r=2 -c:v mpeg4"
+    ffmpeg(sound, picture, tmp_path / "longer-than-its-sound.mp4")
+    assert len(hl.read(tmp_path / "longer-than-its-sound.mp4")) == FRAMES
+    for name, options, cause in [
+        ("mute.mkv", f"{picture} -an", "no sound track"),
+        ("sides.mkv", "-map 0 -map 0", "2 sound tracks"),
+    ]:
+        ffmpeg(sound, options, tmp_path / name)
+        with pytest.raises(hl.HandsetlabError, match=cause):
+            hl.read(tmp_path / name)
+
+
+@needs("sox")
+@pytest.mark.parametrize(
+    ("suffix", "sox_type", "rate_hz"),
+    [
+        ("ul", "ul", 8000),
+        ("MULAW", "ul", 8000),
+        ("alaw", "al", 8000),
+        ("sln", "s16", 8000),
+        ("sln16", "s16", 16_000),
+        ("sln44", "s16", 44_100),
+        ("gsm", "gsm", 8000),
+        ("vox", "vox", 8000),
+    ],
+)
+def test_telephone_files_are_what_sox_makes_of_them(tmp_path, sound, suffix, sox_type, rate_hz):
+    form, path = ["-t", sox_type, "-r", str(rate_hz), "-c", "1"], tmp_path / f"x.{suffix}"
+    subprocess.run(["sox", sound, *form, path], check=True)
+    subprocess.run(["sox", *form, path, "-b", "16", "-e", "signed", tmp_path / "x.wav"], check=True)
+    ours, theirs = hl.read(path), hl.read(tmp_path / "x.wav")
+    assert ours.rate_hz == rate_hz and is_audio(path)
+    # The two decoders of Dialogic's ADPCM round differently.
+    np.testing.assert_allclose(ours.samples, theirs.samples, atol=0.02 * (suffix == "vox"))
+
+
+def test_bare_g722_equals_g722_in_wav(tmp_path, sound):
+    ffmpeg(sound, "", tmp_path / "x.g722")
+    ffmpeg(sound, "-c:a g722", tmp_path / "x.wav")
+    bare = hl.read(tmp_path / "x.g722")
+    np.testing.assert_array_equal(bare.samples, hl.read(tmp_path / "x.wav").samples)
+    assert_ends_in_the_tone(bare)
+
+
+@needs("sox")
+def test_the_pauses_of_amr_keep_their_time(tmp_path):
+    hl.write(tmp_path / "x.wav", hl.Audio(np.zeros(16_000), 8000))
+    subprocess.run(["sox", tmp_path / "x.wav", "-t", "amr-nb", tmp_path / "x.amr"], check=True)
+    assert len(hl.read(tmp_path / "x.amr")) == 16_000
+
+
+@pytest.mark.parametrize("name", ["x.pcm", "x.raw", "x.wav", "x.mp3", "x.gsm", "x"])
+def test_headerless_samples_never_become_another_sound(tmp_path, sound, name):
+    pcm = np.r_[-1, 16, hl.read(sound).samples * 32768].astype("<i2")
+    pcm.tofile(path := tmp_path / name)
+    with pytest.raises(hl.HandsetlabError, match=r"--raw|damaged"):
+        hl.read(path)
+    if name != "x.mp3":
+        np.testing.assert_array_equal(hl.read(path, raw="PCM16:16000").samples * 32768, pcm)
+
+
+def test_a_header_counts_for_more_than_a_suffix_or_a_given_form(tmp_path, sound):
+    for name in ("x.pcm", "x.ul"):
+        (tmp_path / name).write_bytes(sound.read_bytes())
+        assert extent_of(tmp_path / name) == (RATE_HZ, FRAMES)
+    assert hl.read(sound, raw="ulaw:8000").rate_hz == RATE_HZ
+
+
+def test_packed_audio_and_playlists_are_named(tmp_path, sound):
+    (tmp_path / "x.wav.gz").write_bytes(gzip.compress(sound.read_bytes()))
+    assert is_audio(tmp_path / "x.wav.gz")
+    with pytest.raises(hl.HandsetlabError, match="unpacked first"):
+        hl.read(tmp_path / "x.wav.gz")
+    (tmp_path / "other.wav").write_bytes(sound.read_bytes())
+    (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile other.wav\n")
+    with pytest.raises(hl.HandsetlabError, match="not audio"):
+        hl.read(tmp_path / "list.mp4")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"Go " * 900, b"G" * 900, "notes".encode("utf-16"), b"\0\0\0\x18ftypheic", b"ID3 tags\n"],
+)
+def test_text_and_pictures_are_not_audio(tmp_path, content):
+    (tmp_path / "x.dat").write_bytes(content)
+    assert not is_audio(tmp_path / "x.dat")
+
+
+def test_the_segments_of_an_mp3_cost_one_decoding(tmp_path, sound, monkeypatch):
+    ffmpeg(sound, "", path := tmp_path / "x.mp3")
+    decoded, convert = [], ffmpeg_module._samples
+    monkeypatch.setattr(
+        ffmpeg_module, "_samples", lambda frame: decoded.append(frame.samples) or convert(frame)
+    )
+    for start in np.random.default_rng(0).uniform(0.1, 5, 30):
+        assert len(hl.read(path, start, start + 0.5)) == pytest.approx(8000, abs=1)
+    assert sum(decoded) == FRAMES
+    ffmpeg(sound, "-y -af volume=0", path)
+    assert not hl.read(path, 1, 2).samples.any()

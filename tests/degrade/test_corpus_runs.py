@@ -12,7 +12,7 @@ import soundfile
 from sounds import needs, put, tone, tree
 
 import handsetlab as hl
-from handsetlab.audio.files import read_stored
+from handsetlab.audio.files import open_audio
 from handsetlab.degrade.steps.bandlimit import Bandlimit
 from handsetlab.degrade.steps.resample import Resample
 from handsetlab.degrade.steps.response import Response
@@ -185,8 +185,9 @@ def test_formats_change_only_when_asked(tmp_path):
         ),
     ]:
         hl.degrade_corpus(tmp_path / "in", tmp_path / out, **options)
-        stored = {name: read_stored(tmp_path / out / name)[1] for name in expected}
-        assert {name: (each.container, each.encoding) for name, each in stored.items()} == expected
+        for name, form in expected.items():
+            with open_audio(tmp_path / out / name) as reader:
+                assert (reader.storage.container, reader.storage.encoding) == form
 
 
 def test_a_rerun_redoes_only_what_is_stale(tmp_path):

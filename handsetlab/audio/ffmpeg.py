@@ -17,7 +17,7 @@ from handsetlab.audio.encodings import Encoding, Storage
 from handsetlab.audio.header import damaged, unsupported
 from handsetlab.audio.headerless import CODECS, Raw, whole_frames
 from handsetlab.audio.reader import BLOCK_SAMPLES, AudioReader, shaped
-from handsetlab.audio.sequential import seeking
+from handsetlab.audio.sequential import Blocks, seeking
 from handsetlab.audio.signal import Samples
 from handsetlab.runtime.errors import HandsetlabError
 
@@ -48,7 +48,7 @@ def reader(path: Path, links: Sequence[tuple[int, int]] = (), *, wav: bool = Fal
             _ENCODINGS.get(codec.name, "pcm24" if wide else "pcm16"),
         )
 
-    def blocks() -> Iterator[Samples]:
+    def blocks() -> Blocks:
         for url in urls:
             with _opened(url) as (container, stream):
                 codec = stream.codec_context

@@ -14,7 +14,7 @@ from handsetlab.audio.encodings import HELD_BY, WIDTHS, Container, Encoding, Sto
 from handsetlab.audio.header import unsupported
 from handsetlab.audio.headerless import RAW_OF_SUFFIX, UNTOLD_SUFFIXES, Raw
 from handsetlab.audio.reader import AudioReader, block_spans, plain_reader, unreadable
-from handsetlab.audio.signal import Audio, Samples, require_audio, require_finite
+from handsetlab.audio.signal import Audio, require_audio, require_finite
 from handsetlab.audio.writer import AudioWriter, encoder_into
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, unknown
 from handsetlab.runtime.writing import StrPath, replacing
@@ -142,7 +142,7 @@ def _headerless_reader(path: Path, file: BinaryIO, raw: Raw, size: int) -> Audio
         return plain_reader(file, header)
     from handsetlab.audio import ffmpeg, sequential
 
-    def blocks() -> Iterator[Samples]:
+    def blocks() -> sequential.Blocks:
         with path.open("rb") as bitstream:
             yield from ffmpeg.decode_raw(raw, bitstream.read)
 

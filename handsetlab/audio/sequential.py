@@ -8,7 +8,8 @@ requests share. Every stretch is then exact, and a file's segments together cost
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Hashable, Iterator
+import weakref
+from collections.abc import Callable, Generator, Hashable, Iterator
 from itertools import count
 from pathlib import Path
 
@@ -17,6 +18,8 @@ import numpy as np
 from handsetlab.audio.reader import BLOCK_SAMPLES, Decoder, shaped
 from handsetlab.audio.signal import Samples
 from handsetlab.runtime.errors import HandsetlabError
+
+Blocks = Generator[Samples, None, None]
 
 # Each copy holds two files open, and macOS allows a process 256.
 _KEPT_FILES = 48
@@ -27,13 +30,13 @@ _KEPT_BYTES = 1 << 30
 class _DecodedCopy:
     """Float32 samples on disk, decoded as far as anyone has asked."""
 
-    def __init__(self, blocks: Iterator[Samples]) -> None:
+    def __init__(self, blocks: Blocks) -> None:
         self.size = 0
         self._blocks = blocks
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-
-    def __del__(self) -> None:
-        self._file.close()
+        # Unlike __del__, these run at exit while the decoder's modules are still there.
+        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, blocks.close)
 
     def samples(self, first: int, length: int) -> Samples:
         """Interleaved samples: `length` of them, unless the audio ends before that."""
@@ -61,9 +64,7 @@ class _Copies(threading.local):
 _copies = _Copies()
 
 
-def seeking(
-    path: Path, form: Hashable, channels: int, blocks: Callable[[], Iterator[Samples]]
-) -> Decoder:
+def seeking(path: Path, form: Hashable, channels: int, blocks: Callable[[], Blocks]) -> Decoder:
     """A decoder of any stretch, from one that gives the whole of `path`, read as `form`."""
 
     def decoder(start: int, stop: int | None) -> Iterator[Samples]:

@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 from handsetlab.audio import ffmpeg, g711
 from handsetlab.audio.header import Header, damaged, require_whole, unsupported
 from handsetlab.audio.reader import AudioReader, shaped
-from handsetlab.audio.sequential import seeking
-from handsetlab.audio.signal import Samples
+from handsetlab.audio.sequential import Blocks, seeking
 
 _MAGIC = b"ajkg"
 _VERSIONS = (1, 2)
@@ -38,7 +37,7 @@ def reader(path: Path, header: Header) -> AudioReader:
     return AudioReader(header.storage, header.rate_hz, header.channels, None, decoder)
 
 
-def _checked_blocks(path: Path, header: Header) -> Iterator[Samples]:
+def _checked_blocks(path: Path, header: Header) -> Blocks:
     """NIST's checksum is the sum of the 16-bit samples, or of the mu-law codes, modulo 65,536."""
     frames = checksum = 0
     for values in _values(path, header):

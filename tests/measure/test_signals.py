@@ -65,7 +65,7 @@ def test_options_change_frequencies_and_levels(cli, tmp_path):
     ("options", "message"),
     [
         ({"levels_db": [120]}, "--levels"),
-        ({"frequencies_hz": [float("nan")]}, "--frequencies"),
+        ({"frequencies_hz": [float("nan")]}, "frequencies_hz"),
         ({"kinds": ["swep"]}, "Did you mean 'sweep'"),
     ],
 )

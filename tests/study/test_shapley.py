@@ -27,7 +27,7 @@ def test_the_1995_table_beyond_band_limiting():
 
 
 def test_exact_shares_are_the_mean_over_every_order():
-    sharing = Apportioning("abcde")
+    sharing = Apportioning(list("abcde"))
     errors = random_errors(sharing)
     added = dict.fromkeys("abcde", 0)
     for order in permutations("abcde"):

@@ -1,5 +1,6 @@
 """Trees that hold the same speakers through several handsets, as HTIMIT and LLHDB do."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -7,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from handsetlab.corpus.kaldi import read_sexes
-from handsetlab.corpus.layouts import open_corpus
+from handsetlab.corpus.layouts import NoSpeechError, open_corpus
 from handsetlab.corpus.model import Corpus, Utterance
 from handsetlab.corpus.walk import walk
-from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.errors import UsageError
 
 PAPER_HANDSETS = ("senh", "cb1", "cb2", "cb3", "cb4", "el1", "el2", "el3", "el4", "pt1")
 """The 1997 paper's transducers in its order. A preset of the same name stands in for each."""
@@ -21,8 +22,10 @@ LAYOUT_HINT = "Give a tree of <handset>/<speaker>/<file>, or add --simulate for 
 
 def recorded_handsets(root: Path) -> dict[str, Corpus]:
     """Each handset's speech: the paper's names first, in its order, and then the others by name."""
-    folders = [tuple(prefix.split("/")[:-1]) for prefix, audio, _ in walk(root) if audio]
-    folders = [parts for parts in folders if len(parts) >= 2]
+    files = [prefix + name for prefix, audio, _ in walk(root) for name in audio]
+    broken = {file for file in files if not os.access(f"{root}/{file}", os.F_OK)}
+    holding = dict.fromkeys(tuple(file.split("/")[:-1]) for file in files if file not in broken)
+    folders = [parts for parts in holding if len(parts) >= 2]
     if not folders:
         raise UsageError(f"{root}: no speech files lie two folders down. {LAYOUT_HINT}")
     depth = _handset_depth(folders)
@@ -37,7 +40,7 @@ def recorded_handsets(root: Path) -> dict[str, Corpus]:
         homes[name] = root if whole else root.joinpath(*place)
         try:
             spoken = _in_folder(whole, place) if whole else open_corpus(homes[name]).utterances
-        except HandsetlabError:
+        except NoSpeechError:
             continue  # A folder of sweeps, noise or documents is no handset.
         sentences = [each for each in spoken if not _PROSE.fullmatch(each.sentence)]
         found[name] += [
@@ -53,7 +56,9 @@ def recorded_handsets(root: Path) -> dict[str, Corpus]:
     )
     if not names:
         raise UsageError(f"{root}: no folder here holds speakers' folders. {LAYOUT_HINT}")
-    return {name: Corpus(homes[name], "handsets", tuple(found[name])) for name in names}
+    # A broken link may have been a whole handset, so every handset carries them all.
+    links = tuple(root.absolute() / file for file in sorted(broken))
+    return {name: Corpus(homes[name], "handsets", tuple(found[name]), links) for name in names}
 
 
 def _handset_depth(folders: Sequence[Sequence[str]]) -> int:

@@ -1,5 +1,6 @@
 """Who speaks in each file of a folder tree. A new layout is one function, listed in LAYOUTS."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -21,6 +22,10 @@ _CODED_SPEAKER = re.compile(r"[mf][a-z]{3}\d?")
 _NOT_SPEECH = re.compile(r"(white|pink)?[-_]?(sweep|swp|noise|tone|marker|probe)s?([-_\d].*)?")
 _SUBSET = re.compile(r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval)([-_].*)?")
 _FORMAT_FOLDER = re.compile(r"(?<![^/])(wav|flac|sph|mp3|ogg)s?([-_]?\d+k?(hz)?)?/")
+
+
+class NoSpeechError(HandsetlabError):
+    """A folder that holds no speakers' sentences."""
 
 
 @dataclass(frozen=True)
@@ -111,9 +116,9 @@ def open_corpus(root: StrPath | Corpus) -> Corpus:
     root = Path(root)
     if is_kaldi(root):
         return Corpus(root, "kaldi", tuple(read_kaldi(root)))
-    found = _speech_files(root)
+    found, broken_links = _speech_files(root)
     if not found:
-        raise HandsetlabError(f"{root}: no speech files here. Check the path.")
+        raise NoSpeechError(f"{root}: no speech files here. Check the path.")
     files = [key.split("/") for key in found]
     layout, places = next(
         (name, places) for name, place_all in LAYOUTS.items() if (places := place_all(root, files))
@@ -124,15 +129,16 @@ def open_corpus(root: StrPath | Corpus) -> Corpus:
         if place
     ]
     if not placed:
-        raise HandsetlabError(
+        raise NoSpeechError(
             f"{root}: its audio files are not in speaker folders. Put each speaker's files in a "
             "folder of their own."
         )
-    return Corpus(root, layout, _utterances(root, placed))
+    return Corpus(root, layout, _utterances(root, placed), broken_links)
 
 
-def _speech_files(root: Path) -> dict[str, str]:
-    """The path of each sentence, under a lower-case key that its copies in other formats share."""
+def _speech_files(root: Path) -> tuple[dict[str, str], tuple[Path, ...]]:
+    """Each sentence's path, by a lower-case key that its other formats share; and broken links."""
+    broken_links = []
     found: dict[str, str] = {}
     home = root.resolve()
     aliases: tuple[str, ...] = ()
@@ -146,14 +152,14 @@ def _speech_files(root: Path) -> dict[str, str]:
             aliases += (prefix,)
         # Shortest first, so that SA1.WAV stands for itself and for its converted copy.
         for name in () if prefix.startswith(aliases) else sorted(audio, key=len):
-            if "." not in name and not (root / (prefix + name)).exists():
-                raise HandsetlabError(
-                    f"{root / (prefix + name)}: a link to nothing. Mend or remove it."
-                )
+            if not os.access(f"{root}/{prefix}{name}", os.F_OK):
+                broken_links.append(root.absolute() / (prefix + name))
+                if key_of(name) == name:
+                    continue
             if not _NOT_SPEECH.fullmatch(key_of(name).lower()):
                 key = _FORMAT_FOLDER.sub("", prefix.lower()) + key_of(name).lower()
                 found.setdefault(key, prefix + name)
-    return found
+    return found, tuple(broken_links)
 
 
 def _utterances(root: Path, placed: Sequence[tuple[str, Parts, Place]]) -> tuple[Utterance, ...]:

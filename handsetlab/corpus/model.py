@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -55,11 +55,15 @@ class Utterance:
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """The sentences in a folder. Sweeps, noise and second copies of a file are not among them."""
+    """The sentences in a folder. Sweeps, noise and second copies of a file are not among them.
+
+    `broken_links` lead to nothing. Each may have been a sentence or a speaker, so work names them.
+    """
 
     root: Path
     layout: str
     utterances: tuple[Utterance, ...]
+    broken_links: tuple[Path, ...] = ()
 
     @cached_property
     def speakers(self) -> dict[str, list[Utterance]]:
@@ -117,6 +121,14 @@ def pair(first: Corpus, second: Corpus) -> list[tuple[Utterance, Utterance]]:
             "same speaker folders and file names."
         )
     return pairs
+
+
+def with_broken_links(problems: Sequence[str], corpora: Iterable[Corpus]) -> tuple[str, ...]:
+    """`problems`, and one more for each broken link of these corpora that they do not name."""
+    named = {problem.partition(": ")[0] for problem in problems}
+    links = dict.fromkeys(str(link) for corpus in corpora for link in corpus.broken_links)
+    cause = "a link that leads to nothing. Mend or remove it."
+    return (*problems, *(f"{link}: {cause}" for link in links if link not in named))
 
 
 def key_of(relative: str) -> str:

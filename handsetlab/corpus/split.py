@@ -1,17 +1,14 @@
 """Which of each speaker's sentences train, and which test."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 
-import xxhash
-
-from handsetlab.audio.files import read
+from handsetlab.corpus.copies import find_copies
 from handsetlab.corpus.model import Corpus, Utterance, parts_of
 from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.workers import Jobs
 
 TESTS_PER_FOLD = 2
 MIN_FILES = 3
@@ -32,48 +29,39 @@ class Sentence:
 
 
 @dataclass(frozen=True)
+class Copy:
+    """The utterance `key` is the same recording as the test `of`, and so does not train for it."""
+
+    key: str
+    of: str
+
+
+@dataclass(frozen=True)
 class SpeakerSplit:
-    """One speaker's sentences in order of name. Each fold lists its tests; the rest train."""
+    """One speaker's sentences in order of name. Each fold lists its tests; the rest train.
+
+    `barred` lists, for each fold, the sentences that are `copies` of a test, and do not.
+    """
 
     speaker: str
     sentences: tuple[Sentence, ...]
     folds: tuple[tuple[int, ...], ...]
+    barred: Mapping[int, Set[int]] = field(default_factory=dict)
+    copies: tuple[Copy, ...] = ()
 
     def training(self, fold: int) -> list[int]:
-        """All but the fold's tests, and any copy of one of them under another name."""
-        tests = {self._contents[index] for index in self.folds[fold]}
-        return [index for index, content in enumerate(self._contents) if content not in tests]
-
-    @cached_property
-    def _contents(self) -> list[object]:
-        """What each sentence holds, told apart as cheaply as can be."""
-        first = [next(filter(None, sentence.recordings)) for sentence in self.sentences]
-        paths = {each.path for each in first}
-        # In one format, files of different sizes are not copies. Across formats, any may be.
-        one_format = len({path.suffix.lower() for path in paths}) == 1
-        sizes = {path: path.stat().st_size if one_format and path.exists() else 0 for path in paths}
-        counts = Counter(sizes.values())
-        names = {
-            path: _samples_hash(path) if counts[size] > 1 else "" for path, size in sizes.items()
-        }
-        return [
-            (names[each.path] or each.path, each.channel, each.start_s, each.piece)
-            for each in first
-        ]
+        held_out = {*self.folds[fold], *self.barred.get(fold, ())}
+        return [index for index in range(len(self.sentences)) if index not in held_out]
 
 
-def _samples_hash(path: Path) -> str:
-    try:
-        return xxhash.xxh3_64_hexdigest(read(path).samples.data)
-    except HandsetlabError:
-        return ""  # It is reported when its turn comes.
-
-
-def split_speakers(corpora: Sequence[Corpus], *, rotate: bool = False) -> list[SpeakerSplit]:
+def split_speakers(
+    corpora: Sequence[Corpus], *, rotate: bool = False, jobs: Jobs = 1
+) -> list[SpeakerSplit]:
     """One split for the speakers that all `corpora` have, made over all their sentences together.
 
     The last two sentences by name are the tests. With `rotate`, the two before them make the next
-    fold, and so on. A speaker with under three files has them cut into ten pieces first.
+    fold, and so on. A speaker with under three files has them cut into ten pieces first. A copy
+    of a test never trains for it, under any name and for any speaker.
     """
     speakers = [
         name for name in corpora[0].speakers if all(name in each.speakers for each in corpora)
@@ -89,7 +77,38 @@ def split_speakers(corpora: Sequence[Corpus], *, rotate: bool = False) -> list[S
             f"{corpora[0].root} and {corpora[1].root} have no sentence in common. Paired corpora "
             "need the same file names."
         )
-    return splits
+    return _with_copies_barred(splits, jobs)
+
+
+def _with_copies_barred(splits: Sequence[SpeakerSplit], jobs: Jobs) -> list[SpeakerSplit]:
+    places = {
+        recording: (split.speaker, index)
+        for split in splits
+        for index, sentence in enumerate(split.sentences)
+        for recording in sentence.recordings
+        if recording
+    }
+    test_fold = {
+        (split.speaker, index): fold
+        for split in splits
+        for fold, indices in enumerate(split.folds)
+        for index in indices
+    }
+    folds = {split.speaker: len(split.folds) for split in splits}
+    tests = [recording for recording, place in places.items() if place in test_fold]
+    barred: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+    copies: dict[str, dict[Copy, None]] = defaultdict(dict)
+    for test, copy in find_copies(tests, list(places), jobs):
+        speaker, index = places[copy]
+        # A speaker with fewer folds meets this test with the models of an earlier one.
+        fold = test_fold[places[test]] % folds[speaker]
+        if test_fold.get(places[copy]) != fold:
+            barred[speaker][fold].add(index)
+            copies[speaker][Copy(copy.key, test.key)] = None
+    return [
+        replace(split, barred=dict(barred[split.speaker]), copies=tuple(copies[split.speaker]))
+        for split in splits
+    ]
 
 
 def _split(speaker: str, corpora: Sequence[Corpus], rotate: bool) -> SpeakerSplit:

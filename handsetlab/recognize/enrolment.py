@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from handsetlab.audio.signal import Audio
-from handsetlab.corpus.model import Corpus, Utterance
+from handsetlab.corpus.model import Corpus, Utterance, with_broken_links
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.recognize.background import (
     BACKGROUND_COMPONENTS,
@@ -58,8 +58,9 @@ def enrol(
     """
     require_components(background_components)
     labeller = None if detector is None else Detector.load(detector)
-    enrolled = selection.open(corpus).speakers
-    others = _background_speakers([selection.with_channel(each) for each in background], enrolled)
+    corpora = [selection.open(corpus), *map(selection.with_channel, background)]
+    enrolled = corpora[0].speakers
+    others = _background_speakers(corpora[1:], enrolled)
     everyone = [*enrolled.items(), *others.items()]
     band_hz = shared_band(each for _, utterances in everyone for each in utterances)
     recognizer = GmmRecognizer(parse_front_end(front_end), components).within(band_hz)
@@ -69,7 +70,7 @@ def enrol(
     samples = min(10, max(2, math.ceil(COHORT_UTTERANCES / len(impostors))))
     task = partial(_voice, recognizer, universal, labeller, samples, seed)
     done = list(parallel_map(task, everyone, jobs=jobs, label="enrolling"))
-    left_out = tuple(problem for _, problems in done for problem in problems)
+    left_out = with_broken_links([problem for _, some in done for problem in some], corpora)
     voices, behind = (
         tuple(voice for voice, _ in part if voice)
         for part in (done[: len(enrolled)], done[len(enrolled) :])

@@ -1,0 +1,153 @@
+"""Finding the utterances that are the same recording as another, however each is stored.
+
+A copy may have another name, header, encoding, rate, gain or polarity, may have been through a
+lossy codec, and may have silence added. Each utterance is read once for a short signature that
+survives all that. Only pairs with like signatures are read again, to compare their waveforms.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.audio.filter_design import resample
+from handsetlab.audio.signal import Audio
+from handsetlab.audio.spectra import fast_size
+from handsetlab.corpus.model import Utterance
+from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.workers import Jobs, parallel_map
+
+Signature = NDArray[np.float32]
+
+_FORMANT_RATE_HZ = 2000
+_FOLD_S = 4
+# From 1 to 33 Hz: slower changes follow the pauses at the ends, and codecs disturb faster ones.
+_BINS = slice(4, 132)
+# Pairs above these are compared. Copies through low-rate codecs score lowest, near 0.5. The bar
+# is lower within a speaker, where a copy does the most harm and there are few pairs to compare.
+_LIKE_SIGNATURES, _LIKE_WITHIN_SPEAKER = 0.7, 0.35
+# Two takes of the same words by one speaker reach 0.4 on AN4, and copies stay above 0.6.
+_SAME_WAVEFORM = 0.5
+_MOST_CANDIDATES = 32
+_MISSES_TO_STOP = 2
+_COMPARED_S = 30
+_RATE_HZ = 8000
+_WHITENING_RANGE = 1e-2
+# Neighbouring segments of a recording often share a little of a pause.
+_SHARED_STRETCH = 0.25
+_BLOCK_VALUES = 1 << 22
+
+
+def find_copies(
+    tests: Sequence[Utterance], others: Sequence[Utterance], jobs: Jobs = 1
+) -> list[tuple[Utterance, Utterance]]:
+    """Each pair of a test and one of `others`, not itself, that is a copy of it or overlaps it."""
+    everything = list(dict.fromkeys([*tests, *others]))
+    place = {utterance: at for at, utterance in enumerate(everything)}
+    signatures = np.array(
+        list(parallel_map(_signature, everything, jobs=jobs, label="looking for copies"))
+    )
+    theirs = signatures[[place[other] for other in others]]
+    of_speaker = defaultdict(list)
+    for at, other in enumerate(others):
+        of_speaker[other.speaker].append(at)
+    suspects = []
+    step = max(1, _BLOCK_VALUES // max(1, len(others)))
+    for start in range(0, len(tests) if others else 0, step):
+        block = tests[start : start + step]
+        likeness = signatures[[place[test] for test in block]] @ theirs.T
+        for test, row in zip(block, likeness, strict=True):
+            row[of_speaker[test.speaker]] += _LIKE_SIGNATURES - _LIKE_WITHIN_SPEAKER
+            alike = np.flatnonzero(row > _LIKE_SIGNATURES)
+            ranked = (others[at] for at in alike[np.argsort(-row[alike])][:_MOST_CANDIDATES])
+            if candidates := [other for other in ranked if other != test]:
+                suspects.append((test, candidates))
+    confirmed = parallel_map(_confirmed, suspects, jobs=jobs, label="comparing")
+    pairs = [pair for found in confirmed for pair in found]
+    return list(dict.fromkeys([*pairs, *_overlapping(tests, others)]))
+
+
+def _signature(utterance: Utterance) -> Signature:
+    """The fine structure of the spectrum of the envelope, as a vector of unit length.
+
+    Magnitudes do not change with a delay or with added silence, and unit length takes out the gain.
+    """
+    signature = np.zeros(_BINS.stop - _BINS.start, np.float32)
+    # A file that cannot be read is reported by the work that needs it.
+    with suppress(HandsetlabError):
+        audio = utterance.read()
+        if len(audio) and np.ptp(audio.samples):
+            # Every telephone keeps the first formant. A difference tilts away the pitch below it.
+            centred = audio.with_samples(audio.samples - audio.samples.mean())
+            envelope = np.abs(np.diff(resample(centred, _FORMANT_RATE_HZ).samples))
+            # Wrapping round gives the whole envelope's transform at just the frequencies needed.
+            size = _FOLD_S * _FORMANT_RATE_HZ
+            wrapped = np.pad(envelope, (0, -len(envelope) % size)).reshape(-1, size).sum(axis=0)
+            magnitudes = np.abs(np.fft.rfft(wrapped)[_BINS])
+            detail = magnitudes / (_smoothing() @ magnitudes + 1e-30) - 1
+            signature[:] = detail / (np.linalg.norm(detail) or 1)
+    return signature
+
+
+@cache
+def _smoothing() -> NDArray[np.float64]:
+    """Gives the broad slope of an envelope's spectrum, which all speech shares."""
+    bins = np.arange(_BINS.start, _BINS.stop)
+    weights = np.exp(-0.5 * ((bins[:, None] - bins) / 8) ** 2)
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _confirmed(suspects: tuple[Utterance, list[Utterance]]) -> list[tuple[Utterance, Utterance]]:
+    test, candidates = suspects
+    found, misses = [], 0
+    likeness = partial(_waveform_likeness, _opening(test))
+    for other in candidates:
+        if likeness(_opening(other)) > _SAME_WAVEFORM:
+            found.append((test, other))
+        elif (misses := misses + 1) == _MISSES_TO_STOP:
+            break
+    return found
+
+
+def _opening(utterance: Utterance) -> Audio:
+    audio = utterance.read()
+    samples = audio.samples[: _COMPARED_S * audio.rate_hz]
+    return resample(audio.with_samples(samples - samples.mean()), _RATE_HZ)
+
+
+def _waveform_likeness(one: Audio, other: Audio) -> float:
+    """The peak of the normalised cross-correlation's envelope, from 0 to 1, over 200-3400 Hz.
+
+    Each spectrum is first flattened, since the few strong harmonics of one vowel would otherwise
+    match those of another.
+    """
+    size = fast_size(len(one) + len(other))
+    band = slice(size * 200 // _RATE_HZ, size * 3400 // _RATE_HZ)
+    spectra = []
+    for audio in (one, other):
+        spectrum = np.fft.rfft(audio.samples, size)[band].astype(complex)
+        edges = np.linspace(0, len(spectrum), min(64, len(spectrum)) + 1).astype(int)
+        power = np.add.reduceat(np.abs(spectrum) ** 2, edges[:-1])
+        power += _WHITENING_RANGE * power.max() + 1e-30
+        spectrum /= np.repeat(np.sqrt(power), np.diff(edges))
+        spectra.append(spectrum / (np.linalg.norm(spectrum) or 1))
+    return float(np.abs(np.fft.ifft(spectra[0] * spectra[1].conj(), size, norm="forward")).max())
+
+
+def _overlapping(
+    tests: Sequence[Utterance], others: Sequence[Utterance]
+) -> Iterator[tuple[Utterance, Utterance]]:
+    """Segments of one recording that share more than a little of the shorter one."""
+    segments = defaultdict(list)
+    for other in others:
+        if other.end_s is not None:
+            segments[other.path, other.channel].append((other.start_s, other.end_s, other))
+    for test in tests:
+        for start_s, end_s, other in segments[test.path, test.channel]:
+            if test.end_s is not None and (start_s, end_s) != (test.start_s, test.end_s):
+                shared_s = min(end_s, test.end_s) - max(start_s, test.start_s)
+                if shared_s > _SHARED_STRETCH * min(end_s - start_s, test.end_s - test.start_s):
+                    yield test, other

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from calls import streamed, vowel
 
 from handsetlab.audio.signal import Audio
 from handsetlab.degrade.chain import Chain
-from handsetlab.degrade.parts.concealment import continue_pitch
-from handsetlab.degrade.steps.packet_loss import PacketLoss, lost_packets
+from handsetlab.degrade.parts.concealment import Concealing
+from handsetlab.degrade.parts.losses import lost_packets
+from handsetlab.degrade.steps.packet_loss import PacketLoss
 from handsetlab.runtime.errors import UsageError
 
 
@@ -65,11 +67,23 @@ def test_a_steady_voice_is_continued_and_fades_as_g711_appendix_i_says(rate_hz):
     samples = voice.astype(np.float32)
     start, stop = round(0.2 * rate_hz), round(0.3 * rate_hz)
     samples[start:stop] = np.nan
-    continue_pitch(samples, start, stop, rate_hz, 160)
+    missing = np.isnan(samples)
+    samples = Concealing(lambda _: missing, rate_hz, "pitch").process(samples, last=True)
     gain = np.interp(times, (0.21, 0.26), (1, 0))
     assert samples[:stop] == pytest.approx((voice * gain)[:stop], abs=1e-3)
     back = stop + round(0.01 * rate_hz)
     assert samples[back:] == pytest.approx(voice[back:], abs=1e-6)
+
+
+@pytest.mark.parametrize("packet_ms", [2.5, 20, 100])
+@pytest.mark.parametrize("conceal", ["pitch", "repeat", "silence"])
+def test_any_blocks_give_the_same_audio_and_log(conceal, packet_ms):
+    chain = Chain([PacketLoss(loss_pct=40, burst_packets=2, packet_ms=packet_ms, conceal=conceal)])
+    speech = vowel(11025)
+    whole = chain.run(speech, key="a")
+    out, stream = streamed(chain, speech, key="a")
+    assert np.array_equal(out, whole.audio.samples)
+    assert stream.steps == whole.steps
 
 
 def test_bursts_too_short_for_the_rate_are_refused():

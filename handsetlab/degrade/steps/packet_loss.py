@@ -1,13 +1,10 @@
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Annotated, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
-from handsetlab.audio.signal import Audio
-from handsetlab.degrade.codecs.coder import stream_of
-from handsetlab.degrade.parts.concealment import CONCEALERS
+from handsetlab.audio.processors import Processor
+from handsetlab.degrade.incoming import Incoming
+from handsetlab.degrade.parts.concealment import Concealing, Method
+from handsetlab.degrade.parts.losses import Losses
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 from handsetlab.runtime.errors import UsageError
@@ -41,47 +38,11 @@ class PacketLoss(Step):
                     f"burst_packets to {shortest:.3g} or more."
                 )
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
-        stream = stream_of(audio) if self.conceal == "auto" else None
-        unit_s = stream.coder.frame_s if stream else 1 / audio.rate_hz
-        units = max(1, round(draw["packet_ms"] / 1000 / unit_s))
-        count = -(-(len(stream.packets) if stream else len(audio)) // units)
-        lost = lost_packets(
-            draw.rng, count, draw["loss_pct"] / 100, draw.values.get("burst_packets")
-        )
-        bursts = np.flatnonzero(np.diff(lost, prepend=False, append=False)).reshape(-1, 2).tolist()
-        method = "pitch" if self.conceal == "auto" else str(self.conceal)
-        draw.values.update(
-            packet_ms=round(1000 * units * unit_s, 6),
-            conceal="decoder" if stream else method,
-            packets=count,
-            achieved_loss_pct=100 * float(lost.mean()),
-            bursts=[[first, stop - first] for first, stop in bursts],
-        )
-        if not bursts:
-            return audio
-        if stream:
-            return stream.without(np.repeat(lost, units), audio)
-        samples = audio.samples.copy()
-        for first, stop in bursts:
-            end = min(stop * units, len(samples))
-            CONCEALERS[method](samples, first * units, end, audio.rate_hz, units)
-        return audio.with_samples(samples)
+    @property
+    def waveform_method(self) -> Method:
+        """How gaps are filled where no decoder does it."""
+        return self.conceal if self.conceal in ("repeat", "silence") else "pitch"
 
-
-def lost_packets(
-    rng: np.random.Generator, count: int, rate: float, mean_burst: float | None
-) -> NDArray[np.bool_]:
-    """Gilbert's two-state chain, begun in its steady state, with that loss rate and mean burst.
-
-    One number is drawn for each packet, so that with one seed a higher rate loses more of the
-    same packets. Bursts too short to reach the rate are lengthened.
-    """
-    chances = rng.random(count)
-    if mean_burst is None or rate in (0, 1):
-        return chances < rate
-    recover = min(1 / mean_burst, (1 - rate) / rate)
-    loss_after = (recover * rate / (1 - rate), 1 - recover)
-    first, *rest = chances.tolist()
-    states = accumulate(rest, lambda lost, chance: chance < loss_after[lost], initial=first < rate)
-    return np.fromiter(states, np.bool_, count)
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
+        losses = Losses(draw, 1 / incoming.rate_hz, self.waveform_method)
+        return Concealing(losses.take, incoming.rate_hz, self.waveform_method, losses.packet_units)

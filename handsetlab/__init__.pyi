@@ -25,6 +25,7 @@ from .degrade.steps.codec import Codec as Codec
 from .degrade.steps.echo import Echo as Echo
 from .degrade.steps.fir import Fir as Fir
 from .degrade.steps.impulses import Impulses as Impulses
+from .degrade.steps.jitter import Jitter as Jitter
 from .degrade.steps.level import Level as Level
 from .degrade.steps.mnru import Mnru as Mnru
 from .degrade.steps.noise import Noise as Noise
@@ -32,7 +33,9 @@ from .degrade.steps.packet_loss import PacketLoss as PacketLoss
 from .degrade.steps.polynomial import Polynomial as Polynomial
 from .degrade.steps.resample import Resample as Resample
 from .degrade.steps.response import Response as Response
+from .degrade.steps.room import Room as Room
 from .degrade.steps.saturate import Saturate as Saturate
+from .degrade.steps.suppress import Suppress as Suppress
 from .degrade.steps.tone import Hum as Hum
 from .degrade.steps.tone import Tone as Tone
 from .degrade.steps.v56bis import V56bis as V56bis

@@ -48,11 +48,13 @@ class Coder(ABC):
     """The number of samples that the encoder takes at a time."""
     delay: int = 0
     """By how many samples the decoded speech lags the input."""
-    held: int = 0
-    """The most samples that encoder and decoder keep back, beyond the frame being filled."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+
+    def held(self) -> int:
+        """The most samples that encoder and decoder keep back, beyond the frame being filled."""
+        return 0
 
     @classmethod
     def rates_at(cls, bitrate_kbps: float) -> Sequence[int]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,11 +22,15 @@ class _FfmpegCoder(Coder):
         super().__init__(settings)
         self._encoder = self._context(self.encoder_name, "w")
         self._encoder.format = self.sample_format
+        self._encoder.options = self._encoder_options()
         self._encoder.open()
         self.frame = self._encoder.frame_size
         self._decoder = self._context(self.decoder_name, "r")
         self._decoder.options = decoder_options
         self._decoder.extradata = self._encoder.extradata
+
+    def _encoder_options(self) -> dict[str, str]:
+        return {}
 
     def _context(self, name: str, mode: Any) -> Any:
         import av
@@ -123,22 +127,40 @@ def _g7231_silence() -> bytes:
     return coder.encode(np.zeros(4 * coder.frame, np.int16))[3]
 
 
-class Mp3(_FfmpegCoder):
+class _Recorder(_FfmpegCoder):
+    """A codec for files. What it keeps back and where it cuts the band differ between builds of
+    FFmpeg, so the first is measured and the second is set."""
+
+    sample_format = "fltp"
+    stores = True
+
+    def _encoder_options(self) -> dict[str, str]:
+        band = self.passband_hz(self.settings.bitrate_kbps, fec=False)
+        return {"cutoff": str(round(min(band[1], self.settings.rate_hz / 2)))} if band else {}
+
+    def held(self) -> int:
+        return _most_held(type(self), self.settings.rate_hz, math.ceil(self.settings.bitrate_kbps))
+
+
+@lru_cache(maxsize=256)
+def _most_held(kind: type[_Recorder], rate_hz: int, bitrate_kbps: int) -> int:
+    """Silence is the worst case, since an MP3 frame waits for later ones to fill its spare bits."""
+    coder = kind(Settings(rate_hz, bitrate_kbps))
+    sent = received = most = 0
+    while received <= most + 8:
+        sent += 1
+        received += len(coder.encode(np.zeros(coder.frame, np.int16)))
+        most = max(most, sent - received)
+    return (most + 1) * coder.frame
+
+
+class Mp3(_Recorder):
     """MPEG audio layer III at a constant bit rate, from LAME."""
 
-    encoder_name, decoder_name, sample_format = "libmp3lame", "mp3float", "fltp"
+    encoder_name, decoder_name = "libmp3lame", "mp3float"
     rates_hz = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
     bitrates_kbps = (32, 8, 16, 24, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256, 320)
-    stores = True
     delay = 576 + 529  # the encoder's and the decoder's
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        # A frame is sent only when later ones have filled its part of the bit reservoir. That
-        # holds 255 bytes and a frame has 13 of headers; in MPEG-1's longer frames, 511 and 21.
-        reservoir, headers = (255, 13) if self.frame == 576 else (511, 21)
-        frame_bytes = 125 * settings.bitrate_kbps * self.frame // settings.rate_hz
-        self.held = (2 + math.ceil(reservoir / (frame_bytes - headers))) * self.frame
 
     @classmethod
     def rates_at(cls, bitrate_kbps: float) -> Sequence[int]:
@@ -155,16 +177,14 @@ class Mp3(_FfmpegCoder):
         return (0, top_hz) if top_hz else None
 
 
-class Aac(_FfmpegCoder):
+class Aac(_Recorder):
     """AAC's low-complexity profile, from FFmpeg's own encoder."""
 
     encoder_name = decoder_name = "aac"
-    sample_format = "fltp"
     rates_hz = Mp3.rates_hz
     bitrates_kbps = (32,)
     bitrate_range_kbps = (12, 256)
-    stores = True
-    delay = held = 1024
+    delay = 1024
 
     @classmethod
     def rates_at(cls, bitrate_kbps: float) -> Sequence[int]:
@@ -173,6 +193,6 @@ class Aac(_FfmpegCoder):
 
     @classmethod
     def passband_hz(cls, bitrate_kbps: float, fec: bool) -> Band | None:
-        # The encoder's low-pass, as measured. From 24 kbit/s it lies above a wideband call.
+        # The low-pass of FFmpeg 8's encoder. From 24 kbit/s it lies above a wideband call.
         top_hz = np.interp(bitrate_kbps, (12, 15, 24), (3000, 3200, 7300))
         return (0, round(float(top_hz), -2)) if bitrate_kbps < 24 else None

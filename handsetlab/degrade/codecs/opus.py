@@ -57,8 +57,6 @@ class Opus(Coder):
         super().__init__(settings)
         rate_hz = settings.rate_hz
         self.frame, self.delay = rate_hz // 50, rate_hz * 13 // 2000
-        # A lost frame's copy travels in the next packet, for which the decoder must wait.
-        self.held = self.frame if settings.fec else 0
         self._waiting: Packets = []
         self._starting_fec = settings.fec
 
@@ -77,6 +75,10 @@ class Opus(Coder):
         self._set(_SET_DTX, settings.dtx)
         self._set(_SET_INBAND_FEC, settings.fec)
         self._set(_SET_LOSS_PCT, _FIRST_LOSS_PCT if settings.fec else 0)
+
+    def held(self) -> int:
+        # A lost frame's copy travels in the next packet, for which the decoder must wait.
+        return self.frame if self.settings.fec else 0
 
     def _set(self, request: int, value: int) -> None:
         # It is variadic, so only its fixed arguments are declared.

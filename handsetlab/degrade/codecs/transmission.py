@@ -30,7 +30,7 @@ def transmission(
     stages: list[Processor] = []
     if call.pauses:
         stages.append(Framed(call.pauses, call.pauses.frame, coded_hz))
-    stages.append(Framed(call.transmit, coder.frame, coded_hz, coder.delay + coder.held))
+    stages.append(Framed(call.transmit, coder.frame, coded_hz, coder.delay + coder.held()))
     if loss:
         step, loss_draw = loss
         if coder.conceals and step.conceal == "auto":
@@ -76,7 +76,7 @@ class _Call:
         self._frames = self._paused_frames = 0
         # With this much in hand, there are always as many samples to give as came in.
         self._decoded = Fifo()
-        self._decoded.push(np.zeros(coder.held, np.float32))
+        self._decoded.push(np.zeros(coder.held(), np.float32))
         draw["clipped_samples"] = 0
 
     def transmit(self, samples: Samples) -> Samples:

@@ -8,7 +8,7 @@ import typer
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
 from handsetlab.commands.bundles import bundled
-from handsetlab.commands.output import fail_if_any, say
+from handsetlab.commands.output import Overwrite, fail_if_any, say
 
 if TYPE_CHECKING:
     from handsetlab.measure.collect.collection import Collection
@@ -37,6 +37,7 @@ def playback(
     notes: b.Notes = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Play a corpus through a handset, as for HTIMIT, into OUT/H/<speaker>/.
 
@@ -59,6 +60,7 @@ def playback(
         seed=seed,
         jobs=jobs,
         say=say,
+        overwrite=overwrite,
     )
     _report(collection, "Simulated sentences" if collection.simulated else "Sentences")
 

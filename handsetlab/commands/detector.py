@@ -52,21 +52,21 @@ def train(
     from handsetlab.study.training.detector import train_detector
 
     carbons, electrets = o.names(carbon), o.names(electret)
-    file = Detector.check_out(out, *([corpus] if corpus else carbons + electrets))
-    done = train_detector(
-        corpus,
-        carbon=carbons,
-        electret=electrets,
-        simulate=simulate,
-        front_end=front_end,
-        band=band,
-        components=components,
-        selection=selection,
-        seed=seed,
-        jobs=jobs,
-    )
-    detector = done.detector
-    detector.save(file)
+    with Detector.holding(out, *([corpus] if corpus else carbons + electrets)) as file:
+        done = train_detector(
+            corpus,
+            carbon=carbons,
+            electret=electrets,
+            simulate=simulate,
+            front_end=front_end,
+            band=band,
+            components=components,
+            selection=selection,
+            seed=seed,
+            jobs=jobs,
+        )
+        detector = done.detector
+        detector.save(file)
     typer.echo(
         f"Trained {len(detector.carbon.weights)} Gaussians a type on {detector.speakers} speakers "
         f"through {'simulated ' * detector.simulated}carbon ({', '.join(done.carbon)}) and "

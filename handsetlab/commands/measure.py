@@ -8,7 +8,7 @@ import typer
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
 from handsetlab.commands.bundles import bundled
-from handsetlab.commands.output import check_out, publish, say
+from handsetlab.commands.output import Overwrite, publish, reporting, say
 
 app = typer.Typer()
 
@@ -21,6 +21,7 @@ def signals(
     *,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write.")],
     chosen: b.Signals,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write the calibration signals as WAV files.
 
@@ -28,7 +29,7 @@ def signals(
     """
     from handsetlab.measure.signals import write_signals
 
-    paths = write_signals(folder, chosen)
+    paths = write_signals(folder, chosen, overwrite=overwrite)
     typer.echo(f"Wrote {len(paths)} signals to {folder}. Give their recordings the same names.")
 
 
@@ -62,6 +63,7 @@ def measure(
     notes: b.Notes = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Play tones and sweeps through a device, and report how linear it is.
 
@@ -72,20 +74,20 @@ def measure(
     """
     from handsetlab.measure.session import measure_channel
 
-    check_out(out, "measure", rig)
-    measured = measure_channel(
-        open_channel(),
-        out,
-        signals=chosen,
-        repeats=repeats,
-        rig=rig,
-        name=name,
-        notes=notes,
-        seed=seed,
-        jobs=jobs,
-        say=say,
-    )
-    publish(out, measured, measured.problems)
+    with reporting(out, "measure", rig, overwrite=overwrite):
+        measured = measure_channel(
+            open_channel(),
+            out,
+            signals=chosen,
+            repeats=repeats,
+            rig=rig,
+            name=name,
+            notes=notes,
+            seed=seed,
+            jobs=jobs,
+            say=say,
+        )
+        publish(out, measured, measured.problems)
 
 
 @app.command()
@@ -102,6 +104,7 @@ def analyse(
     name: Name = None,
     notes: b.Notes = None,
     jobs: o.JobsOption = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Analyse recordings of the calibration signals that were made elsewhere.
 
@@ -111,17 +114,17 @@ def analyse(
     """
     from handsetlab.measure.analysis import analyse
 
-    check_out(out, "analyse", recordings, rig)
-    measured = analyse(
-        recordings,
-        rig=rig,
-        channel=channel,
-        name=name,
-        notes=notes,
-        calibrated=calibrated,
-        jobs=jobs,
-    )
-    publish(out, measured, measured.problems)
+    with reporting(out, "analyse", recordings, rig, overwrite=overwrite):
+        measured = analyse(
+            recordings,
+            rig=rig,
+            channel=channel,
+            name=name,
+            notes=notes,
+            calibrated=calibrated,
+            jobs=jobs,
+        )
+        publish(out, measured, measured.problems)
 
 
 @app.command()
@@ -129,6 +132,7 @@ def compare(
     first: Annotated[Path, typer.Argument(metavar="FIRST", help="A measurement's folder.")],
     second: Annotated[Path, typer.Argument(metavar="SECOND", help="Another, drawn dashed.")],
     out: o.Out,
+    overwrite: Overwrite = False,
 ) -> None:
     """Lay two measurements over each other.
 
@@ -136,5 +140,5 @@ def compare(
     """
     from handsetlab.measure.comparison import compare
 
-    check_out(out, "compare", first, second)
-    publish(out, compare(first, second))
+    with reporting(out, "compare", first, second, overwrite=overwrite):
+        publish(out, compare(first, second))

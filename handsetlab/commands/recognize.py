@@ -48,19 +48,19 @@ def enrol(
     from handsetlab.recognize.recognizer import COMPONENTS
     from handsetlab.recognize.speaker_models import SpeakerModels
 
-    file = SpeakerModels.check_out(out, corpus, *(background or ()))
-    models = enrolment.enrol(
-        corpus,
-        front_end=parse_front_end(front_end or enrolment.DEFAULT_FRONT_END, band),
-        components=components or COMPONENTS,
-        background=background or (),
-        background_components=background_components,
-        detector=detector,
-        selection=selection,
-        seed=seed,
-        jobs=jobs,
-    )
-    models.save(file)
+    with SpeakerModels.holding(out, corpus, *(background or ())) as file:
+        models = enrolment.enrol(
+            corpus,
+            front_end=parse_front_end(front_end or enrolment.DEFAULT_FRONT_END, band),
+            components=components or COMPONENTS,
+            background=background or (),
+            background_components=background_components,
+            detector=detector,
+            selection=selection,
+            seed=seed,
+            jobs=jobs,
+        )
+        models.save(file)
     typer.echo(
         f"Speakers enrolled: {len(models.voices)}, by {models.front_end.name}. Models: {file}"
     )

@@ -7,7 +7,7 @@ import typer
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
 from handsetlab.commands.bundles import Bundle, bundled
-from handsetlab.commands.output import check_out, publish
+from handsetlab.commands.output import Overwrite, publish, reporting
 from handsetlab.runtime.errors import UsageError
 
 app = typer.Typer()
@@ -51,6 +51,7 @@ def steps(
     conditions: Annotated[str | None, o.option("Such as clean,band,band+noise.", "LIST")] = None,
     real: o.Real = None,
     protocol: Protocol,
+    overwrite: Overwrite = False,
 ) -> None:
     """The loss at each step: Table 1 of the 1995 paper.
 
@@ -58,16 +59,15 @@ def steps(
     """
     from handsetlab.study.steps import study_steps
 
-    check_out(out, "study steps", corpus, real)
-    result = study_steps(
-        corpus,
-        chain,
-        conditions=None if conditions is None else o.listed(conditions),
-        real=real,
-        **protocol,
-    )
-
-    publish(out, result, result.left_out)
+    with reporting(out, "study steps", corpus, real, overwrite=overwrite):
+        result = study_steps(
+            corpus,
+            chain,
+            conditions=None if conditions is None else o.listed(conditions),
+            real=real,
+            **protocol,
+        )
+        publish(out, result, result.left_out)
 
 
 @app.command()
@@ -82,6 +82,7 @@ def population(
         str | None, o.option("Numbers of speakers, such as 10,100,200.", "LIST")
     ] = None,
     protocol: Protocol,
+    overwrite: Overwrite = False,
 ) -> None:
     """Accuracy against the number of speakers: the paper's Figure 1.
 
@@ -89,15 +90,14 @@ def population(
     """
     from handsetlab.study.population import study_population
 
-    check_out(out, "study population", corpus, real)
-    counts = o.numbers("--sizes", sizes or "")
-    if not all(count.is_integer() for count in counts):
-        raise UsageError(f"--sizes {sizes}: give whole numbers, such as 10,100,200.")
-    result = study_population(
-        corpus, chain, real=real, sizes=list(map(int, counts)) or None, **protocol
-    )
-
-    publish(out, result, result.left_out)
+    with reporting(out, "study population", corpus, real, overwrite=overwrite):
+        counts = o.numbers("--sizes", sizes or "")
+        if not all(count.is_integer() for count in counts):
+            raise UsageError(f"--sizes {sizes}: give whole numbers, such as 10,100,200.")
+        result = study_population(
+            corpus, chain, real=real, sizes=list(map(int, counts)) or None, **protocol
+        )
+        publish(out, result, result.left_out)
 
 
 @app.command()
@@ -113,6 +113,7 @@ def blame(
     ] = "",
     orders: Annotated[int, o.option("Random orders to try, past six impairments.", "N")] = 16,
     protocol: Protocol,
+    overwrite: Overwrite = False,
 ) -> None:
     """Each impairment's fair share of the loss.
 
@@ -120,17 +121,16 @@ def blame(
     """
     from handsetlab.study.blame import study_blame
 
-    check_out(out, "study blame", corpus, real)
-    result = study_blame(
-        corpus,
-        chain,
-        real=real,
-        beyond=o.listed(beyond.replace("+", ",")),
-        orders=orders,
-        **protocol,
-    )
-
-    publish(out, result, result.left_out)
+    with reporting(out, "study blame", corpus, real, overwrite=overwrite):
+        result = study_blame(
+            corpus,
+            chain,
+            real=real,
+            beyond=o.listed(beyond.replace("+", ",")),
+            orders=orders,
+            **protocol,
+        )
+        publish(out, result, result.left_out)
 
 
 @app.command()
@@ -142,6 +142,7 @@ def sweep(
     out: o.Out,
     chain: o.ChainOption = "ntimit",
     protocol: Protocol,
+    overwrite: Overwrite = False,
 ) -> None:
     """Accuracy against one field of one step.
 
@@ -151,7 +152,6 @@ def sweep(
 
     if len(vary) > 1:
         raise UsageError("--vary takes one field. Run a sweep for each.")
-    check_out(out, "study sweep", corpus)
-    result = study_sweep(corpus, chain, vary=vary[0], **protocol)
-
-    publish(out, result, result.left_out)
+    with reporting(out, "study sweep", corpus, overwrite=overwrite):
+        result = study_sweep(corpus, chain, vary=vary[0], **protocol)
+        publish(out, result, result.left_out)

@@ -8,7 +8,7 @@ import typer
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
 from handsetlab.commands.bundles import bundled
-from handsetlab.commands.output import check_out, publish
+from handsetlab.commands.output import Overwrite, publish, reporting
 
 app = typer.Typer()
 
@@ -51,6 +51,7 @@ def handsets(
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.Workers,
+    overwrite: Overwrite = False,
 ) -> None:
     """Train on each handset and test on each: Table 2 of the 1997 paper.
 
@@ -60,22 +61,21 @@ def handsets(
     """
     from handsetlab.study.handsets import PAPER_FRONT_END, study_handsets
 
-    check_out(out, "study handsets", corpus, clean)
-    front_end = front_end or (None if recognizer else PAPER_FRONT_END)
-    result = study_handsets(
-        corpus,
-        simulate=o.names(chain) or simulate,
-        handsets=o.names(handsets),
-        clean=clean,
-        selection=selection,
-        recognizer=r.recognizer(front_end, band, components, recognizer),
-        speech_db=speech_db,
-        rotate=rotate,
-        seed=seed,
-        jobs=jobs,
-    )
-
-    publish(out, result, result.left_out)
+    with reporting(out, "study handsets", corpus, clean, overwrite=overwrite):
+        front_end = front_end or (None if recognizer else PAPER_FRONT_END)
+        result = study_handsets(
+            corpus,
+            simulate=o.names(chain) or simulate,
+            handsets=o.names(handsets),
+            clean=clean,
+            selection=selection,
+            recognizer=r.recognizer(front_end, band, components, recognizer),
+            speech_db=speech_db,
+            rotate=rotate,
+            seed=seed,
+            jobs=jobs,
+        )
+        publish(out, result, result.left_out)
 
 
 @app.command()
@@ -111,6 +111,7 @@ def compensation(
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.Workers,
+    overwrite: Overwrite = False,
 ) -> None:
     """Each remedy on matched and mismatched handsets: the 1996 paper's tables.
 
@@ -122,25 +123,24 @@ def compensation(
     from handsetlab.study.compensation.study import study_compensation
     from handsetlab.study.compensation.systems import BEST_LINEAR
 
-    check_out(out, "study compensation", corpus, detector)
-    result = study_compensation(
-        corpus,
-        simulate=o.names(chain) or simulate,
-        handsets=o.names(handsets),
-        enrol_on=o.names(enrol_on),
-        split=split,
-        systems=o.names(systems),
-        front_end=front_end or BEST_LINEAR,
-        band=band,
-        components=components or COMPONENTS,
-        recognizer=r.recognizer(None, None, None, recognizer),
-        detector=detector,
-        train_s=train_s,
-        test_s=test_s,
-        selection=selection,
-        speech_db=speech_db,
-        seed=seed,
-        jobs=jobs,
-    )
-
-    publish(out, result, result.left_out)
+    with reporting(out, "study compensation", corpus, detector, overwrite=overwrite):
+        result = study_compensation(
+            corpus,
+            simulate=o.names(chain) or simulate,
+            handsets=o.names(handsets),
+            enrol_on=o.names(enrol_on),
+            split=split,
+            systems=o.names(systems),
+            front_end=front_end or BEST_LINEAR,
+            band=band,
+            components=components or COMPONENTS,
+            recognizer=r.recognizer(None, None, None, recognizer),
+            detector=detector,
+            train_s=train_s,
+            test_s=test_s,
+            selection=selection,
+            speech_db=speech_db,
+            seed=seed,
+            jobs=jobs,
+        )
+        publish(out, result, result.left_out)

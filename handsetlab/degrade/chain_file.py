@@ -11,9 +11,10 @@ from handsetlab.degrade.fields import tidy_keys
 from handsetlab.degrade.step import Step
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import UsageError, concerning, unknown
+from handsetlab.runtime.folders import write_sealed
 from handsetlab.runtime.results import require_known_format
 from handsetlab.runtime.tables import read_text
-from handsetlab.runtime.writing import StrPath, write_bytes
+from handsetlab.runtime.writing import StrPath
 
 CHAIN_FILE = "chain.toml"
 PRESET_FOLDER = Path(__file__).parent / "presets"
@@ -111,5 +112,6 @@ def table_text(table: Mapping[str, Any]) -> str:
     return "\n".join([tomli_w.dumps(top), *blocks])
 
 
-def save_chain(chain: Chain, path: StrPath) -> None:
-    write_bytes(Path(path), chain_text(chain, Path(path).parent).encode())
+def save_chain(chain: Chain, path: StrPath, *, overwrite: bool = False) -> None:
+    """Write a chain file. One that has been edited is replaced only with `overwrite`."""
+    write_sealed(path, chain_text(chain, Path(path).parent), overwrite=overwrite)

@@ -1,10 +1,10 @@
 """`measure`: play the calibration signals through a channel, keep each take, and analyse them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from handsetlab.audio.files import read, write
+from handsetlab.audio.files import read, wav_bytes
 from handsetlab.audio.signal import Channel
 from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.measure.analysis import analyse
@@ -29,10 +29,10 @@ from handsetlab.measure.signals import (
 from handsetlab.measure.tones import analyse_tone
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
-from handsetlab.runtime.folders import check_folder, claim_folder
+from handsetlab.runtime.folders import Folder, hold
 from handsetlab.runtime.progress import Say, silently, tracked
 from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath, write_bytes
+from handsetlab.runtime.writing import StrPath
 
 MAX_REPEATS = 100
 _HARMFUL_DB = 85
@@ -51,6 +51,7 @@ def measure_channel(
     seed: int = 0,
     jobs: Jobs = 1,
     say: Say = silently,
+    overwrite: bool = False,
 ) -> Measurement:
     """Measure a `SoundCard`, a chain or any function from `Audio` to `Audio`.
 
@@ -65,28 +66,28 @@ def measure_channel(
     loudspeaker = None if rig is None else load_rig(rig)
     recorder = Recorder(channel, seed, say)
     inputs = [*([] if rig is None else [rig]), *(recorder.chain.files() if recorder.chain else [])]
-    check_folder(Path(out), "measure", inputs)
-    folder = Path(out) / RECORDINGS_FOLDER
     plan = _plan(chosen, repeats)
-    earlier = _earlier_session(folder, recorder, plan)
-    session = Session(
-        command="measure",
-        seed=seed if recorder.chain else None,
-        chain=recorder.chain.to_table() if recorder.chain else None,
-        settings={"signals": [signal.name for signal in chosen], "repeats": repeats}
-        | ({} if recorder.chain else recorder.source()),
-        name=name or (earlier.name if earlier else recorder.name),
-        source=recorder.source(),
-        simulated=recorder.chain is not None,
-        lead_s=recorder.lead_s,
-        calibrated=recorder.source().get("meter_db") is not None,
-        notes=joined_notes(earlier.notes if earlier else "", notes),
-        warnings=earlier.warnings if earlier else [],
-    )
-    claim_folder(Path(out), "measure")
-    _record(recorder, plan, folder, session, say)
-    # A process that holds a sound card open cannot safely fork.
-    measured = analyse(folder, rig=loudspeaker, jobs=jobs if recorder.chain else 1)
+    with hold(out, "measure", inputs, overwrite=overwrite) as held:
+        earlier = _earlier_session(held, recorder, plan)
+        session = Session(
+            command="measure",
+            seed=seed if recorder.chain else None,
+            chain=recorder.chain.to_table() if recorder.chain else None,
+            settings={"signals": [signal.name for signal in chosen], "repeats": repeats}
+            | ({} if recorder.chain else recorder.source()),
+            name=name or (earlier.name if earlier else recorder.name),
+            source=recorder.source(),
+            simulated=recorder.chain is not None,
+            lead_s=recorder.lead_s,
+            calibrated=recorder.source().get("meter_db") is not None,
+            notes=joined_notes(earlier.notes if earlier else "", notes),
+            warnings=earlier.warnings if earlier else [],
+        )
+        _record(recorder, plan, held, session, say)
+        # A process that holds a sound card open cannot safely fork.
+        measured = analyse(
+            held.path / RECORDINGS_FOLDER, rig=loudspeaker, jobs=jobs if recorder.chain else 1
+        )
     return replace(measured, command="measure")
 
 
@@ -113,25 +114,46 @@ def _path(folder: Path, take: Take) -> Path:
     return folder / f"{take.name}.wav"
 
 
-def _earlier_session(folder: Path, recorder: Recorder, plan: Sequence[Take]) -> Session | None:
-    """The session to go on with. Simulated takes that no longer belong are cleared away."""
+def _name(take: Take) -> str:
+    return f"{RECORDINGS_FOLDER}/{take.name}.wav"
+
+
+def _earlier_session(held: Folder, recorder: Recorder, plan: Sequence[Take]) -> Session | None:
+    """The session to go on with. Our simulated takes that no longer belong are cleared away."""
+    folder = held.path / RECORDINGS_FOLDER
     earlier = load_session(folder)
-    takes = [path for path in folder.glob("*.wav") if signal_named(path.name)]
+    found = (path.name for path in folder.glob("*") if signal_named(path.name))
+    takes = [f"{RECORDINGS_FOLDER}/{name}" for name in sorted(found)]
     if not takes:
         return None
     if earlier and earlier.simulated and recorder.chain:
-        same = earlier.source == recorder.source()
-        for path in set(takes).difference(_path(folder, take) for take in plan if same):
-            path.unlink()
+        planned = set(map(_name, plan))
+        _require_simulated(held, takes, planned)
+        same = earlier.source == recorder.source() and not held.overwrite
+        for name in takes:
+            if not (same and name in planned):
+                held.remove(name)
         return earlier if same else None
     with concerning(folder):
         recorder.go_on_from(earlier.source if earlier else {})
     return earlier
 
 
+def _require_simulated(held: Folder, takes: Sequence[str], planned: Collection[str]) -> None:
+    """A user's recording would be analysed as one of the chain's takes."""
+    for name in takes:
+        if name not in planned and held.record.get(name) is None:
+            raise UsageError(
+                f"{held.path / name}: this is no take of the simulation, so it is kept. Move it "
+                "to a folder of its own, and run `analyse` on that."
+            )
+    held.refuse(list(filter(held.is_users, takes)))
+
+
 def _record(
-    recorder: Recorder, plan: Sequence[Take], folder: Path, session: Session, say: Say
+    recorder: Recorder, plan: Sequence[Take], held: Folder, session: Session, say: Say
 ) -> None:
+    folder, session_name = held.path / RECORDINGS_FOLDER, f"{RECORDINGS_FOLDER}/{SESSION_FILE}"
     done = [take for take in plan if _path(folder, take).exists()]
     waiting = [take for take in plan if take not in done]
     if not waiting:
@@ -139,14 +161,14 @@ def _record(
     elif not recorder.chain:
         say(_announcement(waiting, len(done), session.calibrated))
         _replay_earlier_tone(recorder, folder)
-    write_bytes(folder / SESSION_FILE, session.to_json())
+    held.write(session_name, session.to_json())
     for take in tracked(waiting, "Recording", len(waiting)):
         with concerning(take.name):
             made = recorder.take(take.signal.audio(), f"take{take.repeat}", take.signal)
         if made.warning:
             session = replace(session, warnings=[*session.warnings, f"{take.name}: {made.warning}"])
-            write_bytes(folder / SESSION_FILE, session.to_json())
-        write(_path(folder, take), made.audio, encoding="float")
+            held.write(session_name, session.to_json())
+        held.write(_name(take), wav_bytes(made.audio, "float"))
 
 
 def _announcement(waiting: Sequence[Take], done: int, calibrated: bool) -> str:

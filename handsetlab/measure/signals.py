@@ -17,9 +17,9 @@ from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import fade
 from handsetlab.runtime.arguments import checked, checked_fields
 from handsetlab.runtime.errors import UsageError, unknown
-from handsetlab.runtime.folders import is_litter
+from handsetlab.runtime.folders import hold
 from handsetlab.runtime.randomness import generator
-from handsetlab.runtime.writing import StrPath, write_bytes
+from handsetlab.runtime.writing import StrPath
 
 Kind = Literal["marker", "tone", "twotone", "sweep", "expsweep", "sweep4s", "noise", "probe"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -151,19 +151,23 @@ def calibration_signals(
 
 
 @checked
-def write_signals(folder: StrPath, signals: Sequence[Signal] | None = None) -> list[Path]:
+def write_signals(
+    folder: StrPath, signals: Sequence[Signal] | None = None, *, overwrite: bool = False
+) -> list[Path]:
     """Write the signals, by default all of them, as WAV files."""
-    for path in Path(folder).glob("*"):
-        # Recordings have the signals' names, so only the content tells which this is.
-        signal = signal_named(path.name)
-        ours = signal and path.is_file() and path.read_bytes() == _wav(signal)
-        if not (ours or is_litter(path.name)):
-            raise UsageError(f"{path}: this is not a calibration signal. Choose a new folder.")
-    paths = []
-    for signal in calibration_signals() if signals is None else signals:
-        paths.append(Path(folder) / f"{signal.name}.wav")
-        write_bytes(paths[-1], _wav(signal))
-    return paths
+    chosen = calibration_signals() if signals is None else signals
+    names = [f"{signal.name}.wav" for signal in chosen]
+    with hold(folder, "signals", overwrite=overwrite, ours=_is_signal) as held:
+        held.refuse(list(filter(held.is_users, names)))
+        for name, signal in zip(names, chosen, strict=True):
+            held.write(name, _wav(signal))
+    return [Path(folder, name) for name in names]
+
+
+def _is_signal(path: Path) -> bool:
+    """Recordings have the signals' names, so only the content tells which this is."""
+    signal = signal_named(path.name)
+    return bool(signal and path.is_file() and path.read_bytes() == _wav(signal))
 
 
 def _wav(signal: Signal) -> bytes:

@@ -1,6 +1,8 @@
 """Trained models on disk: versioned MessagePack, which holds numbers and text and never code."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -10,7 +12,7 @@ import xxhash
 
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
-from handsetlab.runtime.folders import require_apart
+from handsetlab.runtime.folders import hold_file
 from handsetlab.runtime.results import require_known_format
 from handsetlab.runtime.writing import StrPath, write_bytes
 
@@ -30,9 +32,10 @@ class Archived:
 
     def save(self, path: StrPath) -> Path:
         """Write the file, but never over one of another kind, and return its path."""
-        file = self.check_out(path)
         packed = msgspec.msgpack.encode((FORMAT_VERSION, self), enc_hook=_pack)
-        write_bytes(file, b"".join([self._first_line(), packed, xxhash.xxh3_64_digest(packed)]))
+        content = b"".join([self._first_line(), packed, xxhash.xxh3_64_digest(packed)])
+        with self.holding(path) as file:
+            write_bytes(file, content)
         return file
 
     @classmethod
@@ -62,15 +65,13 @@ class Archived:
             ) from None
 
     @classmethod
-    def check_out(cls, path: StrPath, *inputs: StrPath) -> Path:
-        """The file to write, unless that would be among the inputs or over another kind of file."""
+    @contextmanager
+    def holding(cls, path: StrPath, *inputs: StrPath) -> Iterator[Path]:
+        """Take the file to write, unless it is among the inputs or of another kind."""
         file = cls._file(path)
-        require_apart(file, inputs)
-        if file.exists() and not (file.is_file() and (cls._holds(file) or not file.stat().st_size)):
-            raise UsageError(
-                f"{file}: this exists, and {cls.maker} did not write it. Choose another name."
-            )
-        return file
+        advice = f"this exists, and {cls.maker} did not write it. Choose another name."
+        with hold_file(file, inputs, ours=cls._holds, refusal=advice):
+            yield file
 
     @classmethod
     def _first_line(cls) -> bytes:

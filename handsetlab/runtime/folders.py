@@ -69,12 +69,12 @@ def scratch_path(out: StrPath, suffix: str = "") -> str:
     return f"{os.fspath(out)}/{_SCRATCH_FOLDER}/{unique_name()}{suffix}"
 
 
-def stage(out: StrPath, name: str, content: bytes) -> Staged:
+def stage(out: StrPath, name: str, content: bytes, note: bytes | None = None) -> Staged:
     """Write a file, perhaps in a worker, for the holder of `out` to place as `name`."""
     path = scratch_path(out)
     with writing_to(Path(out, name)), open(path, "wb") as file:  # noqa: PTH123
         file.write(content)
-    return Staged(path, Entry(name, content_hash(content)))
+    return Staged(path, Entry(name, content_hash(content), note=note))
 
 
 class Folder:
@@ -90,7 +90,7 @@ class Folder:
         return found is not None and not self._may_go(name, found, self.record.get(name))
 
     def write(self, name: str, content: bytes) -> None:
-        self._refuse(self.place([stage(self._prefix, name, content)]))
+        self.refuse(self.place([stage(self._prefix, name, content)]))
 
     def remove(self, name: str) -> bool:
         """Delete a file unless it is the user's, and say whether it is gone."""
@@ -108,7 +108,7 @@ class Folder:
         """Refuse, before the work, if the user has changed a file of the last `write_together`."""
         names = (entry.name for entry in self.record.together())
         # A file that may have been cut short can be judged only beside its replacement.
-        self._refuse([name for name in names if self.is_users(name) and not self._may_be_cut(name)])
+        self.refuse([name for name in names if self.is_users(name) and not self._may_be_cut(name)])
 
     def write_together(self, files: Mapping[str, bytes]) -> None:
         """Replace the set of files last written this way, and touch none until all are on disk."""
@@ -123,7 +123,7 @@ class Folder:
         for name in stale:
             if not self.remove(name):
                 self.record.forget(name)
-        self._refuse(kept, " All else is written.")
+        self.refuse(kept, " All else is written.")
 
     def place(self, files: Iterable[Staged]) -> list[str]:
         """Give staged files their names. Return the names at which the user's file was kept."""
@@ -202,7 +202,8 @@ class Folder:
                 Path(self._prefix + name).parent.mkdir(parents=True, exist_ok=True)
                 Path(source).replace(self._prefix + name)
 
-    def _refuse(self, names: Sequence[str], outcome: str = "") -> None:
+    def refuse(self, names: Sequence[str], outcome: str = "") -> None:
+        """Stop the run if there are any `names`: the user's files that are in its way."""
         if names:
             others = f" So are {', '.join(names[1:])}." if names[1:] else ""
             raise UsageError(
@@ -356,6 +357,7 @@ def hold_file(
     *,
     overwrite: bool = False,
     ours: Callable[[Path], object],
+    refusal: str = f"this exists, and handsetlab did not write it as it is. {HOW_TO_REPLACE}",
 ) -> Iterator[None]:
     """Like `hold`, for a file that stands alone, and so must carry its own checksum.
 
@@ -372,9 +374,7 @@ def hold_file(
         if file.exists() and not file.is_file():
             raise UsageError(f"{file}: this is not a plain file. Choose another name.")
         if file.exists() and not (overwrite or file.stat().st_size == 0 or ours(file)):
-            raise UsageError(
-                f"{file}: this exists, and handsetlab did not write it as it is. {HOW_TO_REPLACE}"
-            )
+            raise UsageError(f"{file}: {refusal}")
         stack.callback(_files.reset, _files.set(_files.get() | {real}))
         yield
 

@@ -57,7 +57,7 @@ def test_names_give_back_their_signals_and_levels_rise():
 
 def test_options_change_frequencies_and_levels(cli, tmp_path):
     cli("signals", tmp_path, "--frequencies", "500 Hz; 800", "--levels", "80dB", "--only", "Tones")
-    names = sorted(path.name for path in tmp_path.iterdir())
+    names = sorted(path.name for path in tmp_path.glob("[!.]*"))
     assert names == ["tone_0500hz_080db.wav", "tone_0800hz_080db.wav"]
 
 
@@ -79,5 +79,5 @@ def test_a_recording_under_a_signals_name_is_never_replaced(tmp_path):
     [path] = write_signals(tmp_path, signals)
     write_signals(tmp_path, signals)
     write(path, read(path).scaled(-3))
-    with pytest.raises(UsageError, match="not a calibration signal"):
+    with pytest.raises(UsageError, match="so it is kept"):
         write_signals(tmp_path, signals)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from handsetlab.audio.files import write
+from handsetlab.audio.files import wav_bytes
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.layouts import COLLECTION_FILE
 from handsetlab.degrade.files.journal import has_log
@@ -63,10 +63,10 @@ def named_folder(parent: Path, name: str, what: str) -> Path:
     return next(same, parent / wanted)
 
 
-def write_speech(path: Path, audio: Audio) -> None:
+def speech_bytes(audio: Audio) -> bytes:
     """As 16-bit WAV, which every tool reads, unless that would clip it or bury it in rounding."""
     peak = float(np.abs(audio.samples).max(initial=0))
-    write(path, audio, encoding="pcm16" if 0.003 < peak < 1 else "float")
+    return wav_bytes(audio, "pcm16" if 0.003 < peak < 1 else "float")
 
 
 def is_simulated(folder: Path) -> bool:

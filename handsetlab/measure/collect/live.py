@@ -12,15 +12,15 @@ from handsetlab.audio.levels import measured_snr_db, peak_power, to_db
 from handsetlab.audio.signal import Audio, Samples, require_size
 from handsetlab.measure.card.portaudio import Device, Watchdog, common_rate, find_device, streaming
 from handsetlab.measure.card.soundcard import SETTLING_S
-from handsetlab.measure.collect.collection import Collection, named_folder, plain_name, write_speech
+from handsetlab.measure.collect.collection import Collection, named_folder, plain_name, speech_bytes
 from handsetlab.measure.collect.prompts import LONGEST_S, PROMPTS, Prompt
 from handsetlab.measure.collect.terminal import Terminal
 from handsetlab.measure.faults import reaches_full_scale
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
-from handsetlab.runtime.folders import claim_folder
+from handsetlab.runtime.folders import Folder, hold, stage
 from handsetlab.runtime.tables import read_text
-from handsetlab.runtime.writing import StrPath, write_bytes
+from handsetlab.runtime.writing import StrPath
 
 RATE_HZ = 16_000
 _METER_S = 0.1
@@ -51,16 +51,16 @@ def collect_live(
     waiting = [prompt for prompt in prompts if not _is_recorded(folder, prompt)]
     source = find_device(device, "input", input_channel)
     card_rate_hz = common_rate([(source, "input", input_channel)], card_rate_hz)
-    claim_folder(home, "collect live")
-    booth = _Booth(Terminal(), source, input_channel, card_rate_hz, rate_hz, folder)
-    if done := len(prompts) - len(waiting):
-        booth.terminal.show(f"{done} of {len(prompts)} prompts are already recorded.")
-    for prompt in waiting:
-        how = f"Talk for {prompt.seconds:g} s" if prompt.seconds else "Read aloud"
-        place = f"{prompts.index(prompt) + 1} of {len(prompts)}"
-        booth.terminal.show(f"\nPrompt {place}. {how}:\n\n{prompt.text}\n")
-        if not booth.offer(prompt):
-            break
+    with hold(home, "collect live") as held:
+        booth = _Booth(Terminal(), source, input_channel, card_rate_hz, rate_hz, held, folder.name)
+        if done := len(prompts) - len(waiting):
+            booth.terminal.show(f"{done} of {len(prompts)} prompts are already recorded.")
+        for prompt in waiting:
+            how = f"Talk for {prompt.seconds:g} s" if prompt.seconds else "Read aloud"
+            place = f"{prompts.index(prompt) + 1} of {len(prompts)}"
+            booth.terminal.show(f"\nPrompt {place}. {how}:\n\n{prompt.text}\n")
+            if not booth.offer(prompt):
+                break
     left = sum(not _is_recorded(folder, prompt) for prompt in waiting)
     return Collection(
         command="collect live",
@@ -88,7 +88,8 @@ class _Booth:
     channel: int
     card_rate_hz: int
     rate_hz: int
-    folder: Path
+    held: Folder
+    speaker: str
 
     def offer(self, prompt: Prompt) -> bool:
         """Record a prompt until the speaker is content. False if they want to stop for now."""
@@ -141,9 +142,12 @@ class _Booth:
         return audio, any(ends_s[at] > SETTLING_S for at in flagged_blocks)
 
     def _save(self, prompt: Prompt, audio: Audio) -> None:
-        if prompt.seconds is None:
-            write_bytes(self.folder / f"{prompt.name}.txt", f"{prompt.text}\n".encode())
-        write_speech(self.folder / f"{prompt.name}.wav", resample(audio, self.rate_hz, WIDE_SHARE))
+        files = {"txt": f"{prompt.text}\n".encode()} if prompt.seconds is None else {}
+        files["wav"] = speech_bytes(resample(audio, self.rate_hz, WIDE_SHARE))
+        stem = f"{self.speaker}/{prompt.name}"
+        staged = [stage(self.held.path, f"{stem}.{end}", files[end]) for end in files]
+        for name in self.held.place(staged):
+            self.terminal.show(f"{name} is your own file, and is kept as it is.")
 
 
 def _fault(audio: Audio, flagged: bool) -> str | None:

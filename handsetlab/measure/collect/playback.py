@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from handsetlab.audio.files import write
+from handsetlab.audio.files import wav_bytes
 from handsetlab.audio.signal import Channel, require_size
 from handsetlab.corpus.kaldi import read_sexes
 from handsetlab.corpus.labels import labels_by_key, transcripts
@@ -27,11 +27,11 @@ from handsetlab.measure.signals import LEVEL_LIMITS_DB, MARKER, NOISE, SLOW_SWEE
 from handsetlab.measure.tones import CutShortError, NotFoundError, analyse_tone
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
-from handsetlab.runtime.folders import claim_folder, require_apart
+from handsetlab.runtime.folders import Folder, Staged, hold, require_apart, stage
 from handsetlab.runtime.progress import Say, silently
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.workers import Jobs, parallel_map
-from handsetlab.runtime.writing import StrPath, remove_partials, write_bytes
+from handsetlab.runtime.writing import StrPath
 
 
 @checked
@@ -48,6 +48,7 @@ def collect_playback(
     seed: int = 0,
     jobs: Jobs = 1,
     say: Say = silently,
+    overwrite: bool = False,
 ) -> Collection:
     """Play each speaker's sentences behind a marker tone, into `out/handset/<speaker>/`.
 
@@ -76,24 +77,24 @@ def collect_playback(
         speech_db=speech_db,
         simulated=chain is not None,
     )
-    _require_same_corpus(source, folder)
-    claim_folder(folder, record.command)
-    log = _Log(folder, record, recorder, notes, say)
-    remove_partials(folder)
-    if not chain:
-        say(
-            f"Playing speech at {speech_db:g} dB SPL, with peaks some 20 dB above that. "
-            "Ctrl-C stops, and loses no finished sentence."
-        )
-    _record_test_signals(recorder, folder)
-    _write_sexes(source, folder)
-    inspect = None if chain else log.check_marker
-    player = Player(
-        folder, recorder, speech_db, rate_hz, _label_paths(source), transcripts(source), inspect
-    )
-    speakers = list(source.speakers.values())
-    for played in parallel_map(player, speakers, jobs=jobs if chain else 1, label="Speakers"):
-        log.add(played)
+    with hold(folder, record.command, overwrite=overwrite) as held:
+        _require_same_corpus(source, folder)
+        log = _Log(held, record, recorder, notes, say)
+        if not chain:
+            say(
+                f"Playing speech at {speech_db:g} dB SPL, with peaks some 20 dB above that. "
+                "Ctrl-C stops, and loses no finished sentence."
+            )
+        _record_test_signals(recorder, held)
+        _write_sexes(source, held)
+        labels, words = _label_paths(source), transcripts(source)
+        origins = {entry.name: entry.note for entry in held.record.entries() if entry.note}
+        player = Player(folder, recorder, speech_db, rate_hz, labels, words, origins)
+        if not chain:
+            player = replace(player, inspect=log.check_marker, save=log.save)
+        speakers = list(source.speakers.values())
+        for played in parallel_map(player, speakers, jobs=jobs if chain else 1, label="Speakers"):
+            log.add(played)
     return log.record
 
 
@@ -113,9 +114,10 @@ class _Log:
     """The folder's record, carried on from earlier runs and saved at every change."""
 
     def __init__(
-        self, folder: Path, record: Collection, recorder: Recorder, notes: str | None, say: Say
+        self, held: Folder, record: Collection, recorder: Recorder, notes: str | None, say: Say
     ) -> None:
-        self._folder, self._say, self._first_take = folder, say, True
+        self._held, self._say, self._first_take = held, say, True
+        folder = held.path
         earlier = load_collection(folder) if any(folder.glob("*.wav")) else None
         if earlier:
             with concerning(folder):
@@ -130,7 +132,12 @@ class _Log:
         notes = joined_notes(earlier.notes if earlier else "", notes)
         self._update(source=recorder.source(), notes=notes)
 
+    def save(self, files: list[Staged]) -> None:
+        for name in self._held.place(files):
+            self._say(f"{self._held.path / name} is your own file, and is kept as it is.")
+
     def add(self, played: Played) -> None:
+        self.save(played.files)
         self._warn(played.warnings)
         self._update(
             made=self.record.made + played.made,
@@ -161,25 +168,26 @@ class _Log:
 
     def _update(self, **changes: Any) -> None:
         self.record = replace(self.record, **changes)
-        write_bytes(self._folder / COLLECTION_FILE, self.record.to_json())
+        self._held.write(COLLECTION_FILE, self.record.to_json())
 
 
-def _record_test_signals(recorder: Recorder, folder: Path) -> None:
+def _record_test_signals(recorder: Recorder, held: Folder) -> None:
     # A chain that looks each sentence up has no line for these.
     if recorder.chain and recorder.chain.needs_key():
         return
     for signal in (SLOW_SWEEP, NOISE):
-        if not (path := folder / f"{signal.name}.wav").exists():
+        if not (held.path / f"{signal.name}.wav").exists():
             with concerning(signal.name):
                 made = recorder.take(signal.audio(), signal.name, signal)
-            write(path, made.audio, encoding="float")
+            held.write(f"{signal.name}.wav", wav_bytes(made.audio, "float"))
 
 
-def _write_sexes(corpus: Corpus, folder: Path) -> None:
-    sexes = read_sexes(folder) | {each.speaker: each.sex for each in corpus.utterances if each.sex}
-    if sexes:
+def _write_sexes(corpus: Corpus, held: Folder) -> None:
+    """A list that the user has mended is left as it is."""
+    known = {spoken.speaker: spoken.sex for spoken in corpus.utterances if spoken.sex}
+    if sexes := read_sexes(held.path) | known:
         lines = "".join(f"{speaker} {sex}\n" for speaker, sex in sorted(sexes.items()))
-        write_bytes(folder / "spk2gender", lines.encode())
+        held.place([stage(held.path, "spk2gender", lines.encode())])
 
 
 def _label_paths(corpus: Corpus) -> dict[str, list[Path]]:

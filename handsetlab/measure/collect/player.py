@@ -13,11 +13,12 @@ from handsetlab.audio.levels import FULL_SCALE_DB, gain_to_active_db, to_db
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.labels import rescale_labels
 from handsetlab.corpus.model import Utterance
-from handsetlab.measure.collect.collection import plain_name, write_speech
+from handsetlab.measure.collect.collection import plain_name, speech_bytes
 from handsetlab.measure.recorder import Recorded, Recorder
 from handsetlab.measure.signals import MARKER
 from handsetlab.runtime.errors import HandsetlabError, concerning
-from handsetlab.runtime.writing import write_bytes
+from handsetlab.runtime.folders import Staged, stage
+from handsetlab.runtime.hashing import content_hash
 
 LONGEST_TAKE_S = 60.0
 GAP_S = 0.25
@@ -29,6 +30,7 @@ class Played:
     already_done: int = 0
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    files: list[Staged] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,11 @@ class _Sentence:
 
 @dataclass(frozen=True)
 class Player:
-    """`labels` and `words` go by an utterance's key. `inspect` sees each take before it is cut."""
+    """`labels` and `words` go by an utterance's key. `inspect` sees each take before it is cut.
+
+    `origins` has, for each file already in the folder, the hash of the sentence that it came from.
+    Files go to `save` after each take, or without it are left staged for the folder's holder.
+    """
 
     folder: Path
     recorder: Recorder
@@ -49,13 +55,15 @@ class Player:
     rate_hz: int | None
     labels: Mapping[str, Sequence[Path]]
     words: Mapping[str, str]
-    inspect: Callable[[Recorded, str], None] | None
+    origins: Mapping[str, bytes]
+    inspect: Callable[[Recorded, str], None] | None = None
+    save: Callable[[list[Staged]], None] | None = None
 
     def __call__(self, utterances: Sequence[Utterance]) -> Played:
         played = Played()
         for sentences in self._takes(utterances, played):
             with concerning(sentences[0].utterance.key):
-                self._play(sentences)
+                (self.save or played.files.extend)(list(self._play(sentences)))
             played.made += len(sentences)
         return played
 
@@ -82,7 +90,8 @@ class Player:
     def _waiting(self, utterance: Utterance, played: Played) -> _Sentence | None:
         audio, target = utterance.read(), self._target(utterance)
         if target.exists():
-            if abs(read(target).duration_s - audio.duration_s) > 0.001:
+            changed = self.origins.get(self._name(target)) not in (None, _origin(audio))
+            if changed or abs(read(target).duration_s - audio.duration_s) > 0.001:
                 raise HandsetlabError(f"{target}: holds another sentence. Choose a new OUT.")
             return None
         if not audio.samples.any():
@@ -102,7 +111,10 @@ class Player:
             *folders, name = (plain_name(spelling.get(part, part), "the name") for part in parts)
         return self.folder.joinpath(*folders, f"{name}.wav")
 
-    def _play(self, sentences: Sequence[_Sentence]) -> None:
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix()
+
+    def _play(self, sentences: Sequence[_Sentence]) -> Iterator[Staged]:
         sent, starts_s = _joined(sentences, marked=self.recorder.chain is None)
         made = self.recorder.take(sent, sentences[0].utterance.key)
         if self.inspect:
@@ -116,9 +128,10 @@ class Player:
             heard = timing.restore(made.audio, rate_hz, length, start_s)
             # Labels first: once the audio is there, a later run passes the sentence over.
             for suffix, content in self._label_files(sentence.utterance.key).items():
-                path = sentence.target.with_suffix(suffix)
-                write_bytes(path, rescale_labels(content, own_hz, rate_hz, suffix))
-            write_speech(sentence.target, heard.scaled(-sentence.gain_db))
+                name = self._name(sentence.target.with_suffix(suffix))
+                yield stage(self.folder, name, rescale_labels(content, own_hz, rate_hz, suffix))
+            speech = speech_bytes(heard.scaled(-sentence.gain_db))
+            yield stage(self.folder, self._name(sentence.target), speech, _origin(sentence.audio))
 
     def _label_files(self, key: str) -> dict[str, bytes]:
         """The sentence's label files by suffix, and its words if they are kept elsewhere."""
@@ -126,6 +139,10 @@ class Player:
         if key in self.words and ".txt" not in map(str.lower, files):
             files[".txt"] = f"{self.words[key]}\n".encode()
         return files
+
+
+def _origin(audio: Audio) -> bytes:
+    return content_hash(audio.samples.tobytes()).encode()
 
 
 def _joined(sentences: Sequence[_Sentence], marked: bool) -> tuple[Audio, list[float]]:

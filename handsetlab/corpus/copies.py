@@ -8,7 +8,7 @@ survives all that. Only pairs with like signatures are read again, to compare th
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,8 @@ _BINS = slice(4, 132)
 _LIKE_SIGNATURES, _LIKE_WITHIN_SPEAKER = 0.7, 0.35
 # Two takes of the same words by one speaker reach 0.4 on AN4, and copies stay above 0.6.
 _SAME_WAVEFORM = 0.5
+# A steady tone or buzz matches any other of its pitch, at many delays. Its copy must be exact.
+_STEADY_CELLS, _CELL_SAMPLES, _SAME_STEADY_SOUND = 8, 80, 0.9999
 _MOST_CANDIDATES = 32
 _MISSES_TO_STOP = 2
 _COMPARED_S = 30
@@ -103,9 +105,9 @@ def _smoothing() -> NDArray[np.float64]:
 def _confirmed(suspects: tuple[Utterance, list[Utterance]]) -> list[tuple[Utterance, Utterance]]:
     test, candidates = suspects
     found, misses = [], 0
-    likeness = partial(_waveform_likeness, _opening(test))
+    opening = _opening(test)
     for other in candidates:
-        if likeness(_opening(other)) > _SAME_WAVEFORM:
+        if _same_waveform(opening, _opening(other)):
             found.append((test, other))
         elif (misses := misses + 1) == _MISSES_TO_STOP:
             break
@@ -118,8 +120,15 @@ def _opening(utterance: Utterance) -> Audio:
     return resample(audio.with_samples(samples - samples.mean()), _RATE_HZ)
 
 
-def _waveform_likeness(one: Audio, other: Audio) -> float:
-    """The peak of the normalised cross-correlation's envelope, from 0 to 1, over 200-3400 Hz.
+def _same_waveform(one: Audio, other: Audio) -> bool:
+    likeness = _likeness_by_delay(one, other)
+    peak = likeness.max()
+    cells = np.unique(np.flatnonzero(likeness > peak / 2) // _CELL_SAMPLES)
+    return bool(peak > (_SAME_STEADY_SOUND if len(cells) > _STEADY_CELLS else _SAME_WAVEFORM))
+
+
+def _likeness_by_delay(one: Audio, other: Audio) -> NDArray[np.float64]:
+    """The envelope of the normalised cross-correlation, from 0 to 1, over 200-3400 Hz.
 
     Each spectrum is first flattened, since the few strong harmonics of one vowel would otherwise
     match those of another.
@@ -134,7 +143,7 @@ def _waveform_likeness(one: Audio, other: Audio) -> float:
         power += _WHITENING_RANGE * power.max() + 1e-30
         spectrum /= np.repeat(np.sqrt(power), np.diff(edges))
         spectra.append(spectrum / (np.linalg.norm(spectrum) or 1))
-    return float(np.abs(np.fft.ifft(spectra[0] * spectra[1].conj(), size, norm="forward")).max())
+    return np.abs(np.fft.ifft(spectra[0] * spectra[1].conj(), size, norm="forward"))
 
 
 def _overlapping(

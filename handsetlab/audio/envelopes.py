@@ -1,5 +1,7 @@
 """Levels and gains that are followed once a tick, a few samples long, and not at every sample."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,3 +21,13 @@ def glide(per_tick: NDArray[np.floating], tick: int, length: int) -> Samples:
     ramp = (np.arange(tick, dtype=np.float32) + 0.5) / tick
     ends = np.stack([padded[:-1], padded[1:]], axis=1)
     return (ends @ np.stack([1 - ramp, ramp])).reshape(-1)[tick - tick // 2 :][:length]
+
+
+def recent_maximum(values: NDArray[Any], span: int) -> NDArray[Any]:
+    """The largest of each value and the `span - 1` before it."""
+    held, covered = values.copy(), 1
+    while covered < span:
+        shift = min(covered, span - covered)
+        held[shift:] = np.maximum(held[shift:], held[:-shift])
+        covered += shift
+    return held

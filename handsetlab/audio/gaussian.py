@@ -10,7 +10,6 @@ from handsetlab.audio.processors import Fifo
 from handsetlab.audio.signal import Samples
 
 _LEVELS = 1 << 16
-_BLOCK = 1 << 16
 # Live blocks are short, and sound is made this far ahead of them to spread the cost of each call.
 _LEAST_SAMPLES = 2048
 
@@ -43,23 +42,23 @@ class GaussianNoise(Sound):
 
     def make(self, count: int) -> Samples:
         run_in, self._run_in = self._run_in, 0
-        bits = self._rng.bit_generator.random_raw((count + 2 * run_in) // 4 + 1).view(np.uint16)
-        white = _quantiles().take(bits, mode="wrap")
+        white = _white(self._rng, count + 2 * run_in)
         return self._colouring.process(white)[run_in:] if self._colouring else white
 
 
 def gaussian_noise(rng: np.random.Generator, length: int) -> Samples:
-    """White noise of unit variance.
+    """White noise of unit variance."""
+    return _white(rng, length)[:length]
 
-    Sixteen random bits pick one of 65,536 equally likely normal quantiles. That is five times as
-    fast as numpy's sampler, and differs from it only in ending at 4.3 standard deviations.
+
+def _white(rng: np.random.Generator, least: int) -> Samples:
+    """Sixteen random bits pick one of 65,536 equally likely normal quantiles.
+
+    That is five times as fast as numpy's sampler, and differs from it only in ending at 4.3
+    standard deviations. Every bit that is drawn is used, so calls in a row make one sequence.
     """
-    noise = np.empty(length, np.float32)
-    for start in range(0, length, _BLOCK):
-        block = noise[start : start + _BLOCK]
-        bits = rng.bit_generator.random_raw(len(block) // 4 + 1).view(np.uint16)
-        _quantiles().take(bits[: len(block)], out=block, mode="wrap")
-    return noise
+    bits = rng.bit_generator.random_raw(least // 4 + 1).view(np.uint16)
+    return _quantiles().take(bits, mode="wrap")
 
 
 @cache

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from handsetlab.audio.envelopes import recent_maximum
 from handsetlab.audio.processors import BLOCK_SAMPLES, NO_SAMPLES, blocks_of
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import FRAME_S, HOP_S, frame_powers, frames
@@ -109,7 +110,7 @@ def active_level_of(blocks: Iterable[Samples], rate_hz: int) -> float | None:
         if len(rectified):
             known = np.concatenate([recent, rectified])
             envelope = np.convolve(known, smoother)[: len(known)]
-            held = _recent_maximum(envelope, hangover + 1)[len(recent) :]
+            held = recent_maximum(envelope, hangover + 1)[len(recent) :]
             # A float's exponent says which powers of two it reaches.
             counts += np.bincount(held.view(np.int32) >> _MANTISSA_BITS & 255, None, len(counts))
             recent = known[-len(smoother) - hangover :]
@@ -137,15 +138,6 @@ def _smoother(step_s: float) -> Samples:
     decay = math.exp(-step_s / _TIME_CONSTANT_S)
     lags = np.arange(round(14 * _TIME_CONSTANT_S / step_s))
     return ((1 - decay) ** 2 * (lags + 1) * decay**lags).astype(np.float32)
-
-
-def _recent_maximum(values: Samples, span: int) -> Samples:
-    held, covered = values.copy(), 1
-    while covered < span:
-        shift = min(covered, span - covered)
-        held[shift:] = np.maximum(held[shift:], held[:-shift])
-        covered += shift
-    return held
 
 
 def pause_frames(powers: Samples) -> NDArray[np.intp]:

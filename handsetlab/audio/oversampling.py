@@ -9,6 +9,7 @@ from handsetlab.audio.signal import Audio, Samples
 from handsetlab.runtime.limits import MAX_RATE_HZ
 
 MAX_FACTOR = 32
+_DISTORTION_EDGE_HZ = 600
 
 
 class AtRate(Processor):
@@ -44,15 +45,29 @@ class AtRate(Processor):
         return self._back.process(inside, last)
 
 
-def oversampling(shape: Callable[[Samples], Samples], rate_hz: int, factor: int) -> Processor:
+def oversampling(
+    shape: Callable[[Samples], Samples], rate_hz: int, factor: int, flat_share: float = WIDE_SHARE
+) -> Processor:
     """Applies `shape`, which has no memory, at `factor` times the rate, so that it does not alias.
 
-    What lies above 95% of the Nyquist frequency is rolled off, unless `factor` is 1.
+    What lies above `flat_share` of the Nyquist frequency is rolled off, unless `factor` is 1.
     """
-    factor = min(factor, MAX_RATE_HZ // rate_hz)
-    if factor == 1:
+    inner_hz = raised_rate_hz(rate_hz, factor)
+    if inner_hz == rate_hz:
         return Pointwise(shape)
-    return AtRate(Pointwise(shape), rate_hz, rate_hz * factor, WIDE_SHARE)
+    return AtRate(Pointwise(shape), rate_hz, inner_hz, flat_share)
+
+
+def raised_rate_hz(rate_hz: int, factor: int) -> int:
+    return rate_hz * min(factor, MAX_RATE_HZ // rate_hz)
+
+
+def distortion_share(rate_hz: int) -> float:
+    """The flat share for a path that carries only distortion, beside one that keeps the whole band.
+
+    Its slopes are wide enough to hold the path's latency to 9 ms from 8 kHz up.
+    """
+    return min(WIDE_SHARE, max(FLAT_SHARE, 1 - _DISTORTION_EDGE_HZ / (rate_hz / 2)))
 
 
 def oversampled(audio: Audio, factor: int, shape: Callable[[Samples], Samples]) -> Audio:

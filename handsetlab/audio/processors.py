@@ -55,7 +55,7 @@ class Processor(ABC):
 
 
 class Pointwise(Processor):
-    """A function with no memory."""
+    """A function that returns each block at once, and as long as it came."""
 
     def __init__(self, function: Callable[[Samples], Samples]) -> None:
         self._function = function
@@ -65,10 +65,14 @@ class Pointwise(Processor):
 
 
 class Gain(Processor):
-    def __init__(self, gain_db: float) -> None:
-        self.gain_db = gain_db
+    """Takes away any `offset`, and then amplifies."""
+
+    def __init__(self, gain_db: float, offset: float = 0.0) -> None:
+        self.gain_db, self._offset = gain_db, offset
 
     def process(self, block: Samples, last: bool = False) -> Samples:
+        if self._offset:
+            block = block - np.float32(self._offset)
         return block * np.float32(10 ** (self.gain_db / 20))
 
 

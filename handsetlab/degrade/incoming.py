@@ -19,6 +19,7 @@ from handsetlab.audio.levels import (
     gain_to_active_db,
     mean_power_of,
     peak_power_of,
+    to_db,
 )
 from handsetlab.audio.processors import (
     Gain,
@@ -38,6 +39,9 @@ from handsetlab.runtime.randomness import generator
 USUAL_SPEECH_DBOV = -26.0
 """The nominal level of speech in a digital network (ITU-T P.830)."""
 
+# Speech has a small mean of its own. One this near to its level is a fault of the recording.
+_OFFSET_WITHIN_DB = 20
+
 # The levels of the stand-in's syllables. With them, its loudest 20 ms is as far above its active
 # level as in a read sentence.
 _SYLLABLES_DB = (0, -12, -6, -16, -9, -4, -14, -8, -18, -10)
@@ -49,6 +53,8 @@ class Incoming(ABC):
 
     rate_hz: int
     live = False
+    _offset = 0.0
+    """The mean, which is found in the same pass as the active level."""
 
     @abstractmethod
     def blocks(self) -> Iterator[Samples]:
@@ -72,7 +78,16 @@ class Incoming(ABC):
     @cached_property
     def active_dbov(self) -> float | None:
         """The active speech level of ITU-T P.56, or None if nothing is active."""
-        return active_level_of(self.blocks(), self.rate_hz)
+        total, length = 0.0, 0
+
+        def summed(block: Samples) -> Samples:
+            nonlocal total, length
+            total, length = total + float(block.sum()), length + len(block)
+            return block
+
+        level = active_level_of(map(summed, self.blocks()), self.rate_hz)
+        self._offset = total / max(1, length)
+        return level
 
     @cached_property
     def peak_power(self) -> float:
@@ -83,12 +98,22 @@ class Incoming(ABC):
     def mean_power(self) -> float:
         return mean_power_of(self.blocks())
 
+    def gain_to(self, active_dbov: float) -> Gain:
+        """What brings the signal to an active level. With no activity it stays as it is.
+
+        A DC offset is taken out, since the gain could make it overload every later step.
+        """
+        if self.active_dbov is None:
+            return Gain(0.0)
+        is_fault = to_db(self._offset**2) > self.active_dbov - _OFFSET_WITHIN_DB
+        return Gain(active_dbov - self.active_dbov, self._offset if is_fault else 0.0)
+
     def levelled(self, active_dbov: float) -> tuple["Incoming", float]:
-        """The signal at an active level, and the gain that took. With no activity it stays."""
-        gain_db = 0.0 if self.active_dbov is None else active_dbov - self.active_dbov
-        out = self.after(Gain(gain_db), partial(Gain, gain_db))
+        """The signal at an active level, and the gain that took."""
+        gain = self.gain_to(active_dbov)
+        out = self.after(gain, lambda: gain)
         out.active_dbov = None if self.active_dbov is None else active_dbov
-        return out, gain_db
+        return out, gain.gain_db
 
 
 class Held(Incoming):

@@ -24,6 +24,8 @@ class Use(NamedTuple):
     position: int
     step: Step
     draw: Draw
+    place: concerning
+    """Names the step in any error."""
 
 
 @dataclass(frozen=True)
@@ -95,16 +97,27 @@ class Runner:
         self._names = [(label, labels[:at].count(label)) for at, label in enumerate(labels)]
         self._places = [concerning(f"step {at + 1}: {name}") for at, name in enumerate(labels)]
 
-    def through(self, incoming: Incoming, origin: Origin) -> tuple[Incoming, Log]:
-        """What comes out of the chain, and the log."""
+    def through(
+        self, incoming: Incoming, origin: Origin, then: Sequence[tuple[Step, Draw]] = ()
+    ) -> tuple[Incoming, Log]:
+        """What comes out of the chain, and the log.
+
+        `then` are steps of an outer chain that run here, so that they can join this one's last.
+        """
         uses = self.uses(origin)
         draws: dict[int, Draw] = {}
         gain_db = None
         if self.needs_levelling(uses):
             incoming, gain_db = self.levelled(incoming)
-        for joined in joined_runs(uses):
+        guests = [
+            Use(at, step, draw, concerning(f"then {step.label}"))
+            for at, (step, draw) in enumerate(then, start=len(self._steps))
+        ]
+        for joined in joined_runs(uses + guests):
             incoming, drawn = self.after(incoming, joined)
             draws |= drawn
+        for guest in guests:
+            guest.draw.values = draws[guest.position].values
         log = self.log(range(len(self._steps)), origin, draws, gain_db)
         return unlevelled(incoming, gain_db), log
 
@@ -115,7 +128,7 @@ class Runner:
             draw = Draw(*origin, *self._names[at])
             if step.probability == 1 or draw.stream("applies").random() < step.probability:
                 with self._places[at]:
-                    uses.append(Use(at, step.settled(draw), draw))
+                    uses.append(Use(at, step.settled(draw), draw, self._places[at]))
         return uses
 
     def needs_levelling(self, uses: Iterable[Use]) -> bool:
@@ -128,18 +141,18 @@ class Runner:
         """What comes out of steps that share one processor, and the draws that it logs in."""
         with np.errstate(over="ignore", invalid="ignore"):
             processor, draws = self._open(incoming, joined)
-            with self._places[joined[0].position]:
+            with joined[0].place:
                 return incoming.after(processor, lambda: self._open(incoming, joined)[0]), draws
 
     def _open(self, incoming: Incoming, joined: Sequence[Use]) -> tuple[Processor, dict[int, Draw]]:
         draws = {}
-        for at, step, settled in joined:
+        for at, step, settled, place in joined:
             draws[at] = Draw(*settled.identity)
             draws[at].values |= settled.values
-            with self._places[at]:
+            with place:
                 step.draw(draws[at])
         (first, draw), *rest = [(use.step, draws[use.position]) for use in joined]
-        with self._places[joined[0].position]:
+        with joined[0].place:
             if rest:
                 return first.open_joined(incoming, draw, rest), draws
             if first.takes_whole_signal:

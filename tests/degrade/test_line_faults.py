@@ -108,12 +108,15 @@ def test_each_line_follows_its_tables(attenuation, delay, rate_hz):
     assert delay_ms - delay_ms[hz == 1800] == pytest.approx(table_ms, abs=0.1, rel=0.04)
 
 
-@pytest.mark.parametrize(("wideband", "share"), [(False, 3500 / 4000), (True, 7100 / 8000)])
-def test_mnru_noise_is_q_under_the_signal_before_the_low_pass(wideband, share):
-    tone = sine(1000, rate_hz=16000 if wideband else 8000)
+@pytest.mark.parametrize("rate_hz", [8000, 16000, 44100])
+@pytest.mark.parametrize("wideband", [False, True])
+def test_mnru_noise_is_q_under_the_signal_at_the_output(wideband, rate_hz):
+    if wideband:
+        rate_hz *= 2
+    tone = sine(1000, seconds=10, rate_hz=rate_hz)
     noisy, quiet = (Chain([Mnru(q_db=q, wideband=wideband)])(tone).samples for q in (20, 200))
     snr_db = 10 * np.log10(np.mean(quiet**2) / np.mean((noisy - quiet) ** 2))
-    assert snr_db == pytest.approx(20 - 10 * np.log10(share), abs=0.2)
+    assert snr_db == pytest.approx(20, abs=0.1)
     assert np.std(quiet) == pytest.approx(np.std(tone.samples), rel=0.02)
 
 
@@ -133,5 +136,7 @@ def test_automatic_gain_settles_on_the_target_within_its_limit_and_gate(level_db
 
 
 def test_automatic_gain_rises_with_its_time_constant():
-    out = Chain([AutomaticGain(release_ms=500)])(Audio(np.full(8000, 10 ** (-30 / 20)), 8000))
+    out = Chain([AutomaticGain(release_ms=500)])(
+        Audio(np.tile([1, -1], 4000) * 10 ** (-30 / 20), 8000)
+    )
     assert 20 * np.log10(out.samples[4080]) + 30 == pytest.approx(10 * (1 - np.exp(-1)), abs=0.05)

@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import Filter
+from handsetlab.audio.filters import Filter, Filtering
+from handsetlab.audio.processors import Parallel, Processor, Series
 from handsetlab.audio.signal import Audio, Samples
 
 OfTime = Callable[[NDArray[np.float64]], NDArray[np.floating]]
@@ -29,14 +30,17 @@ def angle(turns: NDArray[np.float64]) -> Samples:
     return (2 * np.pi * (turns - np.floor(turns))).astype(np.float32)
 
 
-def turn_phase(audio: Audio, radians: OfTime) -> Audio:
-    """Advance every component's phase by `radians`, as a wandering carrier does."""
-    out = _hilbert(audio.rate_hz)(audio).samples
-    out *= sampled(lambda times_s: -np.sin(radians(times_s)), audio)
-    in_phase = sampled(lambda times_s: np.cos(radians(times_s)), audio)
-    in_phase *= audio.samples
-    out += in_phase
-    return audio.with_samples(out)
+def phase_turning(rate_hz: int, radians: OfTime) -> Processor:
+    """Advances every component's phase by `radians`, as a wandering carrier does."""
+    done = 0
+
+    def turned(in_phase: Samples, quadrature: Samples) -> Samples:
+        nonlocal done
+        turn = radians(np.arange(done, done + len(in_phase)) / rate_hz)
+        done += len(in_phase)
+        return (in_phase * np.cos(turn) - quadrature * np.sin(turn)).astype(np.float32, copy=False)
+
+    return Parallel(turned, Series(), Filtering(rate_hz, (_hilbert(rate_hz),)))
 
 
 @lru_cache(maxsize=16)

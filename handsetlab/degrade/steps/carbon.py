@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.envelopes import glide, tick_powers
-from handsetlab.audio.filter_design import from_gains, gain_grid_hz
-from handsetlab.audio.filters import Filter, excerpt
-from handsetlab.audio.gaussian import gaussian_noise
+from handsetlab.audio.filter_design import from_gains, gain_grid_hz, resampler
+from handsetlab.audio.filters import Filter, Filtering
+from handsetlab.audio.gaussian import GaussianNoise
 from handsetlab.audio.levels import FULL_SCALE_DB, sine_amplitude
 from handsetlab.audio.limiting import tanh
-from handsetlab.audio.oversampling import MAX_FACTOR, oversampled
-from handsetlab.audio.signal import Audio, Samples
+from handsetlab.audio.oversampling import MAX_FACTOR, distortion_share, raised_rate_hz
+from handsetlab.audio.processors import Parallel, Pointwise, Processor, Series, Windowed
+from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import fade
+from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 
@@ -23,10 +25,10 @@ SPAN_DB = 20.0
 """Each strength is what happens this far from the nominal level: at 68 dB or at 108 dB."""
 
 _TICK_S = 0.002
-_ENVELOPE_TICKS = 11
+_ENVELOPE = np.hanning(13)[1:-1] / 6
+"""The weights of the ticks in a level."""
 _SHAPING_RATE_HZ = 32_000
-_BLOCK_TICKS = 1 << 14
-_MARGIN_TICKS = 64
+_COUPLING_HZ = 75
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,47 +53,59 @@ class Carbon(Step):
     grain_db: Annotated[Strength, Within(-200, 0)] = -30.0
     oversample: Annotated[int, Within(1, MAX_FACTOR)] | None = None
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
-        tick = round(_TICK_S * audio.rate_hz)
-        block, margin = _BLOCK_TICKS * tick, _MARGIN_TICKS * tick
-        factor = self.oversample or max(2, math.ceil(_SHAPING_RATE_HZ / audio.rate_hz))
-        out = np.empty_like(audio.samples)
-        for start in range(0, len(audio), block):
-            kept = out[start : start + block]
-            span = excerpt(
-                audio.samples, start - margin, start + -(-len(kept) // tick) * tick + margin
-            )
-            kept[:] = _button(audio.with_samples(span), tick, factor, draw)[
-                margin : margin + len(kept)
-            ]
-        return audio.with_samples(out)
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
+        rate_hz = incoming.rate_hz
+        tick = round(_TICK_S * rate_hz)
+        factor = self.oversample or max(2, math.ceil(_SHAPING_RATE_HZ / rate_hz))
+        # A sample's gain glides towards the next tick's, which needs the rest of its envelope.
+        reach = (len(_ENVELOPE) // 2 + 1) * tick
+        swing = Windowed(partial(_swing, rate_hz, tick, draw), rate_hz, reach, reach, tick)
+        agitation = Windowed(partial(_agitation, tick, draw), rate_hz, reach, reach, tick)
+        grain = GaussianNoise(draw.rng, _grain_colour(rate_hz))
+        return Parallel(
+            np.add,
+            Series(swing, Parallel(np.add, Series(), _distortion(rate_hz, factor, draw))),
+            Series(agitation, Pointwise(lambda size: size * grain.take(len(size)))),
+        )
 
 
-def _button(audio: Audio, tick: int, factor: int, draw: Draw) -> Samples:
-    smoothly = partial(glide, tick=tick, length=len(audio))
-    window = np.hanning(_ENVELOPE_TICKS + 2)[1:-1]
-    power = np.convolve(tick_powers(audio.samples, tick), window / window.sum(), "same")
-    loudness = (10 * np.log10(power + 1e-20) + FULL_SCALE_DB - NOMINAL_DB) / SPAN_DB
+def _loudness(samples: Samples, tick: int) -> NDArray[np.float64]:
+    """At each tick, the level without any DC offset: 0 at the nominal level, 1 a span above."""
+    means = samples.reshape(-1, tick) @ np.full(tick, 1 / tick, np.float32)
+    power = np.convolve(tick_powers(samples, tick), _ENVELOPE, "same")
+    power -= np.convolve(means, _ENVELOPE, "same") ** 2
+    return (10 * np.log10(np.maximum(power, 1e-20)) + FULL_SCALE_DB - NOMINAL_DB) / SPAN_DB
+
+
+def _swing(rate_hz: int, tick: int, draw: Draw, samples: Samples) -> Samples:
+    """The sound with the gain and the resonance that its level gives it."""
+    loudness = _loudness(samples, tick)
     gain = 10 ** (_gain_db(loudness, draw) / 20)
     peak = 10 ** (draw["resonance_db"] * loudness.clip(-1, 1.25) / 20) - 1
-    ringing = _resonance(draw["resonance_hz"], audio.rate_hz)(audio).samples
-    swing = audio.samples * smoothly(gain) + ringing * smoothly(gain * peak)
+    ringing = Filtering(rate_hz, (_resonance(draw["resonance_hz"], rate_hz),))
+    swing = samples * glide(gain, tick, len(samples))
+    swing += ringing.process(samples, last=True) * glide(gain * peak, tick, len(samples))
+    return swing
 
+
+def _agitation(tick: int, draw: Draw, samples: Samples) -> Samples:
+    """The grain's RMS. It follows the granules' motion, but falls more slowly than that does."""
+    loudness = _loudness(samples, tick)
+    motion_db = SPAN_DB * loudness + _gain_db(loudness, draw)
+    level_dbov = NOMINAL_DB - FULL_SCALE_DB + draw["grain_db"] + 0.8 * motion_db
+    return glide(10 ** (level_dbov / 20), tick, len(samples))
+
+
+def _distortion(rate_hz: int, factor: int, draw: Draw) -> Processor:
+    """What the varying resistance adds to the swing."""
     limit, depth, makeup, harmonic_db = _curve(draw["overload_db"], draw["second_harmonic_db"])
     draw["achieved_second_harmonic_db"] = harmonic_db
-
-    def distortion(samples: Samples) -> Samples:
-        return _current(samples, limit, depth) * makeup - samples
-
-    added = oversampled(audio.with_samples(swing), factor, distortion).samples
-    # The noise follows the granules' motion, but falls more slowly than the signal does.
-    nominal_rms = 10 ** ((NOMINAL_DB - FULL_SCALE_DB) / 20)
-    agitation = nominal_rms * (np.sqrt(power) * gain / nominal_rms) ** 0.8
-    grain = gaussian_noise(draw.rng, len(audio))
-    grain *= smoothly(agitation * 10 ** (draw["grain_db"] / 20))
-    coupling, grain_colour = _line_filters(audio.rate_hz)
-    swing += coupling(audio.with_samples(added)).samples
-    return swing + grain_colour(audio.with_samples(grain)).samples
+    up, down = _changes_of_rate(rate_hz, raised_rate_hz(rate_hz, factor))
+    return Series(
+        Filtering(rate_hz, (up,)),
+        Pointwise(lambda swing: _current(swing, limit, depth) * makeup - swing),
+        Filtering(down.rate_hz, (down,)),
+    )
 
 
 def _gain_db(loudness: NDArray[np.float64], draw: Draw) -> NDArray[np.float64]:
@@ -129,11 +143,25 @@ def _resonance(centre_hz: float, rate_hz: int) -> Filter:
 
 
 @lru_cache(maxsize=16)
-def _line_filters(rate_hz: int) -> tuple[Filter, Filter]:
-    """The line's coupling, which blocks rectified current, and the 1/f colour of the granules."""
+def _changes_of_rate(rate_hz: int, inner_hz: int) -> tuple[Filter, Filter]:
+    """Up, and down through the line's coupling, which blocks rectified current.
+
+    The coupling subtracts a local mean. Doing so within the same taps adds little latency.
+    """
+    share = distortion_share(rate_hz)
+    down = resampler(inner_hz, rate_hz, share)
+    mean = np.hanning(2 * round(inner_hz / _COUPLING_HZ / 2) + 1)
+    half = max(down.delay, len(mean) // 2)
+    taps = np.pad(down.taps, half - down.delay)
+    taps -= np.pad(mean, half - len(mean) // 2) * (taps.sum() / mean.sum())
+    return resampler(rate_hz, inner_hz, share), Filter(taps, half, inner_hz, down.out_rate_hz)
+
+
+@lru_cache(maxsize=16)
+def _grain_colour(rate_hz: int) -> Filter:
+    """The 1/f noise of the granules, through the coupling."""
     hz = gain_grid_hz(rate_hz)
-    coupling = fade(hz / 150)
-    colour = coupling / np.sqrt(1 + hz / 500)
+    colour = fade(hz / (2 * _COUPLING_HZ)) / np.sqrt(1 + hz / 500)
     # Unit power in the telephone band's 4 kHz, so that the grain is the same at every rate.
     colour /= np.sqrt(np.mean(np.where(hz <= 4000, colour**2, 0)))
-    return from_gains(coupling, rate_hz), from_gains(colour, rate_hz)
+    return from_gains(colour, rate_hz)

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import numpy as np
 
-from handsetlab.audio.signal import Audio
-from handsetlab.degrade.parts.modulation import angle, turn_phase
+from handsetlab.audio.processors import Processor
+from handsetlab.degrade.incoming import Incoming
+from handsetlab.degrade.parts.modulation import angle, phase_turning
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 
@@ -20,11 +21,12 @@ class PhaseJitter(Step):
     peak_to_peak_deg: Annotated[Strength, Within(0, 360)] = 10.0
     frequency_hz: Annotated[Strength, Within(0.1, 500)] = 60.0
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
         swing = math.radians(draw["peak_to_peak_deg"]) / 2
         phase = draw["phase_rad"] = draw.rng.uniform(0, 2 * np.pi)
-        return turn_phase(
-            audio, lambda times_s: swing * np.sin(angle(draw["frequency_hz"] * times_s) + phase)
+        return phase_turning(
+            incoming.rate_hz,
+            lambda times_s: swing * np.sin(angle(draw["frequency_hz"] * times_s) + phase),
         )
 
 
@@ -35,5 +37,5 @@ class FrequencyShift(Step):
     kind = "frequency-shift"
     shift_hz: Annotated[Strength, Within(-500, 500)]
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
-        return turn_phase(audio, lambda times_s: angle(draw["shift_hz"] * times_s))
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
+        return phase_turning(incoming.rate_hz, lambda times_s: angle(draw["shift_hz"] * times_s))

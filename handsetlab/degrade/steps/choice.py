@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,12 +8,14 @@ from typing import Annotated, Any
 import numpy as np
 
 from handsetlab.audio.filter_design import resampler
-from handsetlab.audio.filters import apply_filters
-from handsetlab.audio.signal import Audio, Band, common_band
+from handsetlab.audio.filters import Filtering
+from handsetlab.audio.processors import InBlocks, Processor
+from handsetlab.audio.signal import Band, Samples, common_band
 from handsetlab.degrade import fields
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import chain_path, load_chain, preset_names
-from handsetlab.degrade.step import Draw, Step
+from handsetlab.degrade.incoming import Incoming
+from handsetlab.degrade.step import Draw, LinearStep, Step
 from handsetlab.degrade.strength import Within
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import UsageError, concerning
@@ -86,20 +88,54 @@ class Choice(Step):
     def needs_key(self) -> bool:
         return any(option.chain.needs_key() for option in self.option)
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
+    def require_live(self) -> None:
+        for number, option in enumerate(self.option, start=1):
+            if option.weight:
+                with concerning(f"option {option.name or number}"):
+                    option.chain.require_live()
+
+    def joins(self, following: Step) -> bool:
+        """Packet loss after a choice of codecs must reach the decoder that was chosen."""
+        steps = (step for option in self.option for step in option.step)
+        return not isinstance(following, LinearStep) and any(
+            step.joins(following) for step in steps
+        )
+
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
+        return self.open_joined(incoming, draw, ())
+
+    def open_joined(
+        self, incoming: Incoming, draw: Draw, joined: Sequence[tuple[Step, Draw]]
+    ) -> Processor:
         weights = np.array([option.weight for option in self.option])
         index = int(draw.rng.choice(len(weights), p=weights / weights.sum()))
         option = self.option[index]
         draw["option"] = option.name or index + 1
+        origin = (draw.inner_seed(), draw.key, draw.channel)
         with concerning(f"option {draw['option']}"):
-            done = option.chain.run(audio, draw.inner_seed(), draw.key, channel=draw.channel)
-        draw["steps"] = done.steps
-        if done.speech_gain_db:
-            draw["speech_gain_db"] = done.speech_gain_db[0]
-        if done.audio.rate_hz == audio.rate_hz:
-            return done.audio
-        back = resampler(done.audio.rate_hz, audio.rate_hz)
-        return apply_filters(done.audio, (back,), len(audio))
+            out, log = option.chain.runner.through(incoming, origin, joined)
+        draw["steps"] = log
+        if log.speech_gain_db:
+            draw["speech_gain_db"] = log.speech_gain_db[0]
+        inner = out.processor_from(incoming)
+        if out.rate_hz == incoming.rate_hz:
+            return inner
+        return _BackToRate(inner, out.rate_hz, incoming)
+
+
+class _BackToRate(Processor):
+    """Undoes an option's change of rate, to the input's exact length."""
+
+    def __init__(self, inner: Processor, inner_hz: int, incoming: Incoming) -> None:
+        self._inner, self._received = inner, 0
+        self._back = Filtering(inner_hz, (resampler(inner_hz, incoming.rate_hz),))
+        self._paced = self._back if incoming.live else InBlocks(self._back)
+        self.latency_s = inner.latency_s + self._back.latency_s
+
+    def process(self, block: Samples, last: bool = False) -> Samples:
+        self._received += len(block)
+        self._back.length = self._received
+        return self._paced.process(self._inner.process(block, last), last)
 
 
 def _size(step: Step) -> int:

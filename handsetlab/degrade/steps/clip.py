@@ -1,10 +1,14 @@
+import math
 from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
 
-from handsetlab.audio.oversampling import MAX_FACTOR, oversampled
-from handsetlab.audio.signal import Audio
+from handsetlab.audio.envelopes import recent_maximum
+from handsetlab.audio.oversampling import MAX_FACTOR, oversampling
+from handsetlab.audio.processors import Processor, Series, Timed, Windowed
+from handsetlab.audio.signal import Samples
+from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 
@@ -21,9 +25,34 @@ class Clip(Step):
     limit_dbov: Annotated[Strength, Within(-100, 40)] = 0.0
     oversample: Annotated[int, Within(1, MAX_FACTOR)] = 8
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
         limit = np.float32(10 ** (draw["limit_dbov"] / 20))
-        draw["clipped_pct"] = 100 * float(np.mean(np.abs(audio.samples) > limit))
-        if draw["clipped_pct"] == 0:
-            return audio
-        return oversampled(audio, self.oversample, lambda samples: samples.clip(-limit, limit))
+        clipped, draw["clipped_pct"] = 0, 0.0
+
+        def counted(block: Samples, start: int) -> Samples:
+            nonlocal clipped
+            clipped += int(np.count_nonzero(np.abs(block) > limit))
+            draw["clipped_pct"] = 100 * clipped / max(1, start + len(block))
+            return block
+
+        return Series(Timed(counted), _clipper(limit, incoming.rate_hz, self.oversample))
+
+
+def _clipper(limit: np.float32, rate_hz: int, factor: int) -> Processor:
+    """Audio is left exactly as it is, except near a sample that is past the limit."""
+
+    def clipping() -> Processor:
+        return oversampling(lambda samples: samples.clip(-limit, limit), rate_hz, factor)
+
+    reach = math.ceil(clipping().latency_s * rate_hz)
+    if not reach:
+        return clipping()
+
+    def near_peaks(span: Samples) -> Samples:
+        over = np.abs(span) > limit
+        if not over.any():
+            return span
+        near = recent_maximum(np.pad(over, (0, reach)), 2 * reach + 1)[reach:]
+        return np.where(near, clipping().process(span, last=True), span)
+
+    return Windowed(near_peaks, rate_hz, reach, reach)

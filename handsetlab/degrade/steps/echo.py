@@ -3,7 +3,9 @@ from typing import Annotated
 
 import numpy as np
 
-from handsetlab.audio.signal import Audio
+from handsetlab.audio.processors import Fifo, Pointwise, Processor
+from handsetlab.audio.signal import Samples
+from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 
@@ -16,8 +18,12 @@ class Echo(Step):
     delay_ms: Annotated[Strength, Within(1, 5000)] = 60.0
     loss_db: Annotated[Strength, Within(0, 200)] = 25.0
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
-        delay = round(draw["delay_ms"] / 1000 * audio.rate_hz)
-        samples = audio.samples.copy()
-        samples[delay:] += audio.samples[:-delay] * np.float32(10 ** (-draw["loss_db"] / 20))
-        return audio.with_samples(samples)
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
+        gain, delay_line = np.float32(10 ** (-draw["loss_db"] / 20)), Fifo()
+        delay_line.push(np.zeros(round(draw["delay_ms"] / 1000 * incoming.rate_hz), np.float32))
+
+        def echoed(block: Samples) -> Samples:
+            delay_line.push(block * gain)
+            return block + delay_line.pop(len(block))
+
+        return Pointwise(echoed)

@@ -1,8 +1,8 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from handsetlab.audio.levels import gain_to_active_db
-from handsetlab.audio.signal import Audio
+from handsetlab.audio.processors import Processor
+from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 
@@ -14,6 +14,7 @@ class Level(Step):
     kind = "level"
     active_dbov: Annotated[Strength, Within(-120, 20)] = -26.0
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
-        draw["gain_db"] = gain_to_active_db(audio, draw["active_dbov"])
-        return audio.scaled(draw["gain_db"])
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
+        gain = incoming.gain_to(draw["active_dbov"])
+        draw["gain_db"] = gain.gain_db
+        return gain

@@ -4,10 +4,13 @@ from typing import Annotated
 
 import numpy as np
 
-from handsetlab.audio.filter_design import resampler, windowed_band
-from handsetlab.audio.filters import Filter, apply_filters
-from handsetlab.audio.gaussian import gaussian_noise
-from handsetlab.audio.signal import Audio, Band
+from handsetlab.audio.filter_design import windowed_band
+from handsetlab.audio.filters import Filter
+from handsetlab.audio.gaussian import GaussianNoise
+from handsetlab.audio.oversampling import AtRate
+from handsetlab.audio.processors import Pointwise, Processor
+from handsetlab.audio.signal import Band, Samples
+from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 
@@ -19,7 +22,8 @@ _EDGE_HZ = 200
 class Mnru(Step):
     """The modulated noise reference unit of ITU-T P.810: lowpass(x (1 + 10^(-Q/20) noise)).
 
-    It works at 8 kHz and ends at 3400 Hz or, if `wideband`, at 16 kHz and 7000 Hz.
+    It works at 8 kHz and ends at 3400 Hz or, if `wideband`, at 16 kHz and 7000 Hz. Q is the
+    ratio of speech to noise at the output.
     """
 
     kind = "mnru"
@@ -29,16 +33,19 @@ class Mnru(Step):
     def passband_hz(self) -> Band:
         return 0, 7000 if self.wideband else 3400
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
         rate_hz = 16000 if self.wideband else 8000
         dc_blocker, low_pass = _filters(rate_hz, self.passband_hz()[1])
-        speech = apply_filters(audio, (resampler(audio.rate_hz, rate_hz), dc_blocker))
-        noisy = gaussian_noise(draw.rng, len(speech))
-        noisy *= np.float32(10 ** (-draw["q_db"] / 20))
-        noisy += 1
-        noisy *= speech.samples
-        back = resampler(rate_hz, audio.rate_hz)
-        return apply_filters(speech.with_samples(noisy), (low_pass, back), len(audio))
+        noise = GaussianNoise(draw.rng)
+        # As in the ITU's own program, the noise is raised by what the low-pass will take from it.
+        depth = np.float32(10 ** (-draw["q_db"] / 20) / np.linalg.norm(low_pass.taps))
+
+        def modulated(speech: Samples) -> Samples:
+            return speech * (1 + depth * noise.take(len(speech)))
+
+        return AtRate(
+            Pointwise(modulated), incoming.rate_hz, rate_hz, before=(dc_blocker,), after=(low_pass,)
+        )
 
 
 @cache

@@ -3,8 +3,10 @@ from typing import Annotated
 
 import numpy as np
 
-from handsetlab.audio.oversampling import MAX_FACTOR, oversampled
-from handsetlab.audio.signal import Audio, Samples
+from handsetlab.audio.oversampling import MAX_FACTOR, distortion_share, oversampling
+from handsetlab.audio.processors import Parallel, Pointwise, Processor
+from handsetlab.audio.signal import Samples
+from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Within
 from handsetlab.runtime.errors import UsageError
@@ -27,14 +29,15 @@ class Polynomial(Step):
                 "[0, 1, 0.1] for x + 0.1 x^2."
             )
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
         offset, gain, *higher = self.coefficients
-        out = offset + gain * audio.samples
-        if any(higher):
-            # Only the bent part passes through the oversampler, so the linear part keeps its band.
-            factor = self.oversample or (len(self.coefficients) + 1) // 2
-            out += oversampled(audio, factor, self._bend).samples
-        return audio.with_samples(out)
+        straight = Pointwise(lambda samples: offset + gain * samples)
+        if not any(higher):
+            return straight
+        # Only the bent part passes through the oversampler, so the linear part keeps its band.
+        rate_hz, factor = incoming.rate_hz, self.oversample or (len(self.coefficients) + 1) // 2
+        bent = oversampling(self._bend, rate_hz, factor, distortion_share(rate_hz))
+        return Parallel(np.add, straight, bent)
 
     def _bend(self, samples: Samples) -> Samples:
         total = np.zeros_like(samples)

@@ -2,8 +2,9 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from handsetlab.audio.limiting import tanh
-from handsetlab.audio.oversampling import MAX_FACTOR, oversampled
-from handsetlab.audio.signal import Audio
+from handsetlab.audio.oversampling import MAX_FACTOR, oversampling
+from handsetlab.audio.processors import Processor
+from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 
@@ -16,6 +17,6 @@ class Saturate(Step):
     drive_db: Annotated[Strength, Within(-60, 100)]
     oversample: Annotated[int, Within(1, MAX_FACTOR)] = 8
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
         drive = 10 ** (draw["drive_db"] / 20)
-        return oversampled(audio, self.oversample, lambda samples: tanh(samples, drive))
+        return oversampling(lambda samples: tanh(samples, drive), incoming.rate_hz, self.oversample)

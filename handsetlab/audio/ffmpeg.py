@@ -105,7 +105,7 @@ def _opened(url: str) -> Iterator[tuple[Any, Any]]:
         "format_whitelist": ",".join(av.formats_available - _NOT_TAKEN),
     }
     try:
-        container = av.open(url, container_options=options, metadata_errors="ignore")
+        container = av.open(url, container_options=options)
     except av.FFmpegError:
         raise _not_audio() from None
     with container, _explaining_errors():

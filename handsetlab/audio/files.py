@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -12,7 +12,7 @@ from typing import BinaryIO
 from handsetlab.audio import ogg, sphere, wav
 from handsetlab.audio.encodings import HELD_BY, WIDTHS, Container, Encoding, Storage
 from handsetlab.audio.header import unsupported
-from handsetlab.audio.headerless import RAW_OF_SUFFIX, UNTOLD_SUFFIXES, Raw
+from handsetlab.audio.headerless import RAW_OF_SUFFIX, UNTOLD_SUFFIXES, Raw, untold
 from handsetlab.audio.reader import AudioReader, block_spans, plain_reader, unreadable
 from handsetlab.audio.signal import Audio, require_audio, require_finite
 from handsetlab.audio.writer import AudioWriter, encoder_into
@@ -67,6 +67,18 @@ def has_header(start: bytes) -> bool:
     return _MARK.match(start) is not None
 
 
+def may_be_frames(start: bytes) -> bool:
+    """Whether a file's first bytes are like those of MP3 or AAC with no tag."""
+    return _SYNC.match(start) is not None
+
+
+def uses_raw(path: Path) -> bool:
+    """Whether the form given for headerless audio has any bearing on this file."""
+    with suppress(OSError), path.open("rb") as file:
+        return not (has_header(file.read(16)) or path.suffix.lower() in _MEDIA_SUFFIXES)
+    return True
+
+
 def as_path(path: object) -> Path:
     if isinstance(path, Path):
         return path
@@ -78,13 +90,15 @@ def as_path(path: object) -> Path:
 
 
 @contextmanager
-def open_audio(path: StrPath, raw: str | None = None) -> Iterator[AudioReader]:
-    """Open a file of any format, to read it in blocks. Errors raised inside get its name.
+def open_audio(
+    path: StrPath, raw: str | None = None, *, name: object = None
+) -> Iterator[AudioReader]:
+    """Open a file of any format, to read it in blocks. Errors raised inside get its `name`.
 
     `raw`, such as `ulaw:8000`, is the form of the file if it has no header.
     """
     path, form = as_path(path), None if raw is None else Raw.parse(raw)
-    with concerning(path), ExitStack() as stack:
+    with concerning(name or path), ExitStack() as stack:
         try:
             reader = _reader(path, form, stack)
         except OSError as error:
@@ -129,10 +143,7 @@ def _headerless_form(path: Path, given: Raw | None) -> Raw | None:
     if _PACKED.match(suffix):
         raise unsupported(f"it is packed as {suffix}, and must be unpacked first")
     if suffix in UNTOLD_SUFFIXES and given is None:
-        raise HandsetlabError(
-            "it has no header, so its encoding and rate are not known. Give them to `degrade`, as "
-            'in --raw pcm16:16000, or in Python as raw="pcm16:16000".'
-        )
+        raise untold()
     return None if suffix in _MEDIA_SUFFIXES else given or RAW_OF_SUFFIX.get(suffix)
 
 

@@ -64,6 +64,26 @@ class Raw:
         return Header(storage, self.rate_hz, self.channels, 0, size, self.encoding in CODECS)
 
 
+def untold() -> HandsetlabError:
+    return HandsetlabError(
+        "it has no header, so its encoding and rate are not known. Give them to `degrade`, as in "
+        '--raw pcm16:16000, or in Python as raw="pcm16:16000".'
+    )
+
+
+def unless_named(raw: str | None, suffix: str) -> str | None:
+    """The form given for a whole corpus, unless a file's own suffix says otherwise.
+
+    It may still give the rate of a file such as `.vox`, whose suffix names only an encoding.
+    """
+    named = RAW_OF_SUFFIX.get(suffix.lower())
+    if raw is None or named is None:
+        return raw
+    given = Raw.parse(raw)
+    same = _PLAIN.get(given.encoding, given.encoding) == _PLAIN.get(named.encoding, named.encoding)
+    return raw if same and named.encoding != "pcm16" else None
+
+
 def whole_frames(read: Callable[[int], bytes], frame_bytes: int, most: int) -> Iterator[bytes]:
     """What `read` gives, as soon as it comes, cut only between frames. A last part is dropped."""
     pending = b""

@@ -76,16 +76,16 @@ def seeking(path: Path, form: Hashable, channels: int, blocks: Callable[[], Bloc
         status = path.stat()
         # A forked worker must not share the position in its parent's files.
         key = (os.getpid(), path, status.st_ino, status.st_size, status.st_ctime_ns, form)
-        # It is taken out while in use, so one whose decoder fails or is stopped never goes back.
-        copy = _copies.kept.pop(key, None) or _DecodedCopy(blocks())
         step = BLOCK_SAMPLES // channels
         for first in count(start, step) if stop is None else range(start, stop, step):
             frames = step if stop is None else min(step, stop - first)
+            # It is taken out while in use, so one whose decoder fails never goes back.
+            copy = _copies.kept.pop(key, None) or _DecodedCopy(blocks())
             samples = copy.samples(first * channels, frames * channels)
+            _keep(key, copy)
             if len(samples) == 0:
                 break
             yield shaped(samples, channels)
-        _keep(key, copy)
 
     return decoder
 

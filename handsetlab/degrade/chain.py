@@ -25,6 +25,8 @@ from handsetlab.runtime.randomness import Seed, settled_seed
 from handsetlab.runtime.results import to_json
 
 FORMAT_VERSION = 1
+# Minutes of audio: enough to tell recordings apart, and no pass over a long one.
+KEYED_SAMPLES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -224,8 +226,13 @@ def _sides(audio: Audio, seed: Seed, key: str | None, channel: int) -> list[tupl
         raise UsageError("a chain takes Audio. Wrap an array as Audio(samples, rate_hz=...).")
     require_finite(audio)
     settled = settled_seed(seed)
-    key = xxhash.xxh3_128_hexdigest(audio.samples.data) if key is None else str(key)
+    key = key_of_samples(audio.samples) if key is None else str(key)
     return [(side, (settled, key, at)) for at, side in enumerate(audio.channels(), start=channel)]
+
+
+def key_of_samples(samples: Samples) -> str:
+    """The key of audio that has no name: a hash of its first `KEYED_SAMPLES`."""
+    return xxhash.xxh3_128_hexdigest(samples.reshape(-1)[:KEYED_SAMPLES].data)
 
 
 def checked_speech_db(level: object) -> float | None:

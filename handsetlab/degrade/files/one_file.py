@@ -1,71 +1,122 @@
-"""One file through a chain."""
+"""One file through a chain, in blocks. Either side may be a pipe."""
 
 import shutil
 import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from handsetlab.audio.encodings import Storage
 from handsetlab.audio.files import (
+    AUDIO_SUFFIXES,
     CONTAINER_OF_SUFFIX,
     READ_ONLY_SUFFIXES,
+    as_path,
     choose_storage,
     create_audio,
     open_audio,
+    uses_raw,
 )
+from handsetlab.audio.headerless import unless_named
+from handsetlab.audio.pipes import ClosedPipe, create_pipe, is_pipe, is_same_file, open_pipe
+from handsetlab.audio.writer import AudioWriter
 from handsetlab.corpus.labels import rescale_labels
 from handsetlab.corpus.model import key_of
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.degrade.files.planning import output_name
-from handsetlab.runtime.errors import HandsetlabError, UsageError
-from handsetlab.runtime.folders import require_apart
+from handsetlab.degrade.files.flows import Flow, Segment, measured_flow
+from handsetlab.degrade.files.live_flow import live_flow
+from handsetlab.runtime.errors import HandsetlabError, UsageError, refuse_unused
+from handsetlab.runtime.folders import hold_file
 from handsetlab.runtime.hashing import file_hash
+from handsetlab.runtime.progress import Say, silently
+from handsetlab.runtime.workers import worker_count
 from handsetlab.runtime.writing import StrPath, replacing, write_bytes
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides what a file becomes."""
+    """All that decides what a file becomes. `raw` is the form of files that have no header."""
 
     chain: Chain
     seed: int = 0
     container: str | None = None
     encoding: str | None = None
+    raw: str | None = None
 
     def make(
-        self, source: Path, target: Path, key: str | None, channel: int | None = None
+        self,
+        source: Path,
+        target: Path,
+        key: str | None,
+        channel: int | None = None,
+        *,
+        segments: Sequence[Segment] = (),
+        threads: int = 1,
     ) -> dict[str, Any]:
-        """Write `target`, and return its part of the log. `channel` keeps one side, from 1."""
-        with open_audio(source) as reader:
-            audio, came = reader.read(), reader.storage
-            if len(audio) == 0:
-                raise HandsetlabError("it has a header but no samples.")
-            if channel:
-                audio = audio.mono(channel)
-            source_rate_hz, whole = audio.rate_hz, [self.chain.impairments]
-            run = self.chain.run_conditions(
-                audio, whole, self.seed, key, channel=(channel or 1) - 1
-            )
-            # Letting go of the input before the chain starts saves a third of the memory.
-            del audio
-            degraded = next(run)
-            # Where the name has changed, it says what the file should hold.
-            renamed = target.suffix.lower() != source.suffix.lower()
-            named = CONTAINER_OF_SUFFIX.get(target.suffix.lower()) if renamed else None
-            storage = choose_storage(came, self.container or named, self.encoding)
-        rate_hz, channels = degraded.audio.rate_hz, degraded.audio.channel_count
-        with create_audio(target, rate_hz, channels, storage) as writer:
-            writer.write(degraded.audio.samples)
-        return {
-            "source_rate_hz": source_rate_hz,
-            "rate_hz": degraded.audio.rate_hz,
-            "samples": len(degraded.audio),
-            "clipped_samples": writer.clipped,
-            "speech_gain_db": degraded.speech_gain_db,
-            "steps": degraded.steps,
-            "output_hash": file_hash(target),
-        }
+        """Write `target`, and return its part of the log. `channel` keeps one side, from 1.
+
+        Each of `segments` gets its own draws and its own levels. The bytes do not depend on
+        `threads`.
+        """
+
+        @contextmanager
+        def flowing() -> Iterator[Flow]:
+            with (
+                open_audio(source, unless_named(self.raw, source.suffix)) as reader,
+                measured_flow(
+                    reader, self.chain, self.seed, key, channel, segments, threads
+                ) as flow,
+            ):
+                yield flow
+
+        return self.to_file(flowing(), source, target)
+
+    def to_file(
+        self, flowing: AbstractContextManager[Flow], source: Path, target: Path
+    ) -> dict[str, Any]:
+        # Where the name has changed, it says what the file should hold.
+        renamed = target.suffix.lower() != source.suffix.lower()
+        named = CONTAINER_OF_SUFFIX.get(target.suffix.lower()) if renamed else None
+
+        def create(flow: Flow) -> AbstractContextManager[AudioWriter]:
+            storage = choose_storage(flow.source.storage, self.container or named, self.encoding)
+            return create_audio(target, flow.rate_hz, flow.channels, storage)
+
+        return _written(flowing, create) | {"output_hash": file_hash(target)}
+
+    def to_pipe(self, flowing: AbstractContextManager[Flow], target: Path) -> dict[str, Any]:
+        """The log; or an empty one, if the pipe was closed before the end."""
+
+        def create(flow: Flow) -> AbstractContextManager[AudioWriter]:
+            storage = choose_storage(flow.source.storage, "wav", self.encoding)
+            return create_pipe(target, flow.rate_hz, flow.channels, storage, flow.frames)
+
+        try:
+            return _written(flowing, create)
+        except ClosedPipe:
+            return {}
+
+
+def _written(
+    flowing: AbstractContextManager[Flow],
+    create: Callable[[Flow], AbstractContextManager[AudioWriter]],
+) -> dict[str, Any]:
+    # The output is closed last, so that a full disk is not reported under the input's name.
+    with ExitStack() as output, flowing as flow:
+        writer = output.enter_context(create(flow))
+        for block in flow.blocks:
+            writer.write(block)
+    return {
+        "source_rate_hz": flow.source.rate_hz,
+        "rate_hz": flow.rate_hz,
+        "channels": flow.channels,
+        "samples": writer.frames,
+        "clipped_samples": writer.clipped,
+        **flow.log(),
+    }
 
 
 def copy_beside(source: Path, target: Path, rates_hz: tuple[int, int] | None = None) -> None:
@@ -90,35 +141,81 @@ def degrade_file(
     seed: int = 0,
     format: str | None = None,
     encoding: str | None = None,
+    raw: str | None = None,
+    speech_dbov: float | None = None,
     overwrite: bool = False,
+    jobs: int | None = None,
+    say: Say = silently,
 ) -> dict[str, Any]:
     """Degrade one file, and return the values drawn and achieved, with the path under `output`.
 
     Its draws are keyed by its samples, as for a bare array. If `target` is a folder, the file keeps
-    its name. A different file that is already there is replaced only with `overwrite`.
+    its name. A different file that is already there is replaced only with `overwrite`. `raw`, such
+    as `ulaw:8000`, is the form of a source with no header. A long file uses up to `jobs` cores.
+
+    Either name may be that of a pipe, or `-`. From a pipe to a pipe, audio goes out as it comes in,
+    so its level cannot be measured: `speech_dbov` states it, by default as -26.
     """
-    source, target, chain = Path(source), Path(target), load_chain(chain)
-    if str(target) == "-":
-        raise UsageError("audio cannot go to standard output. Name a file.")
+    source, target, chain = as_path(source), as_path(target), load_chain(chain)
+    recipe, threads = Recipe(chain, seed, format, encoding, raw), worker_count(jobs)
+    choose_storage(Storage(None), format, encoding)
+    from_pipe, to_pipe = is_pipe(source), is_pipe(target)
+    if is_same_file(source, target):
+        raise UsageError(f"{target}: the output is the input {source}. Choose another place.")
+    refuse_unused(f"{source} has a header", raw=raw and not (from_pipe or uses_raw(source)))
+    if is_live := speech_dbov is not None or (from_pipe and to_pipe):
+        chain.require_live()
+    key = key_of("/".join(source.resolve().parts[1:][-3:])) if chain.needs_key() else None
+
+    @contextmanager
+    def flowing() -> Iterator[Flow]:
+        opened = open_pipe(source, raw, one_pass=is_live) if from_pipe else open_audio(source, raw)
+        with opened as reader:
+            if is_live:
+                yield live_flow(reader, chain, seed, speech_dbov, say)
+            else:
+                with measured_flow(reader, chain, seed, key, threads=threads) as flow:
+                    yield flow
+
+    if to_pipe:
+        if format not in (None, "wav"):
+            raise UsageError(f"only WAV can go to a pipe. For --format {format}, name a file.")
+        return {"output": target} | recipe.to_pipe(flowing(), target)
+    target = _file_name(source, target, format)
+    inputs = [*([] if from_pipe else [source]), *chain.files()]
+    with hold_file(target, inputs, ours=lambda _: True):
+        if overwrite or not target.exists():
+            return {"output": target} | recipe.to_file(flowing(), source, target)
+        # It may be a recording. Only a rerun that would change nothing is let through.
+        with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
+            log = recipe.to_file(flowing(), source, Path(scratch, target.name))
+        if log["output_hash"] != file_hash(target):
+            raise UsageError(
+                f"{target}: a different file is there. Choose another name, or --overwrite."
+            )
+    return {"output": target} | log
+
+
+def _file_name(source: Path, target: Path, container: str | None) -> Path:
+    """`target`, or the source's name in it if it is a folder. Its suffix must say what it holds."""
     if target.is_dir() or not target.suffix:
-        target /= output_name(source.name, format)
+        if is_pipe(source):
+            raise UsageError(f"{target}: a pipe has no name to keep. Name a file, as in out.wav.")
+        target /= output_name(source.name, container)
     suffix = target.suffix.lower()
     like_source = suffix == source.suffix.lower() and suffix not in READ_ONLY_SUFFIXES
     if suffix not in CONTAINER_OF_SUFFIX and not like_source:
         raise UsageError(f"{target}: {suffix} cannot be written. End it in .wav, .flac or .sph.")
     # SPHERE under the name .WAV is TIMIT's own custom.
-    if format not in (None, "sph", CONTAINER_OF_SUFFIX.get(suffix, format)):
-        raise UsageError(f"{target}: the name does not go with --format {format}. Change one.")
-    require_apart(target, [source, *chain.files()])
-    key = key_of("/".join(source.resolve().parts[1:][-3:])) if chain.needs_key() else None
-    recipe = Recipe(chain, seed, format, encoding)
-    if overwrite or not target.exists():
-        return {"output": target} | recipe.make(source, target, key)
-    # It may be a recording. Only a rerun that would change nothing is let through.
-    with tempfile.TemporaryDirectory() as scratch:
-        log = recipe.make(source, Path(scratch) / target.name, key)
-    if log["output_hash"] != file_hash(target):
-        raise UsageError(
-            f"{target}: a different file is there. Choose another name, or --overwrite."
-        )
-    return {"output": target} | log
+    if container not in (None, "sph", CONTAINER_OF_SUFFIX.get(suffix, container)):
+        raise UsageError(f"{target}: the name does not go with --format {container}. Change one.")
+    return target
+
+
+def output_name(name: str, container: str | None) -> str:
+    """The name as it came, unless another format is asked for or its own cannot be written."""
+    suffix = name[name.rfind(".") :].lower()
+    wanted = container or ("wav" if suffix in READ_ONLY_SUFFIXES else None)
+    if wanted is None or CONTAINER_OF_SUFFIX.get(suffix) == wanted:
+        return name
+    return f"{name.rpartition('.')[0] if suffix in AUDIO_SUFFIXES else name}.{wanted}"

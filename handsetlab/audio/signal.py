@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -88,22 +88,41 @@ class Audio:
 
         Different channels are never mixed, since they may be different people.
         """
-        sides = self.channels()
-        if len(sides) == 1:
-            return sides[0]
-        if channel is not None:
-            if not (isinstance(channel, Integral) and 1 <= channel <= len(sides)):
-                raise HandsetlabError(
-                    f"has {len(sides)} channels, so there is no channel {channel!r}."
-                )
-            return sides[channel - 1]
-        live = [side for side in sides if side.samples.any()] or sides
-        # One signal on several channels may still differ by its dither.
-        if all(np.allclose(side.samples, live[0].samples, 0, 3 / 32768) for side in live[1:]):
-            return live[0]
-        raise UsageError(
-            f"has {len(sides)} different channels. Say which to use, as in --channel 1."
-        )
+        (samples,) = mono_blocks([self.samples], channel)
+        return self if samples is self.samples else Audio.unchecked(samples, self.rate_hz)
+
+
+def mono_blocks(blocks: Iterable[Samples], channel: int | None) -> Iterator[Samples]:
+    """`Audio.mono` for a recording that comes in blocks."""
+    speaking: list[int] = []
+    for block in blocks:
+        if block.ndim == 1:
+            yield block
+            continue
+        count = block.shape[1]
+        if channel is not None and count > 1:
+            if not (isinstance(channel, Integral) and 1 <= channel <= count):
+                raise HandsetlabError(f"has {count} channels, so there is no channel {channel!r}.")
+            yield np.ascontiguousarray(block[:, channel - 1])
+            continue
+        sides = np.ascontiguousarray(block.T)
+        live = [at for at, side in enumerate(sides) if side.any()] or [0]
+        first = sides[live[0]]
+        differ = any(_is_sound(sides[at] - first) for at in live[1:])
+        if _is_sound(first):
+            # People may take turns, each on a channel that is silent in between.
+            speaking = speaking or live
+            differ |= live != speaking
+        if differ:
+            raise UsageError(
+                f"has {count} different channels. Say which to use, as in --channel 1."
+            )
+        yield first.copy()
+
+
+def _is_sound(samples: Samples) -> bool:
+    """Whether there is more than dither, by which one signal on several channels may differ."""
+    return bool(np.abs(samples).max(initial=0) > 3 / 32768)
 
 
 def _as_array(samples: ArrayLike) -> NDArray[Any]:

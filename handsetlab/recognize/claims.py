@@ -6,11 +6,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from handsetlab.audio.signal import Audio
 from handsetlab.recognize import verification
 from handsetlab.recognize.background import AdaptedModels
+from handsetlab.recognize.detector.labelling import carbon_posterior
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.judging import judge_files
+from handsetlab.recognize.judging import Speech, judge_files
 from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
 from handsetlab.recognize.metrics import bar_for
 from handsetlab.recognize.speaker_models import COHORT_UTTERANCES, SpeakerModels, Voice
@@ -62,19 +62,10 @@ def verify(
     claim = _open_claim(SpeakerModels.load(models), speaker, against.lower(), norm and norm.lower())
     if threshold is None:
         threshold = claim.default_threshold()
-    judge = partial(_decisions, claim, threshold)
+    judge = partial(_decision, claim, threshold)
     return Verification(
-        claim.voices[0].speaker, threshold, *judge_files(files, claim.hear, judge, channel, jobs)
+        claim.voices[0].speaker, threshold, *judge_files(files, judge, channel, jobs)
     )
-
-
-@dataclass(frozen=True, eq=False)
-class _Heard:
-    features: Features
-    is_carbon: bool
-
-    def __len__(self) -> int:
-        return len(self.features)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,14 +77,11 @@ class _Claim:
     against: str
     norm: str | None
 
-    def hear(self, audio: Audio) -> _Heard:
+    def score(self, speech: Speech) -> float:
         detector = self.models.detector if self.norm == "hnorm" else None
-        features = self.models.front_end.features(audio)
-        return _Heard(features, detector is not None and detector.is_carbon(audio))
-
-    def scores(self, tests: Sequence[_Heard]) -> Scores:
-        ratios = self._ratios([test.features for test in tests])
-        return self._normalised(ratios, np.array([test.is_carbon for test in tests]))[:, 0]
+        scores, _ = speech.mean_scores(self.models.front_end, self._model_scores)
+        is_carbon = detector is not None and carbon_posterior(detector, speech) > 0.5
+        return float(self._normalised(self._ratios(scores), np.array([is_carbon]))[0, 0])
 
     def default_threshold(self) -> float:
         scores = self._normalised(*self._cohort)
@@ -116,16 +104,22 @@ class _Claim:
             (at, each) for at, voice in enumerate(self.voices) for each in voice.samples if at
         ]
         owners, samples = zip(*spread(stored, COHORT_UTTERANCES), strict=True)
-        ratios = self._ratios([each.features for each in samples], np.array(owners))
-        return ratios, np.array([each.is_carbon for each in samples])
+        scores = self._model_scores([sample.features for sample in samples])
+        is_carbon = np.array([sample.is_carbon for sample in samples])
+        return self._ratios(scores, np.array(owners)), is_carbon
 
-    def _ratios(self, tests: Sequence[Features], owners: Indices | None = None) -> Scores:
+    def _model_scores(self, tests: Sequence[Features]) -> Scores:
         if self.against == "ubm":
-            scored = self.voices if self.norm == "tnorm" else self.voices[:1]
-            means = np.stack([voice.adapted_means for voice in scored])
-            scores = AdaptedModels(self.models.universal, means).log_ratios(tests)
-        else:
-            scores = mean_log_likelihoods([voice.model for voice in self.voices], tests)
+            return self._adapted.log_ratios(tests)
+        return mean_log_likelihoods([voice.model for voice in self.voices], tests)
+
+    @cached_property
+    def _adapted(self) -> AdaptedModels:
+        scored = self.voices if self.norm == "tnorm" else self.voices[:1]
+        means = np.stack([voice.adapted_means for voice in scored])
+        return AdaptedModels(self.models.universal, means)
+
+    def _ratios(self, scores: Scores, owners: Indices | None = None) -> Scores:
         claimed, others = scores[:, :1], np.arange(scores.shape[1])[None] > 0
         if self.norm == "tnorm":
             # Any background term is the same for every model, and so cancels.
@@ -175,10 +169,6 @@ def _fits(speaking: Sequence[Voice], modelled: Sequence[Voice]) -> Scores:
     return mean_log_likelihoods([voice.model for voice in modelled], speech)
 
 
-def _decisions(
-    claim: _Claim, threshold: float, files: list[str], tests: list[_Heard]
-) -> list[Decision]:
-    scores = claim.scores(tests).tolist()
-    return [
-        Decision(file, score >= threshold, score) for file, score in zip(files, scores, strict=True)
-    ]
+def _decision(claim: _Claim, threshold: float, speech: Speech) -> Decision:
+    score = claim.score(speech)
+    return Decision(speech.name, score >= threshold, score)

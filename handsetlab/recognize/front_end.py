@@ -1,9 +1,11 @@
 """From audio to features: mel cepstra, and the options that the papers put on top of them."""
 
+import pickle
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +14,12 @@ from handsetlab.recognize import compensation, filterbank
 from handsetlab.recognize.compensation import MeanSubtraction
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.pitch import log_pitch
-from handsetlab.recognize.speech_detector import speech_mask
+from handsetlab.recognize.speech_detector import local_peaks, speech_mask, typical_peak
 from handsetlab.runtime.arguments import checked, checked_fields
 from handsetlab.runtime.errors import UsageError, unknown
 
 BAND_1996_HZ = (300.0, 3100.0)
+_SPECTRA_HELD_BYTES = 1 << 22
 
 
 @checked_fields
@@ -73,16 +76,39 @@ class FrontEnd:
         """Float32 features shaped (frames, dimensions); there may be no frames."""
         return features_together([self], audio)[0]
 
-    def _from_powers(self, powers: Features, audio: Audio) -> Features:
+    def features_in_parts(self, parts: Iterable[Audio]) -> Iterator[Features]:
+        """The features of each part of a recording that is too long to hold.
+
+        Each part has its own means. The speech detector goes by the whole recording, so that it
+        finds no speech in a long pause, and meanwhile the parts' spectra wait in a temporary file.
+        """
+        with SpooledTemporaryFile(_SPECTRA_HELD_BYTES) as waiting:
+            peaks_db = []
+            for audio in parts:
+                band_hz = self.band_hz or filterbank.full_band(audio.rate_hz)
+                frames = self._sounding(filterbank.mel_powers(audio, band_hz), audio)
+                peaks_db.append(local_peaks(frames.levels_db))
+                pickle.dump(frames, waiting)
+            waiting.seek(0)
+            every_peak_db = np.concatenate(peaks_db)
+            typical_db = typical_peak(every_peak_db) if len(every_peak_db) else None
+            for _ in peaks_db:
+                yield self._from_frames(pickle.load(waiting), typical_db)
+
+    def _sounding(self, powers: Features, audio: Audio) -> "_Frames":
         totals = filterbank.frame_totals(powers)
         sounding = totals > filterbank.SILENT_POWER
         if not sounding.all():
             powers, totals = powers[sounding], totals[sounding]
-        if not len(powers):
+        pitch = log_pitch(audio, len(sounding))[sounding] if self.pitch and len(powers) else None
+        return _Frames(powers, 10 * np.log10(totals), pitch)
+
+    def _from_frames(self, frames: "_Frames", typical_peak_db: float | None = None) -> Features:
+        powers, levels_db, pitch = frames
+        kept = speech_mask(levels_db, typical_peak_db) if self.speech_detector else slice(None)
+        if not len(levels_db[kept]):
             return np.empty((0, self._width(powers.shape[1])), np.float32)
         cepstra = filterbank.cepstra(powers)
-        levels_db = 10 * np.log10(totals)
-        kept = speech_mask(levels_db) if self.speech_detector else slice(None)
         if self.rasta:
             cepstra = compensation.rasta(cepstra, compensation.mean_frame(cepstra[kept]))
         streams = [cepstra[kept]]
@@ -90,9 +116,17 @@ class FrontEnd:
             streams[0] = compensation.subtract_means(streams[0], levels_db[kept], self.cms)
         if self.deltas:
             streams.append(compensation.deltas(cepstra)[kept])
-        if self.pitch:
-            streams.append(log_pitch(audio, len(sounding))[sounding][kept, None])
+        if pitch is not None:
+            streams.append(pitch[kept, None])
         return np.hstack(streams) if len(streams) > 1 else streams[0]
+
+
+class _Frames(NamedTuple):
+    """The frames that are not digital silence."""
+
+    powers: Features
+    levels_db: Features
+    log_pitch: Features | None
 
 
 def features_together(front_ends: Sequence[FrontEnd], audio: Audio) -> list[Features]:
@@ -100,7 +134,8 @@ def features_together(front_ends: Sequence[FrontEnd], audio: Audio) -> list[Feat
     bands = [each.band_hz or filterbank.full_band(audio.rate_hz) for each in front_ends]
     powers = filterbank.mel_powers_in(audio, bands)
     return [
-        each._from_powers(powers[band], audio) for each, band in zip(front_ends, bands, strict=True)
+        front_end._from_frames(front_end._sounding(powers[band], audio))
+        for front_end, band in zip(front_ends, bands, strict=True)
     ]
 
 

@@ -6,9 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.gmm import Gmm
-from handsetlab.recognize.judging import judge_files
+from handsetlab.recognize.judging import Speech, judge_files
 from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.recognize.speaker_models import SpeakerModels
 from handsetlab.runtime.arguments import checked
@@ -49,20 +47,14 @@ def identify(
     The set is closed: a stranger gets the name of whoever sounds most like them.
     """
     loaded = SpeakerModels.load(models)
-    judge = partial(_matches, loaded.speakers, [voice.model for voice in loaded.voices], top)
-    return Identification(*judge_files(files, loaded.front_end.features, judge, channel, jobs))
+    judge = partial(_match, loaded, top)
+    return Identification(*judge_files(files, judge, channel, jobs))
 
 
-def _matches(
-    speakers: Sequence[str],
-    models: Sequence[Gmm],
-    top: int,
-    files: list[str],
-    tests: list[Features],
-) -> list[Match]:
-    scores = mean_log_likelihoods(models, tests)
-    ranks = np.argsort(-scores, axis=1, kind="stable")[:, :top]
-    return [
-        Match(file, tuple(speakers[at] for at in best), tuple(row[best].tolist()))
-        for file, row, best in zip(files, scores, ranks, strict=True)
-    ]
+def _match(models: SpeakerModels, top: int, speech: Speech) -> Match:
+    score = partial(mean_log_likelihoods, [voice.model for voice in models.voices])
+    (scores,), _ = speech.mean_scores(models.front_end, score)
+    best = np.argsort(-scores, kind="stable")[:top]
+    return Match(
+        speech.name, tuple(models.voices[at].speaker for at in best), tuple(scores[best].tolist())
+    )

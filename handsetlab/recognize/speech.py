@@ -32,9 +32,13 @@ def speech_features(utterance: Utterance, audio: Audio, extract: Callable[[Audio
     with concerning(utterance.path):
         features = extract(audio)
         if not len(features):
-            cause = "too short" if audio.duration_s < WINDOW_S else "silent"
-            raise HandsetlabError(f"no speech: it is {cause}.")
+            raise no_speech(audio)
     return features
+
+
+def no_speech(audio: Audio) -> HandsetlabError:
+    cause = "too short" if audio.duration_s < WINDOW_S else "silent"
+    return HandsetlabError(f"no speech: it is {cause}.")
 
 
 def leading_speech(audio: Audio, seconds: float) -> tuple[Audio, float]:

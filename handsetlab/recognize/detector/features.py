@@ -1,6 +1,7 @@
 """Features that show how a transducer bends speech, and hide its linear response."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,6 +38,12 @@ class TransducerFeatures:
 
     def within(self, band_hz: Band) -> "TransducerFeatures":
         return replace(self, front_end=self.front_end.within(band_hz))
+
+    def features_in_parts(self, parts: Iterable[Audio]) -> Iterator[Features]:
+        """The features of each part of a recording that is too long to hold."""
+        if self.equalise:
+            return map(self.features, parts)
+        return self.front_end.features_in_parts(parts)
 
     def features(self, audio: Audio) -> Features:
         if not self.equalise:

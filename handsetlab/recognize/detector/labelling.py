@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from handsetlab.recognize.detector.model import Detector
-from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.judging import judge_files
+from handsetlab.recognize.judging import Speech, judge_files
+from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
@@ -40,13 +40,16 @@ def label_handsets(
 ) -> Labelling:
     """The type of handset behind each file, or each file in a folder."""
     loaded = Detector.load(detector)
-    judge = partial(_labels, loaded)
-    labels, problems = judge_files(files, loaded.front_end.features, judge, channel, jobs)
+    labels, problems = judge_files(files, partial(_label, loaded), channel, jobs)
     return Labelling(labels, problems, loaded.simulated)
 
 
-def _labels(detector: Detector, files: list[str], utterances: list[Features]) -> list[Label]:
-    return [
-        Label(file, "carbon" if carbon > 0.5 else "electret", max(carbon, 1 - carbon))
-        for file, carbon in zip(files, detector.carbon_posteriors(utterances).tolist(), strict=True)
-    ]
+def carbon_posterior(detector: Detector, speech: Speech) -> float:
+    score = partial(mean_log_likelihoods, [detector.carbon, detector.electret])
+    scores, frames = speech.mean_scores(detector.front_end, score)
+    return float(detector.posteriors_of(scores, [frames])[0])
+
+
+def _label(detector: Detector, speech: Speech) -> Label:
+    carbon = carbon_posterior(detector, speech)
+    return Label(speech.name, "carbon" if carbon > 0.5 else "electret", max(carbon, 1 - carbon))

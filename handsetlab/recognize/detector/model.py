@@ -10,7 +10,7 @@ from handsetlab.recognize.archive import Archived
 from handsetlab.recognize.detector.features import TransducerFeatures
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.gmm import Doubles, Gmm
-from handsetlab.recognize.likelihood import mean_log_likelihoods
+from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
 
 FRONT_END = TransducerFeatures()
 
@@ -41,9 +41,12 @@ class Detector(Archived):
 
     def carbon_posteriors(self, utterances: Sequence[Features]) -> Doubles:
         """The probability that each came through a carbon button, if both types are as likely."""
-        return (
-            1 + np.tanh(self.scale * carbon_evidence(self.carbon, self.electret, utterances) / 2)
-        ) / 2
+        scores = mean_log_likelihoods([self.carbon, self.electret], utterances)
+        return self.posteriors_of(scores, list(map(len, utterances)))
+
+    def posteriors_of(self, scores: Scores, frames: Sequence[int]) -> Doubles:
+        """The same, from mean log-likelihoods under `carbon` and `electret` over so many frames."""
+        return (1 + np.tanh(self.scale * _evidence(scores, frames) / 2)) / 2
 
     def is_carbon(self, audio: Audio) -> bool:
         return bool(self.carbon_posteriors([self.front_end.features(audio)])[0] > 0.5)
@@ -51,4 +54,8 @@ class Detector(Archived):
 
 def carbon_evidence(carbon: Gmm, electret: Gmm, utterances: Sequence[Features]) -> Doubles:
     scores = mean_log_likelihoods([carbon, electret], utterances)
-    return (scores[:, 0] - scores[:, 1]) * np.sqrt([len(each) for each in utterances])
+    return _evidence(scores, list(map(len, utterances)))
+
+
+def _evidence(scores: Scores, frames: Sequence[int]) -> Doubles:
+    return (scores[:, 0] - scores[:, 1]) * np.sqrt(frames)

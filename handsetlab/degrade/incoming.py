@@ -53,6 +53,8 @@ class Incoming(ABC):
 
     rate_hz: int
     live = False
+    is_stated = False
+    """Whether only its level is known, so that its length is that of the stand-in."""
     _offset = 0.0
     """The mean, which is found in the same pass as the active level."""
 
@@ -163,13 +165,15 @@ class Reread(Incoming):
         return recut(self._read())
 
     def after(self, processor: Processor, reopen: Callable[[], Processor]) -> "Reread":
-        return Reread(
+        out = Reread(
             lambda: outputs_of(self._paced(reopen()), self._read()),
             processor.out_rate_hz or self.rate_hz,
             self.live,
             self._threads,
             (*self.processors, processor if self.live else self._paced(processor)),
         )
+        out.is_stated = self.is_stated
+        return out
 
     def _paced(self, processor: Processor) -> Processor:
         if isinstance(processor, Gain):
@@ -209,7 +213,7 @@ def live_speech(
                 f"speech_dbov must be a level from -120 to 20 dBov, such as -26, not {level!r}."
             )
         stated = Reread(lambda: [_stand_in(rate_hz).scaled(level).samples], rate_hz, live=True)
-        stated.active_dbov = float(level)
+        stated.active_dbov, stated.is_stated = float(level), True
         return [stated] * channels
     if speech_dbov is not None:
         raise UsageError("give speech_dbov or like, not both.")

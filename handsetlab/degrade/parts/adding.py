@@ -4,8 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from handsetlab.audio.levels import active_level_dbov, mean_square, peak_power, to_db
-from handsetlab.audio.signal import Audio, Samples
+import numpy as np
+
+from handsetlab.audio.gaussian import Sound
+from handsetlab.audio.levels import mean_square, to_db
+from handsetlab.audio.processors import Processor, Series
+from handsetlab.audio.signal import Samples
+from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 from handsetlab.runtime.errors import UsageError
@@ -21,38 +26,59 @@ class AddedSound(Step):
     reference: Literal["peak", "active", "mean"] = "peak"
 
     def validate(self) -> None:
+        self._require_one_level()
+        if self.snr_db is None and self.reference != "peak":
+            raise UsageError("reference goes with snr_db, and would do nothing. Leave it out.")
+
+    def _require_one_level(self) -> None:
         if (self.snr_db is None) == (self.level_dbov is None):
             raise UsageError("give one of snr_db and level_dbov.")
 
     def depends_on_level(self) -> bool:
         return self.level_dbov is not None or self.reference == "active"
 
-    def sound(self, audio: Audio, draw: Draw) -> Samples:
-        """A new array as long as `audio`, at any level."""
+    def sound(self, incoming: Incoming, draw: Draw) -> tuple[Sound, float]:
+        """What to add, at any level, and its mean square while it sounds."""
         raise NotImplementedError
 
-    def gain(self, audio: Audio, sound: Samples, power: float, draw: Draw) -> float:
-        """The factor that brings `sound`, whose mean square is `power`, to its level."""
-        if self.level_dbov is not None:
-            return math.sqrt(10 ** (draw["level_dbov"] / 10) / power)
-        reference_dbov = active_level_dbov(audio) if self.reference == "active" else None
+    def added_power(self, incoming: Incoming, draw: Draw) -> float:
+        """The mean square that the sound should have."""
+        if self.snr_db is None:
+            return float(10 ** (draw["level_dbov"] / 10))
+        reference_dbov = incoming.active_dbov if self.reference == "active" else None
         if reference_dbov is None:
             peak = self.reference == "peak"
-            reference_dbov = to_db(peak_power(audio) if peak else mean_square(audio.samples))
+            reference_dbov = to_db(incoming.peak_power if peak else incoming.mean_power)
         draw["reference_dbov"] = reference_dbov
-        return math.sqrt(10 ** ((reference_dbov - draw["snr_db"]) / 10) / power)
+        return float(10 ** ((reference_dbov - draw["snr_db"]) / 10))
 
-    def apply(self, audio: Audio, draw: Draw) -> Audio:
-        sound = self.sound(audio, draw)
-        power = mean_square(sound)
-        gain = self.gain(audio, sound, power, draw) if power else 0.0
-        if gain == 0:
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
+        sound, power = self.sound(incoming, draw)
+        wanted = self.added_power(incoming, draw)
+        if not wanted:
             draw.values.setdefault("note", "nothing added: there is no signal to set it by")
-            return audio
-        values = draw.values
-        values["achieved_dbov"] = to_db(gain**2 * power)
-        if "reference_dbov" in values:
-            values["achieved_snr_db"] = values["reference_dbov"] - values["achieved_dbov"]
-        sound *= gain
-        sound += audio.samples
-        return audio.with_samples(sound)
+            return Series()
+        return _Adding(sound, math.sqrt(wanted / power), draw)
+
+
+class _Adding(Processor):
+    """Adds a sound, and logs its mean square over all the audio so far."""
+
+    def __init__(self, sound: Sound, gain: float, draw: Draw) -> None:
+        self._sound, self._gain, self._log = sound, gain, draw.values
+        self._energy, self._length = 0.0, 0
+
+    def process(self, block: Samples, last: bool = False) -> Samples:
+        added = self._sound.take(len(block)) if len(block) else block.copy()
+        self._energy += mean_square(added) * len(added)
+        self._length += len(added)
+        if last and self._energy:
+            achieved_dbov = to_db(self._gain**2 * self._energy / self._length)
+            self._log["achieved_dbov"] = round(achieved_dbov, 3)
+            if "reference_dbov" in self._log:
+                self._log["achieved_snr_db"] = round(self._log["reference_dbov"] - achieved_dbov, 3)
+        elif last and self._length:
+            self._log["note"] = "nothing added: the audio ends before the sound starts"
+        added *= np.float32(self._gain)
+        added += block
+        return added

@@ -7,15 +7,12 @@ import numpy as np
 
 from handsetlab.audio.filter_design import from_gains, gain_grid_hz
 from handsetlab.audio.filters import Filter
-from handsetlab.audio.gaussian import gaussian_noise
-from handsetlab.audio.signal import Audio, Samples
-from handsetlab.degrade.step import Draw
-from handsetlab.runtime.randomness import quick_generator
+from handsetlab.audio.gaussian import GaussianNoise, Sound
+from handsetlab.audio.signal import Samples
 
 Colour = Literal["white", "pink", "brown", "telephone"]
 
 _LOWEST_HZ = 50.0
-_BLOCK = 1 << 20
 
 
 @lru_cache(maxsize=32)
@@ -33,27 +30,17 @@ def named_colour(colour: Colour, rate_hz: int) -> Filter | None:
     return from_gains(np.sqrt(power / power.mean()), rate_hz)
 
 
-def coloured_noise(rng: np.random.Generator, length: int, colour: Filter | None) -> Samples:
-    if colour is None:
-        return gaussian_noise(rng, length)
-    # Filtered with a run-in and a run-out, so that it is as steady at the ends as in the middle.
-    noise = gaussian_noise(rng, length + len(colour.taps))
-    # In place: a block's output overwrites only input that no later block needs.
-    for start in range(0, length, _BLOCK):
-        size = min(_BLOCK, length - start)
-        white = Audio(noise[start : start + size + len(colour.taps)], colour.rate_hz)
-        ahead = len(colour.taps) - 1 - colour.delay
-        noise[start : start + size] = colour(white).samples[ahead : ahead + size]
-    return noise[:length]
+class SteadyNoise(Sound):
+    """Gaussian noise whose mean square is exactly 1 in each half second.
 
+    So a short file gets its SNR as closely as a long one, though a stream cannot know its length.
+    """
 
-def drawn_noise(draw: Draw, length: int, colour: Filter | None) -> Samples:
-    """The draw's own noise. A study asks for the same in each condition, so the last is kept."""
-    if colour is None or length > _BLOCK:
-        return coloured_noise(draw.rng, length, colour)
-    return _last_noise(draw.identity, length, colour).copy()
+    def __init__(self, rng: np.random.Generator, colour: Filter | None, rate_hz: int) -> None:
+        super().__init__()
+        self._noise, self._span = GaussianNoise(rng, colour), rate_hz // 2
 
-
-@lru_cache(maxsize=4)
-def _last_noise(identity: tuple[int, str, int, str, int], length: int, colour: Filter) -> Samples:
-    return coloured_noise(quick_generator(*identity), length, colour)
+    def make(self, count: int) -> Samples:
+        spans = self._noise.take(count + -count % self._span).reshape(-1, self._span)
+        spans *= np.sqrt(np.float32(self._span) / np.vecdot(spans, spans))[:, None]
+        return spans.reshape(-1)

@@ -8,21 +8,11 @@ from numpy.typing import NDArray
 
 from handsetlab.audio.filters import Filter, Filtering
 from handsetlab.audio.processors import Parallel, Processor, Series
-from handsetlab.audio.signal import Audio, Samples
+from handsetlab.audio.signal import Samples
 
 OfTime = Callable[[NDArray[np.float64]], NDArray[np.floating]]
 
-_BLOCK = 1 << 16
 _HILBERT_REACH_S = 0.032
-
-
-def sampled(function: OfTime, like: Audio) -> Samples:
-    """`function` of the time in seconds at each sample, worked out a block at a time."""
-    out = np.empty(len(like), np.float32)
-    for start in range(0, len(out), _BLOCK):
-        block = out[start : start + _BLOCK]
-        block[:] = function(np.arange(start, start + len(block)) / like.rate_hz)
-    return out
 
 
 def angle(turns: NDArray[np.float64]) -> Samples:

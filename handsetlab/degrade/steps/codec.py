@@ -89,7 +89,7 @@ class Codec(Step):
             low, high = coder.bitrate_range_kbps
             kbps = min(max(kbps, low, (coder.lowest_fec_kbps or 0) if self.fec else 0), high)
         elif isinstance(self.bitrate_kbps, Uniform):
-            kbps = bitrates[draw.stream("mode").integers(len(bitrates))]
+            kbps = bitrates[int(draw.stream("mode").integers(len(bitrates)))]
         else:
             kbps = _nearest(bitrates, kbps)
         draw["bitrate_kbps"] = float(kbps)

@@ -1,27 +1,50 @@
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
 
-from handsetlab.audio.signal import Audio, Samples
+from handsetlab.audio.gaussian import Sound
+from handsetlab.audio.signal import Samples
+from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.parts.adding import AddedSound
-from handsetlab.degrade.parts.modulation import angle, sampled
+from handsetlab.degrade.parts.modulation import angle
+from handsetlab.degrade.parts.tones import TimedSound, Times, burst, require_below_nyquist
 from handsetlab.degrade.step import Draw
 from handsetlab.degrade.strength import Strength, Within
-from handsetlab.runtime.errors import HandsetlabError
-from handsetlab.runtime.limits import MAX_RATE_HZ
+from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.limits import MAX_DURATION_S, MAX_RATE_HZ
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tone(AddedSound):
-    """Add a steady sine at a random phase."""
+    """Add a sine at a random phase: a steady one, or from `start_s` a beep of `duration_s` that
+    comes again `every_s`. A beep's level is that while it sounds."""
 
     kind = "tone"
     frequency_hz: Annotated[Strength, Within(1, MAX_RATE_HZ)]
+    start_s: Annotated[Strength, Within(0, MAX_DURATION_S)] | None = None
+    duration_s: Annotated[float, Within(0.001, MAX_DURATION_S)] | None = None
+    every_s: Annotated[float, Within(0.001, MAX_DURATION_S)] | None = None
 
-    def sound(self, audio: Audio, draw: Draw) -> Samples:
-        return _sines(audio, draw, draw["frequency_hz"], [1.0])
+    def validate(self) -> None:
+        super().validate()
+        if self.every_s and not 0 < (self.duration_s or 0) < self.every_s:
+            raise UsageError("beeps that come every_s need a duration_s shorter than that.")
+
+    def sound(self, incoming: Incoming, draw: Draw) -> tuple[Sound, float]:
+        sine, power = _harmonics([1.0], incoming.rate_hz, draw)
+        if self.start_s is None and self.duration_s is None:
+            return TimedSound(sine, incoming.rate_hz), power
+
+        def beeps(times_s: Times) -> Times:
+            since_s = times_s - draw.values.get("start_s", 0)
+            if self.every_s:
+                since_s = np.fmod(since_s, self.every_s)
+            return sine(times_s) * burst(since_s, self.duration_s or math.inf)
+
+        return TimedSound(beeps, incoming.rate_hz), power
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,24 +56,25 @@ class Hum(AddedSound):
     harmonics: Annotated[int, Within(1, 100)] = 15
     even_db: Annotated[Strength, Within(-120, 20)] = -12.0
 
-    def sound(self, audio: Audio, draw: Draw) -> Samples:
+    def sound(self, incoming: Incoming, draw: Draw) -> tuple[Sound, float]:
         even = 10 ** (draw["even_db"] / 20)
         amplitudes = [(1 if k % 2 else even) / k for k in range(1, self.harmonics + 1)]
-        return _sines(audio, draw, draw["frequency_hz"], amplitudes)
+        hum, power = _harmonics(amplitudes, incoming.rate_hz, draw)
+        return TimedSound(hum, incoming.rate_hz), power
 
 
-def _sines(audio: Audio, draw: Draw, frequency_hz: float, amplitudes: list[float]) -> Samples:
-    """The harmonics of `frequency_hz` that lie under the Nyquist frequency."""
-    kept = amplitudes[: math.ceil(audio.rate_hz / 2 / frequency_hz) - 1]
-    if not kept:
-        raise HandsetlabError(
-            f"audio at {audio.rate_hz} Hz cannot hold {frequency_hz:g} Hz. Lower frequency_hz."
-        )
+def _harmonics(
+    amplitudes: Sequence[float], rate_hz: int, draw: Draw
+) -> tuple[Callable[[Times], Samples], float]:
+    """The harmonics of the drawn frequency that lie under the Nyquist one, and their power."""
+    frequency_hz = draw["frequency_hz"]
+    require_below_nyquist(frequency_hz, rate_hz, "Lower frequency_hz.")
+    kept = amplitudes[: math.ceil(rate_hz / 2 / frequency_hz) - 1]
     phases = draw["phases_rad"] = draw.rng.uniform(0, 2 * np.pi, len(kept)).tolist()
 
-    def total(times_s: np.ndarray) -> Samples:
+    def total(times_s: Times) -> Samples:
         turn = angle(frequency_hz * times_s)
         lines = enumerate(zip(kept, phases, strict=True), start=1)
         return sum((size * np.sin(k * turn + phase) for k, (size, phase) in lines), 0 * turn)
 
-    return sampled(total, audio)
+    return total, sum(size**2 for size in kept) / 2

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.filter_design import from_gains, gain_grid_hz
+from handsetlab.audio.gaussian import GaussianNoise
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import frames, power_spectra
-from handsetlab.degrade.parts.coloured_noise import Colour, coloured_noise, named_colour
+from handsetlab.degrade.parts.coloured_noise import Colour, named_colour
 from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.runtime.sequences import spread
 
@@ -40,4 +41,4 @@ def recoloured(audio: Audio, change_db: NDArray[np.float64], rng: np.random.Gene
     samples = from_gains(10 ** (gains_db / 20), audio.rate_hz)(audio).samples
     colour = named_colour(_COLOURS[rng.integers(len(_COLOURS))], audio.rate_hz)
     level = np.float32(samples.std() * 10 ** (-rng.uniform(*SNR_DB) / 20))
-    return audio.with_samples(samples + level * coloured_noise(rng, len(audio), colour))
+    return audio.with_samples(samples + level * GaussianNoise(rng, colour).take(len(audio)))

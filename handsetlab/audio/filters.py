@@ -1,14 +1,14 @@
 """Filters and changes of rate, any number of them applied in one pass over the audio."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.processors import NO_SAMPLES, Processor
+from handsetlab.audio.processors import NO_SAMPLES, Divisible
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, irfft, rfft
 
@@ -50,7 +50,7 @@ def resampled_length(length: int, from_hz: int, to_hz: int) -> int:
     return (2 * length * to_hz + from_hz) // (2 * from_hz)
 
 
-class Filtering(Processor):
+class Filtering(Divisible):
     """Audio at `rate_hz` through all the filters at once, by overlap-save.
 
     Its latency is that of the taps before time zero. The transform is sized to each block, so a
@@ -66,11 +66,10 @@ class Filtering(Processor):
         self._held = NO_SAMPLES
         self._received = self._emitted = 0
 
-    def process(self, block: Samples, last: bool = False) -> Samples:
-        cascade = self._cascade
+    def work_for(self, block: Samples, last: bool) -> Callable[[], Samples]:
+        cascade, earlier = self._cascade, self._held
         if cascade.gain is not None:
-            return block * cascade.gain
-        held = np.concatenate([self._held, block]) if len(self._held) else block
+            return partial(np.multiply, block, cascade.gain)
         self._received += len(block)
         if not last:
             stop = (self._received - cascade.look_ahead) * cascade.tick_out // cascade.tick_in
@@ -78,16 +77,20 @@ class Filtering(Processor):
             stop = resampled_length(self._received, cascade.tick_in, cascade.tick_out)
         else:
             stop = self.length
-        if stop <= self._emitted:
-            self._held = held
-            return NO_SAMPLES
         first_tick, done = divmod(self._emitted, cascade.tick_out)
-        held_from = self._received - len(held)
+        held_from = self._received - len(block) - len(earlier)
         start = (first_tick - cascade.behind) * cascade.tick_in - held_from
-        out = _overlap_save(cascade, held, start, stop - first_tick * cascade.tick_out)
-        needed_from = (stop // cascade.tick_out - cascade.behind) * cascade.tick_in
-        self._held, self._emitted = held[max(0, needed_from - held_from) :], stop
-        return out[done:]
+        is_ready, self._emitted = stop > self._emitted, max(stop, self._emitted)
+        needed_from = (self._emitted // cascade.tick_out - cascade.behind) * cascade.tick_in
+        spent = max(0, needed_from - held_from)
+        if spent < len(earlier):
+            self._held = np.concatenate([earlier[spent:], block])
+        else:
+            self._held = block[spent - len(earlier) :]
+        if not is_ready:
+            return lambda: NO_SAMPLES
+        count = stop - first_tick * cascade.tick_out
+        return lambda: _overlap_save(cascade, (earlier, block), start, count)[done:]
 
 
 def apply_filters(audio: Audio, filters: tuple[Filter, ...], length: int | None = None) -> Audio:
@@ -157,13 +160,13 @@ def _power_of_two(least: float) -> int:
     return 1 << (math.ceil(least) - 1).bit_length()
 
 
-def _overlap_save(cascade: _Cascade, samples: Samples, start: int, count: int) -> Samples:
-    """`count` outputs, of which the first has its history from `samples[start]` on."""
+def _overlap_save(cascade: _Cascade, pieces: Sequence[Samples], start: int, count: int) -> Samples:
+    """`count` outputs, of which the first has its history from `start` on in the joined pieces."""
     margins, ticks = cascade.behind + cascade.ahead, -(-count // cascade.tick_out)
     size = min(cascade.best_size, _power_of_two(margins + ticks))
     hop, gains = size - margins, _gains(cascade, size)
     rows, size_out = _row_count(ticks, hop), size * cascade.tick_out
-    span = excerpt(samples, start, start + (rows * hop + margins) * cascade.tick_in)
+    span = _gathered(pieces, start, start + (rows * hop + margins) * cascade.tick_in)
     heard = rfft(frames(span, size * cascade.tick_in, hop * cascade.tick_in))
     if len(gains) <= size_out // 2:
         # Handing irfft exactly its own number of bins keeps it on its vectorised path.
@@ -185,11 +188,19 @@ def excerpt(samples: Samples, start: int, stop: int) -> Samples:
     """`samples[start:stop]`, with zeros wherever that lies outside them."""
     if start >= 0 and stop <= len(samples):
         return samples[start:stop]
-    padded = np.empty(stop - start, samples.dtype)
-    inside, before = samples[max(0, start) : max(0, stop)], max(0, -start)
-    padded[:before] = 0
-    padded[before : before + len(inside)] = inside
-    padded[before + len(inside) :] = 0
+    return _gathered([samples], start, stop)
+
+
+def _gathered(pieces: Sequence[Samples], start: int, stop: int) -> Samples:
+    """An `excerpt` of the pieces end to end, in one copy."""
+    padded = np.empty(stop - start, pieces[-1].dtype)
+    filled = max(0, -start)
+    padded[:filled] = 0
+    for piece in pieces:
+        inside = piece[max(0, start) : max(0, stop)]
+        padded[filled : filled + len(inside)] = inside
+        filled, start, stop = filled + len(inside), start - len(piece), stop - len(piece)
+    padded[filled:] = 0
     return padded
 
 

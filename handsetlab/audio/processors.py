@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import copy_context
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from handsetlab.audio.signal import Audio, Samples, require_size
+from handsetlab.runtime.threads import MOST_THREADS
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -52,6 +54,17 @@ class Processor(ABC):
             out[filled : filled + len(ready)] = ready
             filled += len(ready)
         return Audio.unchecked(out[:filled], rate_hz)
+
+
+class Divisible(Processor):
+    """A processor whose state is only its recent input, so that blocks can be done side by side."""
+
+    @abstractmethod
+    def work_for(self, block: Samples, last: bool) -> Callable[[], Samples]:
+        """Take the block in. What is returned makes its output, at any time and on any thread."""
+
+    def process(self, block: Samples, last: bool = False) -> Samples:
+        return self.work_for(block, last)()
 
 
 class Pointwise(Processor):
@@ -203,24 +216,30 @@ class InBlocks(Processor):
 
 
 class InBackground(Processor):
-    """Runs `inner` on a thread of its own, one block behind, while the caller goes on."""
+    """Runs `inner` a few blocks behind, while the caller goes on.
 
-    def __init__(self, inner: Processor) -> None:
+    It has a thread of its own, or up to `threads` if it is `Divisible`.
+    """
+
+    def __init__(self, inner: Processor, threads: int) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
         self._inner, self.out_rate_hz = inner, inner.out_rate_hz
-        self._thread = ThreadPoolExecutor(1)
-        self._running: Future[Samples] | None = None
+        workers = min(threads, MOST_THREADS) if isinstance(inner, Divisible) else 1
+        self._pool, self._blocks_behind = ThreadPoolExecutor(workers), 2 * workers
+        self._running: deque[Future[Samples]] = deque()
 
     def process(self, block: Samples, last: bool = False) -> Samples:
-        earlier = self._running
+        if isinstance(self._inner, Divisible):
+            work = self._inner.work_for(block, last)
+        else:
+            work = partial(self._inner.process, block, last)
         # The context carries numpy's settings for overflow.
-        self._running = self._thread.submit(copy_context().run, self._inner.process, block, last)
-        ready = earlier.result() if earlier else NO_SAMPLES
-        if not last:
-            return ready
-        self._thread.shutdown()
-        return np.concatenate([ready, self._running.result()])
+        self._running.append(self._pool.submit(copy_context().run, work))
+        if last:
+            self._pool.shutdown()
+        due = len(self._running) - (0 if last else self._blocks_behind)
+        return joined([self._running.popleft().result() for _ in range(due)])
 
 
 class Fifo:

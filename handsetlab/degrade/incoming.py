@@ -178,7 +178,7 @@ class Reread(Incoming):
     def _paced(self, processor: Processor) -> Processor:
         if isinstance(processor, Gain):
             return processor
-        return InBlocks(InBackground(processor) if self._threads > 1 else processor)
+        return InBlocks(InBackground(processor, self._threads) if self._threads > 1 else processor)
 
     def processor_from(self, earlier: Incoming) -> Processor:
         known = len(earlier.processors) if isinstance(earlier, Reread) else 0

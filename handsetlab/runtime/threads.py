@@ -9,12 +9,12 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Each thread holds a part, and more than this would wait for the one that reads them.
-_MOST_THREADS = 4
+MOST_THREADS = 4
 
 
 def threaded_map(task: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """`task(item)` for each item, in order. Only a few items are taken ahead."""
-    remaining, threads = iter(items), min(threads, _MOST_THREADS)
+    remaining, threads = iter(items), min(threads, MOST_THREADS)
     first = list(islice(remaining, 2))
     if threads == 1 or len(first) < 2:
         yield from map(task, chain(first, remaining))

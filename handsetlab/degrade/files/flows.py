@@ -2,28 +2,22 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from functools import partial
+from typing import Any, NamedTuple
 
 from handsetlab.audio.filters import resampled_length
 from handsetlab.audio.processors import Fifo, joined
 from handsetlab.audio.reader import AudioReader
-from handsetlab.audio.signal import Audio, Samples
+from handsetlab.audio.signal import Audio, Samples, mono_blocks
 from handsetlab.degrade.chain import KEYED_SAMPLES, Chain, key_of_samples
 from handsetlab.degrade.running import Degraded
 from handsetlab.degrade.stream import Stream
 from handsetlab.runtime.errors import HandsetlabError, concerning
 
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
 # Up to here a recording is held whole, in 16 MB, which spares a pass for each level that a step
 # needs. The result is the same either way.
 HELD_SAMPLES = 1 << 22
-_BLOCKS_AHEAD = 4
 
 
 class Segment(NamedTuple):
@@ -64,7 +58,6 @@ def no_samples() -> HandsetlabError:
     return HandsetlabError("it has a header but no samples.")
 
 
-@contextmanager
 def measured_flow(
     reader: AudioReader,
     chain: Chain,
@@ -73,106 +66,70 @@ def measured_flow(
     channel: int | None = None,
     segments: Sequence[Segment] = (),
     threads: int = 1,
-) -> Iterator[Flow]:
+) -> Flow:
     """What `chain` makes of a file, with the levels that the file has. `channel` keeps one side.
 
     Each of `segments` is degraded as if it were a file by itself, and put back in its place.
     """
-    recording = _Recording(reader, chain, seed, threads)
-    try:
-        whole = recording.flow(Segment(key or "", 0, None, channel), by_samples=key is None)
-        if whole is None:
-            raise no_samples()
-        yield _spliced(recording, whole, segments, channel) if segments else whole
-    finally:
-        recording.close()
+    flow_of = partial(_flow_of_stretch, reader, chain, seed, threads)
+    whole = flow_of(key, 0, None, channel)
+    if whole is None:
+        raise no_samples()
+    return _spliced(whole, segments, channel, flow_of) if segments else whole
 
 
-class _Recording:
-    """An open file, and the chain for it."""
+def _flow_of_stretch(
+    reader: AudioReader,
+    chain: Chain,
+    seed: int,
+    threads: int,
+    key: str | None,
+    start_s: float,
+    end_s: float | None,
+    side: int | None,
+) -> Flow | None:
+    """What the chain makes of a stretch, taken by itself; None if that has no samples."""
+    channels, first = (1, side - 1) if side else (reader.channels, 0)
 
-    def __init__(self, reader: AudioReader, chain: Chain, seed: int, threads: int) -> None:
-        self.reader, self._chain, self._seed, self._threads = reader, chain, seed, threads
-        self._reading: Executor | None = None
+    def blocks() -> Iterator[Samples]:
+        every_side = reader.blocks(start_s, end_s)
+        return mono_blocks(every_side, side) if side else every_side
 
-    def flow(self, stretch: Segment, by_samples: bool = False) -> Flow | None:
-        """What the chain makes of a stretch, taken by itself; None if that has no samples."""
-        reader, side = self.reader, stretch.channel
-        if side and 1 < reader.channels < side:
-            raise HandsetlabError(f"has {reader.channels} channels, so there is no channel {side}.")
-        channels, first = (1, side - 1) if side else (reader.channels, 0)
-        start, stop = reader.frames_between(stretch.start_s, stretch.end_s)
-
-        def blocks() -> Iterator[Samples]:
-            for block in reader.blocks_between(start, stop):
-                is_picked = channels < reader.channels
-                yield np.ascontiguousarray(block[:, first]) if is_picked else block
-
-        opening = self._now(lambda: leading(blocks(), max(HELD_SAMPLES, KEYED_SAMPLES) + 1))
-        if not opening.size:
-            return None
-        key = key_of_samples(opening) if by_samples else stretch.key
-        if opening.size <= HELD_SAMPLES:
-            run = self._chain.run(Audio(opening, reader.rate_hz), self._seed, key, channel=first)
-            out = run.audio
-            return Flow(
-                reader, out.rate_hz, channels, iter([out.samples]), lambda: _log(run), len(out)
-            )
-        del opening
-        stream = self._chain.stream_over(
-            lambda: self._ahead(blocks()),
-            reader.rate_hz,
-            self._seed,
-            key,
-            channels=channels,
-            channel=first,
-            threads=self._threads,
-        )
-        return Flow.through(stream, reader, self._ahead(blocks()))
-
-    def _now(self, read: Callable[[], Samples]) -> Samples:
-        """Once there is a thread for reading, it does all of it, so that passes cannot collide."""
-        return self._reading.submit(read).result() if self._reading else read()
-
-    def _ahead(self, blocks: Iterator[Samples]) -> Iterator[Samples]:
-        """The same blocks, read a few ahead if there is a core to spare."""
-        if self._threads == 1:
-            yield from blocks
-            return
-        from concurrent.futures import ThreadPoolExecutor
-
-        reading = self._reading = self._reading or ThreadPoolExecutor(1)
-
-        def following() -> Samples | None:
-            return next(blocks, None)
-
-        pending = deque(reading.submit(following) for _ in range(_BLOCKS_AHEAD))
-        while (block := pending.popleft().result()) is not None:
-            pending.append(reading.submit(following))
-            yield block
-
-    def close(self) -> None:
-        if self._reading:
-            self._reading.shutdown(cancel_futures=True)
+    opening = leading(blocks(), max(HELD_SAMPLES, KEYED_SAMPLES) + 1)
+    if not opening:
+        return None
+    if sum(block.size for block in opening) <= HELD_SAMPLES:
+        run = chain.run(Audio(joined(opening), reader.rate_hz), seed, key, channel=first)
+        out = run.audio
+        return Flow(reader, out.rate_hz, channels, iter([out.samples]), lambda: _log(run), len(out))
+    key = key_of_samples(joined(opening)) if key is None else key
+    del opening
+    stream = chain.stream_over(
+        blocks, reader.rate_hz, seed, key, channels=channels, channel=first, threads=threads
+    )
+    return Flow.through(stream, reader, blocks())
 
 
-def leading(blocks: Iterator[Samples], count: int) -> Samples:
-    """The next blocks joined: enough to hold `count` samples, or all that there are."""
+def leading(blocks: Iterator[Samples], count: int) -> list[Samples]:
+    """The next blocks: enough to hold `count` samples, or all that there are."""
     taken = []
     while count > 0 and (block := next(blocks, None)) is not None:
         taken.append(block)
         count -= block.size
-    return joined(taken)
+    return taken
 
 
 def _spliced(
-    recording: _Recording, whole: Flow, segments: Sequence[Segment], channel: int | None
+    whole: Flow,
+    segments: Sequence[Segment],
+    channel: int | None,
+    flow_of: Callable[[str, float, float | None, int | None], Flow | None],
 ) -> Flow:
     """`whole`, whose one side may be `channel`, with each segment's own output written over it.
 
     Where segments overlap, the later start wins.
     """
-    reader = recording.reader
+    reader = whole.source
     wanted = [part for part in segments if not channel or part.channel in (None, channel)]
     waiting = deque(sorted(wanted, key=lambda segment: segment.start_s))
     entries: list[dict[str, Any]] = []
@@ -184,7 +141,7 @@ def _spliced(
     def opened(segment: Segment) -> Iterator[_Overlay]:
         side = channel or segment.channel
         with concerning(f"segment {segment.key}"):
-            flow = recording.flow(segment._replace(channel=side))
+            flow = flow_of(segment.key, segment.start_s, segment.end_s, side)
         if flow is None:
             return
         if flow.rate_hz != whole.rate_hz:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain as chained
 
 from handsetlab.audio.levels import active_level_dbov
+from handsetlab.audio.processors import joined
 from handsetlab.audio.reader import AudioReader, join_blocks
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.chain import Chain, key_of_samples
@@ -24,7 +25,7 @@ def live_flow(
 ) -> Flow:
     """What `chain` makes of one pass. If no level is stated, `say` tells of a wrong guess."""
     blocks, frames = reader.blocks(), round(_KEYED_S * reader.rate_hz)
-    opening = leading(blocks, frames * reader.channels)
+    opening = joined(leading(blocks, frames * reader.channels))
     if not opening.size:
         raise no_samples()
     key = key_of_samples(opening[:frames])

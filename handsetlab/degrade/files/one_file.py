@@ -64,13 +64,8 @@ class Recipe:
 
         @contextmanager
         def flowing() -> Iterator[Flow]:
-            with (
-                open_audio(source, unless_named(self.raw, source.suffix)) as reader,
-                measured_flow(
-                    reader, self.chain, self.seed, key, channel, segments, threads
-                ) as flow,
-            ):
-                yield flow
+            with open_audio(source, unless_named(self.raw, source.suffix)) as reader:
+                yield measured_flow(reader, self.chain, self.seed, key, channel, segments, threads)
 
         return self.to_file(flowing(), source, target)
 
@@ -174,8 +169,7 @@ def degrade_file(
             if is_live:
                 yield live_flow(reader, chain, seed, speech_dbov, say)
             else:
-                with measured_flow(reader, chain, seed, key, threads=threads) as flow:
-                    yield flow
+                yield measured_flow(reader, chain, seed, key, threads=threads)
 
     if to_pipe:
         if format not in (None, "wav"):

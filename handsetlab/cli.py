@@ -19,6 +19,7 @@ from handsetlab.runtime.version import __version__
 COMMANDS = {
     "demo": "demo",
     **dict.fromkeys(("degrade", "chains"), "degrade"),
+    "preview": "preview",
     **dict.fromkeys(("signals", "devices", "measure", "analyse", "compare"), "measure"),
     **dict.fromkeys(("enrol", "identify", "verify"), "recognize"),
 }

@@ -4,7 +4,7 @@ import io
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib.image import imsave
+from PIL import Image
 
 from handsetlab.audio.files import wav_bytes
 from handsetlab.audio.filter_design import resample
@@ -13,10 +13,11 @@ from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, power_spectra
 from handsetlab.report.page import Clips
 
-MAX_CLIP_S = 8
 RANGE_DB = 75
 _RATE_HZ = 16_000
 _COLUMNS = 600
+# Stops along the magma scale. matplotlib has it, but takes as long to import as a preview to make.
+_STOPS = bytes.fromhex("000004 1c1044 4f127b 812581 b5367a e55064 fb8761 fec287 fcfdbf")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ def render_clips(block: Clips) -> list[Clip]:
         return []
     rate_hz = min(_RATE_HZ, max(audio.rate_hz for _, audio in block.clips))
     sounds = [
-        resample(audio.with_samples(audio.samples[: MAX_CLIP_S * audio.rate_hz]), rate_hz)
+        resample(
+            audio.with_samples(audio.samples[: round(block.longest_s * audio.rate_hz)]), rate_hz
+        )
         for _, audio in block.clips
     ]
     peak = max(float(np.abs(sound.samples).max(initial=1e-6)) for sound in sounds)
@@ -61,6 +64,8 @@ def _spectrogram_db(audio: Audio) -> Samples:
 
 def _image(levels_db: Samples, top_db: float) -> bytes:
     jpeg = io.BytesIO()
-    rows = levels_db.T[::-1]
-    imsave(jpeg, rows, top_db - RANGE_DB, top_db, "magma", "jpeg", pil_kwargs={"quality": 88})
+    stops = np.frombuffer(_STOPS, np.uint8).reshape(-1, 3)
+    stops_db = np.linspace(top_db - RANGE_DB, top_db, len(stops))
+    colours = [np.interp(levels_db.T[::-1], stops_db, primary) for primary in stops.T]
+    Image.fromarray(np.dstack(colours).astype(np.uint8)).save(jpeg, "jpeg", quality=88)
     return jpeg.getvalue()

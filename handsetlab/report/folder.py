@@ -52,7 +52,6 @@ def write_page(result: Result, page: Page, out: Path, *, overwrite: bool = False
 
 def _files(result: Result, page: Page, out: Path) -> dict[str, bytes]:
     from handsetlab.report.clips import render_clips
-    from handsetlab.report.figures import render
 
     files = {**page.files, **(result.files(out) if result.is_whole else {})}
     drawn: dict[str, object] = {}
@@ -60,6 +59,8 @@ def _files(result: Result, page: Page, out: Path) -> dict[str, bytes]:
         if isinstance(block, Table):
             files[f"{block.name}.csv"] = to_csv(block)
         elif isinstance(block, Chart):
+            from handsetlab.report.figures import render
+
             files[f"{block.name}.png"], files[f"{block.name}.svg"] = render(block.figure)
             drawn[block.name] = files[f"{block.name}.png"]
         elif isinstance(block, Clips):

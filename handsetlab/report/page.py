@@ -50,6 +50,9 @@ class Clips:
     name: str
     clips: Sequence[tuple[str, Audio]]
     caption: str = "All share one colour scale and one playback gain."
+    notes: Sequence[str] = ()
+    """A line to stand under each clip."""
+    longest_s: float = 8
 
 
 Block = str | Table | Chart | Clips

@@ -49,7 +49,7 @@ def speech(tmp_path):
 
 
 def test_each_stage_adds_one_impairment_with_the_values_that_it_shows(tmp_path):
-    put(tmp_path, "silence.wav", audio=tone(0, rate_hz=8000))
+    put(tmp_path, "silence.wav", audio=tone(0, rate_hz=8000, seconds=1))
     (tmp_path / "nested.toml").write_text(NESTED)
     shown = preview(tmp_path / "silence.wav", tmp_path / "nested.toml")
     lines = [np.flatnonzero(abs(np.fft.rfft(audio.samples)) > 1).tolist() for audio in shown.audio]

@@ -5,15 +5,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.files import read
 from handsetlab.audio.filters import Filter
 from handsetlab.audio.signal import Band
-from handsetlab.audio.spectra import fade
+from handsetlab.audio.spectra import fast_size
 from handsetlab.corpus.model import key_of, whole_key
+from handsetlab.degrade.parts.measured_response import at_rate, read_response, speech_gain
 from handsetlab.degrade.parts.passband import PROBE_HZ, passband
 from handsetlab.degrade.parts.sources import audio_files, read_once
 from handsetlab.degrade.step import Draw, LinearStep
-from handsetlab.runtime import limits
 from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.tables import read_table
 
@@ -21,7 +20,8 @@ _COLUMNS = {
     "utterance": ("sentence", "utt", "key", "path", "file", "filename"),
     "line": ("filter", "channel", "fir", "response", "ir"),
 }
-_GUARD_S = 0.01
+# A line or a microphone has died away long before this, and a room has not.
+_LATE_S, _LATE_SHARE = 0.015, 0.005
 _SAMPLED_FILES = 16
 
 
@@ -30,7 +30,7 @@ class Fir(LinearStep):
     """An impulse response at any rate, with the delay of its main peak removed.
 
     `file` may be a folder to draw from, and then `table` may say which utterance gets which.
-    `normalise` makes the gain 0 dB at 1 kHz.
+    `normalise` makes the gain 0 dB at 1 kHz or, for a room, for speech as a whole.
     """
 
     kind = "fir"
@@ -84,17 +84,32 @@ class Fir(LinearStep):
 
 @read_once
 def _stored(path: Path, normalise: bool) -> Filter:
-    audio = read(path)
+    response = read_response(path)
+    # Silence before the response would be latency.
+    first = int(np.flatnonzero(response.taps)[0])
     with concerning(path):
-        limits.require_at_most(audio.duration_s, limits.MAX_FILTER_S, "seconds of impulse response")
-        taps = audio.channels()[0].samples.astype(np.float64)
-        if not taps.any():
-            raise HandsetlabError("the impulse response is silent.")
-        design = Filter(taps, int(np.abs(taps).argmax()), audio.rate_hz)
-        gain = abs(design.response([1000])[0]) if normalise else 1.0
-        if gain < 1e-4 * np.abs(taps).max() and normalise:
-            raise HandsetlabError("it passes nothing at 1 kHz. Set normalise = false.")
-    return Filter(taps / gain, design.delay, audio.rate_hz)
+        gain = _reference_gain(response) if normalise else 1.0
+    return Filter(response.taps[first:] / gain, response.delay - first, response.rate_hz)
+
+
+def _reference_gain(response: Filter) -> float:
+    """The gain at 1 kHz, or for speech as a whole where that one frequency says little about it.
+
+    A room's gain swings by 30 dB within a few hertz.
+    """
+    size = fast_size(max(len(response.taps), response.rate_hz // 5))
+    octaves = np.log2(np.maximum(np.fft.rfftfreq(size, 1 / response.rate_hz), 1) / 1000)
+    tail = response.taps * (
+        np.arange(len(response.taps)) > response.delay + _LATE_S * response.rate_hz
+    )
+    whole, late = np.abs(np.fft.rfft([response.taps, tail], size)) ** 2
+    wide, near = np.abs(octaves) <= 1, np.abs(octaves) <= 1 / 6
+    gain = float(abs(response.response([1000])[0]))
+    if not near.any() or whole[near].mean() < 1e-8 * np.abs(response.taps).max() ** 2:
+        raise HandsetlabError("it passes nothing at 1 kHz. Set normalise = false.")
+    is_room = late[wide].sum() > _LATE_SHARE * whole[wide].sum()
+    is_typical = 0.5 < gain**2 / whole[near].mean() < 2
+    return gain if is_typical and not is_room else speech_gain(response)
 
 
 @read_once
@@ -107,22 +122,7 @@ def _band_powers(path: Path, normalise: bool) -> NDArray[np.float64]:
 
 @read_once
 def _at_rate(path: Path, normalise: bool, rate_hz: int) -> Filter:
-    """The same response sampled at another rate, right up to the lower Nyquist frequency."""
-    stored = _stored(path, normalise)
-    if stored.rate_hz == rate_hz:
-        return stored
-    ticks_per_s = math.gcd(stored.rate_hz, rate_hz)
-    tick_in, tick_out = stored.rate_hz // ticks_per_s, rate_hz // ticks_per_s
-    guard = math.ceil(_GUARD_S * ticks_per_s)
-    before = -(-stored.delay // tick_in) + guard
-    ticks = before + -(-(len(stored.taps) - stored.delay) // tick_in) + guard
-    padded = np.pad(stored.taps, (before * tick_in - stored.delay, 0))
-    spectrum = np.fft.rfft(padded, ticks * tick_in)
-    hz = np.fft.rfftfreq(ticks * tick_in, 1 / stored.rate_hz)
-    if rate_hz > stored.rate_hz:
-        # A cliff at the old Nyquist frequency would ring for longer than the guard allows.
-        spectrum *= fade((stored.rate_hz / 2 - hz) / 200)
-    return Filter(np.fft.irfft(spectrum, ticks * tick_out), before * tick_out, rate_hz)
+    return at_rate(_stored(path, normalise), rate_hz)
 
 
 @read_once

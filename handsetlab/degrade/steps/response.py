@@ -1,3 +1,5 @@
+import math
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +21,12 @@ from handsetlab.runtime.tables import read_table
 
 RIPPLE_TERMS = 4
 MAX_GAIN_DB = 120
+_MAX_LEVEL_DB = 200
+# A curve that peaks beyond these is a measured level, such as dB SPL, and no gain. Speech at its
+# usual level would clip, or be lost in 16 bits.
+_LARGEST_GAIN_DB = 30
+_LARGEST_GAIN_IN_LEVEL_UNITS_DB = 12
+_LEVEL_UNITS = ("spl", "dbfs", "dbv", "dbu", "dbm", "pa")
 # A bare unit says least, since deviations and noise floors are in dB too.
 _COLUMNS = {
     "frequency": ("freq", "f", "hz"),
@@ -35,7 +43,8 @@ class Response(LinearStep):
 
     Points are joined by straight lines in dB against log frequency, and the end values hold beyond
     them. `tilt_db` adds that much per octave about 1 kHz. `variation_db` adds a smooth random curve
-    for each utterance, with that standard deviation over 300-3400 Hz.
+    for each utterance, with that standard deviation over 300-3400 Hz. A curve of measured levels,
+    such as dB SPL, gives only its shape.
     """
 
     kind = "response"
@@ -55,7 +64,9 @@ class Response(LinearStep):
             with concerning("curve"):
                 raise unknown("value", self.curve, CURVES)
         if self.points is not None:
-            _ordered(self.points)
+            peak_db = max(db for _, db in _ordered(self.points))
+            if len(self.points) == 1 and peak_db > MAX_GAIN_DB:
+                raise UsageError(f"the gain is above {MAX_GAIN_DB} dB.")
 
     def check(self) -> None:
         self._points()
@@ -65,7 +76,8 @@ class Response(LinearStep):
             return _read_points(self.file)
         if self.curve is not None:
             return CURVES[self.curve.lower()]
-        return _ordered(self.points or ((1000, 0),))
+        points = _ordered(self.points or ((1000, 0),))
+        return _relative(points, -math.inf, _LARGEST_GAIN_DB) if len(points) > 1 else points
 
     def passband_hz(self) -> Band | None:
         return passband(curve_db(self._points(), PROBE_HZ))
@@ -113,9 +125,20 @@ def _ordered(points: Points) -> Points:
         raise UsageError("a response needs points, with one gain for each frequency.")
     if ordered[0][0] < 0 or (len(ordered) > 1 and ordered[-1][0] < 100):
         raise UsageError("frequencies come first and are in Hz, not kHz; gains in dB come second.")
-    if max(db for _, db in ordered) > MAX_GAIN_DB:
-        raise UsageError(f"a gain is above {MAX_GAIN_DB} dB. Are Hz and dB the wrong way round?")
+    if max(db for _, db in ordered) > _MAX_LEVEL_DB:
+        raise UsageError(f"a gain is above {_MAX_LEVEL_DB} dB. Are Hz and dB the wrong way round?")
     return ordered
+
+
+@lru_cache(maxsize=32)
+def _relative(points: Points, least_db: float, most_db: float) -> Points:
+    """The curve at 0 dB about 1 kHz, unless its peak in the telephone band is a likely gain."""
+    if least_db <= curve_db(points, np.geomspace(*TELEPHONE_BAND_HZ, 200)).max() <= most_db:
+        return points
+    near_db = curve_db(points, np.geomspace(800, 1250, 21))
+    # A room may have a notch at 1 kHz itself.
+    reference_db = float(max(near_db[len(near_db) // 2], np.median(near_db)))
+    return tuple((hz, db - reference_db) for hz, db in points)
 
 
 @read_once
@@ -128,5 +151,7 @@ def _read_points(path: Path) -> Points:
         raise UsageError(f"{path}: '{heading}' is no response. Head the column to use with gain.")
     sign = -1 if "loss" in heading or "atten" in heading else 1
     points = tuple((row.number("frequency"), sign * row.number("gain")) for row in rows)
+    in_level_units = re.search(rf"({'|'.join(_LEVEL_UNITS)})\b", heading)
+    largest_db = _LARGEST_GAIN_IN_LEVEL_UNITS_DB if in_level_units else _LARGEST_GAIN_DB
     with concerning(path):
-        return _ordered(points)
+        return _relative(_ordered(points), -largest_db, largest_db)

@@ -2,13 +2,15 @@
 
 import math
 from functools import lru_cache
+from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.filters import Filter
-from handsetlab.audio.signal import Audio
+from handsetlab.audio.signal import Audio, join_channels, require_audio, require_size
 from handsetlab.audio.spectra import fade
+from handsetlab.runtime.errors import UsageError
 
 FLAT_SHARE = 0.85
 WIDE_SHARE = 0.95
@@ -58,10 +60,16 @@ def resampler(from_hz: int, to_hz: int, flat_share: float = FLAT_SHARE) -> Filte
 
 
 def resample(audio: Audio, rate_hz: int, flat_share: float = FLAT_SHARE) -> Audio:
-    """Mono audio at another rate, with its timing kept."""
+    """Audio at another rate, with its timing kept."""
+    require_size(0, require_audio(audio).channel_count, rate_hz)
+    if not (isinstance(flat_share, Real) and 0 < flat_share <= 0.999):
+        raise UsageError(f"flat_share must lie between 0 and 1, not {flat_share!r}.")
     if rate_hz == audio.rate_hz:
         return audio
-    return resampler(audio.rate_hz, rate_hz, flat_share)(audio)
+    design = resampler(audio.rate_hz, int(rate_hz), flat_share)
+    if audio.samples.ndim == 1:
+        return design(audio)
+    return join_channels([design(side) for side in audio.channels()])
 
 
 def minimum_phase(gains: NDArray[np.floating]) -> NDArray[np.complex128]:

@@ -1,28 +1,35 @@
 """A chain of steps."""
 
+import reprlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
-from handsetlab.audio.signal import Audio, Band, Samples, common_band, require_finite, require_size
-from handsetlab.corpus.walk import walk
+from handsetlab.audio.signal import (
+    Audio,
+    Band,
+    Samples,
+    common_band,
+    require_audio,
+    require_finite,
+    require_size,
+)
 from handsetlab.degrade import fields
 from handsetlab.degrade.conditions import run_conditions
+from handsetlab.degrade.identity import fingerprint
 from handsetlab.degrade.incoming import Held, Incoming, Reread, live_speech
 from handsetlab.degrade.running import Degraded, Log, Origin, Runner
 from handsetlab.degrade.step import Step
 from handsetlab.degrade.stream import Stream
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import UsageError, concerning, unknown
-from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.randomness import Seed, settled_seed
-from handsetlab.runtime.results import to_json
 
 FORMAT_VERSION = 1
 # Minutes of audio: enough to tell recordings apart, and no pass over a long one.
@@ -43,13 +50,18 @@ class Chain:
     description: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.steps, str | Path):
+            raise UsageError("Chain takes a list of steps. For a preset or a file, use load_chain.")
         object.__setattr__(
             self, "steps", tuple(self.steps) if isinstance(self.steps, Iterable) else (self.steps,)
         )
         limits.require_at_most(len(self.steps), limits.MAX_STEPS, "steps")
         for step in self.steps:
             if not isinstance(step, Step):
-                raise UsageError(f"{step!r} is not a step. Make it an instance of a Step subclass.")
+                raise UsageError(
+                    f"{reprlib.repr(step)} is not a step. Give instances of Step subclasses, as in "
+                    "Chain([Bandlimit(), *other_chain.steps])."
+                )
         object.__setattr__(self, "speech_db", checked_speech_db(self.speech_db))
 
     def __call__(self, audio: Audio, seed: Seed = 0, key: str | None = None) -> Audio:
@@ -79,7 +91,7 @@ class Chain:
         channel: int = 0,
     ) -> Iterator[Degraded]:
         """The output under each set of impairments, with work that they share done once."""
-        positions = [self.indices_of(condition) for condition in conditions]
+        positions = [self.indices_of(condition) for condition in _listed(conditions)]
         outputs = [
             run_conditions(self.runner, side, positions, origin)
             for side, origin in _sides(audio, seed, key, channel)
@@ -101,6 +113,8 @@ class Chain:
         Live speech has no level yet, so `speech_dbov` states the active level that it will have,
         by default -26. Or give a recording `like` it, and every level is taken from that.
         """
+        if not isinstance(channels, Integral) or channels < 1:
+            raise UsageError(f"channels must be a whole number from 1 up, not {channels!r}.")
         require_size(0, channels, rate_hz)
         self.require_live()
         sides = live_speech(int(rate_hz), channels, speech_dbov, like)
@@ -156,6 +170,7 @@ class Chain:
 
     def indices_of(self, impairments: Collection[str]) -> list[int]:
         """The positions of the steps that make up these impairments."""
+        impairments = _listed(impairments)
         for name in impairments:
             if name not in self.impairments:
                 raise unknown("impairment", name, self.impairments)
@@ -191,22 +206,11 @@ class Chain:
         return any(variant.needs_key() for step in self.steps for variant in step.variants())
 
     def files(self) -> list[Path]:
-        return fields.paths_in(tuple(self.steps))
+        return fields.found_in(tuple(self.steps), Path)
 
     def fingerprint(self) -> str:
-        """Changes with the steps, the speaking level, and any file that the steps read."""
-        digest = xxhash.xxh3_64(to_json([self.speech_db, fields.to_plain(tuple(self.steps))]))
-        for path in self.files():
-            digest.update(file_hash(path).encode())
-            for prefix, audio, _ in walk(path) if path.is_dir() else ():
-                found = (path / (prefix + name) for name in audio)
-                stamps = [
-                    (each.name, each.stat().st_size, each.stat().st_mtime_ns)
-                    for each in found
-                    if each.exists()
-                ]
-                digest.update(ascii((prefix, stamps)).encode())
-        return digest.hexdigest()
+        """Changes with the steps and their code, the speaking level, and any file that is read."""
+        return fingerprint(self.steps, self.speech_db)
 
     def to_table(self, folder: Path | None = None) -> dict[str, Any]:
         """The chain as its file would hold it, with every default spelt out."""
@@ -222,12 +226,17 @@ class Chain:
 
 def _sides(audio: Audio, seed: Seed, key: str | None, channel: int) -> list[tuple[Audio, Origin]]:
     """Each channel, with what keys its draws."""
-    if not isinstance(audio, Audio):
-        raise UsageError("a chain takes Audio. Wrap an array as Audio(samples, rate_hz=...).")
-    require_finite(audio)
+    require_finite(require_audio(audio))
+    if not isinstance(channel, int | Integral):
+        raise UsageError(f"channel must be a whole number, not {channel!r}.")
     settled = settled_seed(seed)
     key = key_of_samples(audio.samples) if key is None else str(key)
     return [(side, (settled, key, at)) for at, side in enumerate(audio.channels(), start=channel)]
+
+
+def _listed(given: Any) -> list[Any]:
+    """One name stands for a list of one."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def key_of_samples(samples: Samples) -> str:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from handsetlab.degrade.chain import FORMAT_VERSION, Chain
-from handsetlab.degrade.fields import tidy_keys
-from handsetlab.degrade.step import Step
+from handsetlab.degrade.fields import found_in, tidy_keys
+from handsetlab.degrade.step import PRESET_FOLDER, Step, step_class
 from handsetlab.runtime import limits
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning, unknown
 from handsetlab.runtime.folders import write_sealed
 from handsetlab.runtime.results import require_known_format
@@ -17,7 +18,6 @@ from handsetlab.runtime.tables import read_text
 from handsetlab.runtime.writing import StrPath
 
 CHAIN_FILE = "chain.toml"
-PRESET_FOLDER = Path(__file__).parent / "presets"
 _TOP_KEYS = ("step", "speech_db", "name", "description", "format_version")
 
 ChainLike = Chain | StrPath
@@ -45,6 +45,7 @@ def chain_path(source: StrPath) -> Path:
     raise unknown("chain", source, preset_names())
 
 
+@checked
 def load_chain(source: ChainLike, *, speech_db: float | None = None) -> Chain:
     """A preset by name, or a TOML file, checked and ready. `speech_db` overrides its own."""
     if isinstance(source, Chain):
@@ -97,9 +98,22 @@ def chain_from_table(table: Mapping[str, Any], folder: Path, name: str = "chain"
     )
 
 
-def chain_text(chain: Chain, folder: Path) -> str:
-    """The chain as TOML for a file in `folder`."""
-    return table_text(chain.to_table(folder.absolute()))
+def chain_text(chain: Chain, folder: Path | None) -> str:
+    """The chain as TOML for a file in `folder`, or with whole paths for any place."""
+    for step in found_in(tuple(chain.steps), Step):
+        own, loaded = type(step), step_class(step.kind)
+        if (own.__module__, own.__qualname__) != (loaded.__module__, loaded.__qualname__):
+            raise UsageError(
+                f"{own.__module__}.{own.__qualname__} cannot be saved, since its kind "
+                f"'{step.kind}' would load as {loaded.__module__}.{loaded.__qualname__}. Give each "
+                "its own kind."
+            )
+    try:
+        return table_text(chain.to_table(folder and folder.absolute()))
+    except TypeError as error:
+        raise UsageError(
+            f"the chain cannot be saved: {error}. A field must hold numbers, text, paths or lists."
+        ) from None
 
 
 def table_text(table: Mapping[str, Any]) -> str:
@@ -112,6 +126,7 @@ def table_text(table: Mapping[str, Any]) -> str:
     return "\n".join([tomli_w.dumps(top), *blocks])
 
 
+@checked
 def save_chain(chain: Chain, path: StrPath, *, overwrite: bool = False) -> None:
     """Write a chain file. One that has been edited is replaced only with `overwrite`."""
     write_sealed(path, chain_text(chain, Path(path).parent), overwrite=overwrite)

@@ -8,15 +8,17 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from handsetlab.degrade.strength import Normal, Rule, Strength, Uniform, Within
 from handsetlab.runtime.errors import UsageError, concerning, unknown
 
+T = TypeVar("T")
+
 _SPELLINGS = {"color": "colour", "normalize": "normalise"}
-_RULE_FORMS = (Normal, Uniform, Mapping, list, tuple, range, np.ndarray)
+_RULE_FORMS = (Normal, Uniform, Mapping, list, tuple, range)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +87,8 @@ def convert_fields(record: type, given: Mapping[str, Any], folder: Path) -> dict
     converted = {}
     for name, value in given.items():
         wanted = field_types(record)[name]
+        if wanted.is_scalar or wanted.is_strength or get_origin(wanted.base) is tuple:
+            value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         with concerning(name):
             if name in drawable and wanted.is_scalar and isinstance(value, _RULE_FORMS):
                 converted[name] = _rule(value, wanted, folder)
@@ -115,7 +119,8 @@ def _convert(value: Any, wanted: FieldType, folder: Path) -> Any:
         build = getattr(base, "from_table", None)
         return build(value, folder) if build else from_table(base, value, folder)
     if isinstance(base, type) and base is not Any and not isinstance(value, base):
-        expected = {bool: "true or false", str: "text", Path: "a path"}.get(base, "a table")
+        usual = f"a table or a Python {base.__name__}"
+        expected = {bool: "true or false", str: "text", Path: "a path"}.get(base, usual)
         raise UsageError(f"expected {expected}, not {_shown(value)}.")
     return value
 
@@ -150,7 +155,7 @@ def _rule(value: Any, wanted: FieldType, folder: Path) -> Rule:
     if isinstance(value, Normal | Uniform):
         value = dataclasses.asdict(value)
     if not isinstance(value, Mapping):
-        if getattr(value, "ndim", 1) == 0 or len(value) == 0:
+        if len(value) == 0:
             raise UsageError(f"expected a value or a list to draw from, not {_shown(value)}.")
         one = dataclasses.replace(wanted, optional=False)
         return tuple(_convert(item, one, folder) for item in value)
@@ -181,7 +186,7 @@ def to_plain(value: Any, folder: Path | None = None) -> Any:
         return kind | {
             name: to_plain(item, folder) for name, item in fields.items() if item is not None
         }
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return [to_plain(item, folder) for item in value]
     if isinstance(value, Path):
         inside = folder is not None and value.is_relative_to(folder)
@@ -189,10 +194,14 @@ def to_plain(value: Any, folder: Path | None = None) -> Any:
     return value
 
 
-def paths_in(value: Any) -> list[Path]:
-    """Every file or folder that a step, or a tuple of steps, names."""
-    if dataclasses.is_dataclass(value):
-        value = tuple(getattr(value, each.name) for each in dataclasses.fields(value))
-    if isinstance(value, tuple):
-        return [path for item in value if not isinstance(item, float) for path in paths_in(item)]
-    return [value] if isinstance(value, Path) else []
+def found_in(value: Any, wanted: type[T]) -> list[T]:
+    """Every `wanted` thing, such as a path, in a step or a tuple of steps, at any depth."""
+    found = [value] if isinstance(value, wanted) else []
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    elif isinstance(value, Mapping):
+        value = list(value.values())
+    for item in value if isinstance(value, tuple | list) else ():
+        if not isinstance(item, float):
+            found += found_in(item, wanted)
+    return found

@@ -5,11 +5,12 @@ import importlib
 import itertools
 import math
 import pkgutil
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -23,8 +24,19 @@ from handsetlab.runtime import limits
 from handsetlab.runtime.errors import UsageError, concerning, unknown
 from handsetlab.runtime.randomness import derive_seed, quick_generator
 
-_KINDS: dict[str, type["Step"]] = {}
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+PRESET_FOLDER = Path(__file__).parent / "presets"
+PLUG_IN_GROUP = "handsetlab.steps"
+
+_BUILT_IN_KINDS: dict[str, type["Step"]] = {}
+_USERS_KINDS: dict[str, type["Step"]] = {}
 _MAX_VARIANTS = 10_000
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("handsetlab.")
 
 
 class Draw:
@@ -78,8 +90,12 @@ class Step:
     probability: Annotated[float, Within(0, 1)] = 1.0
 
     def __init_subclass__(cls) -> None:
-        if "kind" in vars(cls):
-            _KINDS[cls.kind] = cls
+        if not is_built_in(cls):
+            # With its parent's kind, a subclass would be saved, logged and loaded as its parent.
+            cls.kind = vars(cls).get("kind") or _kind_from_name(cls.__name__)
+            _USERS_KINDS[_tidy_kind(cls.kind)] = cls
+        elif "kind" in vars(cls):
+            _BUILT_IN_KINDS[cls.kind] = cls
         nearest = next(vars(base) for base in cls.__mro__ if {"open", "apply"} & set(vars(base)))
         cls.takes_whole_signal = "open" not in nearest
 
@@ -100,12 +116,10 @@ class Step:
         given = fields.tidy_keys(table)
         if "kind" not in given:
             raise UsageError(f"the field kind is missing. Choose from: {', '.join(step_kinds())}.")
-        kind = str(given.pop("kind")).strip().lower().replace("_", "-")
-        kinds = step_kinds(kind)
-        if kind not in kinds:
-            raise unknown("kind", kind, kinds)
-        with concerning(given.get("name") or kind):
-            step: Step = fields.from_table(kinds[kind], given, folder)
+        kind = str(given.pop("kind"))
+        chosen = step_class(kind, built_in=folder == PRESET_FOLDER)
+        with concerning(given.get("name") or chosen.kind):
+            step: Step = fields.from_table(chosen, given, folder)
             return step
 
     @property
@@ -247,14 +261,51 @@ class LinearStep(Step):
         return Filtering(incoming.rate_hz, tuple(filters))
 
 
-def step_kinds(wanted: str | None = None) -> dict[str, type[Step]]:
-    """The known kinds of step: all of them, or at least the `wanted` one if there is one."""
+def step_class(kind: str, built_in: bool = False) -> type[Step]:
+    """The class that a chain file means by `kind`. A user's own comes first, except in presets."""
+    kind = _tidy_kind(kind)
+    if kind in _USERS_KINDS and not built_in:
+        return _USERS_KINDS[kind]
     # Most kinds have a module of their own name, which spares importing the rest at each start.
-    for module in sorted(_step_modules(), key=lambda name: name.replace("_", "-") != wanted):
-        if wanted in _KINDS:
-            break
+    for module in sorted(_step_modules(), key=lambda name: _tidy_kind(name) != kind):
+        if kind not in _BUILT_IN_KINDS:
+            importlib.import_module(f"{steps.__name__}.{module}")
+    if kind in _BUILT_IN_KINDS:
+        return _BUILT_IN_KINDS[kind]
+    plug_ins = _plug_ins()
+    if kind not in plug_ins:
+        raise unknown("kind", kind, [*step_kinds(), *plug_ins])
+    try:
+        plug_ins[kind].load()
+    except Exception as error:  # It is someone else's code.
+        raise UsageError(
+            f"the plug-in {plug_ins[kind].value} cannot be loaded: {error!r}"
+        ) from None
+    if kind not in _USERS_KINDS:
+        raise UsageError(f'the plug-in {plug_ins[kind].value} has no step with kind = "{kind}".')
+    return _USERS_KINDS[kind]
+
+
+def step_kinds() -> dict[str, type[Step]]:
+    """The built-in kinds of step, and those that this program has defined."""
+    for module in _step_modules():
         importlib.import_module(f"{steps.__name__}.{module}")
-    return dict(sorted(_KINDS.items()))
+    return dict(sorted((_BUILT_IN_KINDS | _USERS_KINDS).items()))
+
+
+def _plug_ins() -> dict[str, "EntryPoint"]:
+    from importlib.metadata import entry_points
+
+    return {_tidy_kind(point.name): point for point in entry_points(group=PLUG_IN_GROUP)}
+
+
+def _tidy_kind(kind: str) -> str:
+    return kind.strip().lower().replace("_", "-")
+
+
+def _kind_from_name(class_name: str) -> str:
+    """`own-loud-noise` for `LoudNoise`. No built-in kind starts that way."""
+    return "own-" + _tidy_kind(re.sub("(?<=[a-z0-9])(?=[A-Z])", "-", class_name))
 
 
 @cache

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sounds import amplitudes, db, tone
+from sounds import amplitudes, db, gains_db, tone
 
 import handsetlab as hl
 from handsetlab.degrade.chain_file import chain_from_table, preset_names, save_chain
@@ -192,3 +192,73 @@ def test_a_steps_generator_spawns_as_numpys_own_do():
 
     assert children() == children()
     assert len(set(children())) == 3
+
+
+def test_no_seed_or_a_generator_gives_new_draws_at_each_call():
+    chain, audio = hl.Chain([Noise(snr_db=20)]), tone(500, seconds=0.1)
+
+    def two_calls(seed):
+        return [chain(audio, seed).samples.tobytes() for _ in range(2)]
+
+    assert len({*two_calls(None), *two_calls(np.random.default_rng(1))}) == 4
+    assert two_calls(np.random.default_rng(1)) == two_calls(np.random.default_rng(1))
+    with pytest.raises(hl.HandsetlabError, match="seed must be"):
+        chain(audio, np.random.RandomState(0))
+
+
+def test_any_plain_field_can_be_drawn(tmp_path):
+    chain = loaded(
+        tmp_path,
+        NOISE.replace('"pink"', '["pink", "brown"]')
+        + '[[step]]\nkind = "bandlimit"\nlow_hz = [200, 300]\n'
+        + "high_hz = { min = 2000, max = 3000 }\n"
+        + '[[step]]\nkind = "codec"\ncodec = ["ulaw", "alaw"]\n',
+    )
+    logs = [chain.run(tone(500, seconds=0.1), seed).steps for seed in range(30)]
+    assert {(noise["colour"], codec["codec"]) for noise, _, codec in logs} == {
+        (colour, codec) for colour in ("pink", "brown") for codec in ("ulaw", "alaw")
+    }
+    band = hl.Chain(chain.steps[1:2])
+    for seed in range(3):
+        high_hz = round(band.run(tone(500), seed, "a").steps[0]["high_hz"])
+        gains = gains_db(lambda audio, seed=seed: band(audio, seed, "a"))
+        assert gains[high_hz] > -0.5 and gains[high_hz + 201] < -40
+    hl.save_chain(chain, tmp_path / "again.toml")
+    assert hl.load_chain(tmp_path / "again.toml") == chain
+    with pytest.raises(hl.HandsetlabError, match="must be below"):
+        hl.Bandlimit(low_hz=hl.Uniform(100, 3000), high_hz=[2000, 3400])
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda chain, audio: hl.resample(audio.samples, 8000), "Wrap an array"),
+        (lambda chain, audio: hl.resample(audio, "8k"), "sample rate"),
+        (lambda chain, audio: hl.resample(audio, 0), "sample rate"),
+        (lambda chain, audio: hl.Option(step=chain), "chain.steps"),
+        (lambda chain, audio: hl.Choice(option=[chain]), "Option"),
+        (lambda chain, audio: hl.Chain("ntimit"), "load_chain"),
+        (lambda chain, audio: hl.Chain([chain]), "other_chain.steps"),
+        (lambda chain, audio: hl.load_chain(None), "a Chain or text or a path"),
+        (lambda chain, audio: hl.save_chain("c.toml", chain), "should be a Chain"),
+        (lambda chain, audio: hl.Response(points=np.array(3.0)), "expected a list"),
+        (lambda chain, audio: chain("a.wav"), "handsetlab.read"),
+        (lambda chain, audio: chain.run(audio, channel="left"), "whole number"),
+        (lambda chain, audio: chain.run_conditions(audio, None), "Choose from: band"),
+        (lambda chain, audio: chain.stream(16000, channels=0), "from 1 up"),
+        (lambda chain, audio: chain.stream(16000, speech_dbov=88), "such as -26"),
+        (lambda chain, audio: chain.stream(16000).process(b"ab"), "frombuffer"),
+    ],
+)
+def test_a_wrong_kind_of_argument_gets_advice(call, advice):
+    with pytest.raises(hl.HandsetlabError, match=advice):
+        call(hl.load_chain("ntimit"), tone(500, seconds=0.1))
+
+
+def test_what_plainly_stands_for_the_right_argument_works():
+    sides = [tone(500), tone(900)]
+    stereo = hl.resample(hl.Audio(np.stack([side.samples for side in sides], 1), 16000), 8000.0)
+    for got, side in zip(stereo.channels(), sides, strict=True):
+        np.testing.assert_array_equal(got.samples, hl.resample(side, 8000).samples)
+    assert hl.Option(step=[hl.Echo()]) == hl.Option(step=hl.Echo()) == hl.Option(step=(hl.Echo(),))
+    assert hl.Mnru(q_db=np.array(3.0), wideband=np.True_) == hl.Mnru(q_db=3, wideband=True)

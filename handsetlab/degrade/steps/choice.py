@@ -1,3 +1,4 @@
+import dataclasses
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from handsetlab.audio.filters import Filtering
 from handsetlab.audio.processors import InBlocks, Processor
 from handsetlab.audio.signal import Band, Samples, common_band
 from handsetlab.degrade import fields
-from handsetlab.degrade.chain import Chain
+from handsetlab.degrade.chain import Chain, checked_speech_db
 from handsetlab.degrade.chain_file import chain_path, load_chain, preset_names
 from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, LinearStep, Step
@@ -32,6 +33,16 @@ class Option:
     weight: Annotated[float, Within(0, 1e9)] = 1.0
     speech_db: float | None = None
     step: tuple[Step, ...] = ()
+
+    def __post_init__(self) -> None:
+        given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        if isinstance(self.step, Chain):
+            raise UsageError("give Option(step=chain.steps, speech_db=chain.speech_db).")
+        if isinstance(self.step, Step):
+            given["step"] = (self.step,)
+        for name, value in fields.convert_fields(Option, given, Path()).items():
+            object.__setattr__(self, name, value)
+        checked_speech_db(self.speech_db)
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any], folder: Path) -> "Option":

@@ -14,7 +14,7 @@ def compress(pcm: NDArray[np.int16], law: Law) -> NDArray[np.uint8]:
 
 
 def expand(codes: NDArray[np.uint8], law: Law) -> NDArray[np.int16]:
-    return _values(law)[codes]
+    return _values(law).take(codes)
 
 
 @cache

@@ -14,7 +14,6 @@ from handsetlab.corpus.model import key_of
 from handsetlab.degrade import fields
 from handsetlab.degrade.chain import KEYED_SAMPLES, key_of_samples
 from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.degrade.files.flows import leading
 from handsetlab.degrade.running import Log
 from handsetlab.degrade.step import Step
 from handsetlab.degrade.steps.choice import Choice
@@ -77,7 +76,8 @@ def preview(
         if chain.needs_key():
             key = key_of("/".join(path.resolve().parts[1:][-3:]))
         else:
-            key = key_of_samples(leading(reader.blocks(), KEYED_SAMPLES))
+            opening = reader.read(0, KEYED_SAMPLES / reader.channels / reader.rate_hz + 1)
+            key = key_of_samples(opening.samples)
     done = chain.run(clean, seed, key, channel=channel - 1)
     cuts = list(_cuts(done.log))
     audio = [clean]

@@ -10,12 +10,15 @@ from typing import Any
 
 from handsetlab.runtime.arguments import checked_fields
 from handsetlab.runtime.errors import HandsetlabError, import_extra
+from handsetlab.runtime.hashing import file_hash
+from handsetlab.runtime.user_modules import forget, user_modules
 
 Pool = tuple[Callable[[Sequence[Any]], Callable[[], Any]], int]
 """A function that starts a batch and gives one that waits for it; and the number of workers."""
 
 CONNECT_S = 10
 WAIT_FOR_WORKER_S = 60
+_sources_last_used: dict[str, str] = {}
 
 
 @checked_fields
@@ -38,6 +41,8 @@ class Cluster:
         with client:
             try:
                 client.wait_for_workers(1, timeout=WAIT_FOR_WORKER_S)
+                sources = {name: file_hash(each.file) for name, each in user_modules().items()}
+                client.run(_forget_edited, sources)
                 # As a task's result, unlike scattered data, it is made again if its worker dies.
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "Sending large graph")
@@ -53,6 +58,15 @@ class Cluster:
                     f"--scheduler {self.address}: the cluster could not finish the work ({error}). "
                     "Check its workers and run again."
                 ) from None
+
+
+def _forget_edited(sources: dict[str, str]) -> None:
+    """On a worker: drop the modules that a user has edited since, and those beside them."""
+    ours = user_modules()
+    edited = [name for name in sources if _sources_last_used.get(name) not in (None, sources[name])]
+    roots = {ours[name].root for name in edited if name in ours}
+    forget(name for name, module in ours.items() if module.root in roots)
+    _sources_last_used.update(sources)
 
 
 def _result(client: Any, future: Any) -> Any:

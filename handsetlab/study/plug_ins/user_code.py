@@ -2,24 +2,34 @@
 
 import importlib
 import sys
+import threading
 import traceback
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, reduce
+from dataclasses import dataclass, field
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
+from handsetlab.runtime.user_modules import forget, user_modules
+
+_loading = threading.RLock()
+_folders: set[Path] = set()
 
 
 @dataclass(frozen=True)
 class Reference:
-    """An object in a module. It travels to workers as a name, so the object need not pickle."""
+    """An object in a module. It travels to workers as a name, so the object need not pickle.
+
+    Each reference is loaded afresh, so a study meets the code and its files as they now are.
+    """
 
     folder: Path
     module: str
     name: str
+    run: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False)
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
@@ -36,13 +46,31 @@ class Reference:
 
     def load(self) -> Any:
         """The object; for a class, its one instance in this process."""
-        return _load(self)
+        with _loading:
+            return _load(self)
 
 
-@cache
+def _forget_earlier_imports(reference: Reference) -> None:
+    """Of the plug-in's package, and of the modules that lie beside it or beside an earlier one."""
+    _folders.add(reference.folder)
+    package = reference.module.partition(".")[0]
+    forget(
+        name
+        for name, module in user_modules().items()
+        if name.partition(".")[0] == package or module.root in _folders
+    )
+    beside = reference.folder / f"{package}.py"
+    if package in sys.modules and beside.is_file():
+        taken = getattr(sys.modules[package], "__file__", None)
+        if not (taken and beside.samefile(taken)):
+            raise UsageError(f"Python has another module named {package}. Rename {beside}.")
+
+
+@lru_cache(maxsize=2)
 def _load(reference: Reference) -> Any:
-    if str(reference.folder) not in sys.path:
-        sys.path.insert(0, str(reference.folder))
+    _forget_earlier_imports(reference)
+    folder = str(reference.folder)
+    sys.path[:] = [folder, *(place for place in sys.path if place != folder)]
     with reporting_faults("importing it"):
         try:
             module = importlib.import_module(reference.module)

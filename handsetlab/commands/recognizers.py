@@ -31,24 +31,23 @@ def recognizer(
     components: Components = None,
     plug_in: PlugIn = None,
 ) -> Any:
-    """The recogniser that the options ask for; None leaves the choice to the study."""
+    """The user's plug-in, or their choices for the built-in recogniser."""
     import multiprocessing
 
-    from handsetlab.recognize.front_end import parse_front_end
-    from handsetlab.recognize.recognizer import COMPONENTS, GmmRecognizer
+    from handsetlab.recognize.recognizer import GmmOptions
 
-    if (front_end, band, components) == (None, None, None):
-        if plug_in is not None:
-            # Model runtimes hang after a fork, and would each start a thread for every core.
-            multiprocessing.set_start_method("spawn", force=True)
-            os.environ.setdefault("OMP_NUM_THREADS", "1")
-        return plug_in
-    if plug_in is not None:
+    options = GmmOptions(front_end, band, components)
+    if plug_in is None:
+        return options
+    if options != GmmOptions():
         raise UsageError(
             "--front-end, --band and --components set the built-in recogniser. Leave them out "
             "with --recognizer."
         )
-    return GmmRecognizer(parse_front_end(front_end or "plain", band), components or COMPONENTS)
+    # Model runtimes hang after a fork, and would each start a thread for every core.
+    multiprocessing.set_start_method("spawn", force=True)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    return plug_in
 
 
 Recognizer = Annotated[Any, Bundle(recognizer)]

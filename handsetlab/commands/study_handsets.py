@@ -44,10 +44,7 @@ def handsets(
     ] = None,
     selection: o.Population,
     rotate: o.Rotate = False,
-    front_end: r.FrontEnd = None,
-    band: r.Band = None,
-    components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizer,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.Workers,
@@ -59,17 +56,16 @@ def handsets(
 
     Example: handsetlab study handsets TIMIT --subset test --simulate --out handsets
     """
-    from handsetlab.study.handsets import PAPER_FRONT_END, study_handsets
+    from handsetlab.study.handsets import study_handsets
 
     with reporting(out, "study handsets", corpus, clean, overwrite=overwrite):
-        front_end = front_end or (None if recognizer else PAPER_FRONT_END)
         result = study_handsets(
             corpus,
             simulate=o.names(chain) or simulate,
             handsets=o.names(handsets),
             clean=clean,
             selection=selection,
-            recognizer=r.recognizer(front_end, band, components, recognizer),
+            recognizer=recognizer,
             speech_db=speech_db,
             rotate=rotate,
             seed=seed,
@@ -134,7 +130,7 @@ def compensation(
             front_end=front_end or BEST_LINEAR,
             band=band,
             components=components or COMPONENTS,
-            recognizer=r.recognizer(None, None, None, recognizer),
+            recognizer=recognizer and r.recognizer(plug_in=recognizer),
             detector=detector,
             train_s=train_s,
             test_s=test_s,

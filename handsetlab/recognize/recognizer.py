@@ -8,7 +8,7 @@ import numpy as np
 
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.front_end import FrontEnd, features_together
+from handsetlab.recognize.front_end import FrontEnd, features_together, parse_front_end
 from handsetlab.recognize.gmm import Gmm, require_components, train_gmm
 from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
 from handsetlab.runtime.arguments import checked_fields
@@ -63,6 +63,19 @@ class GmmRecognizer:
 
     def score(self, models: Sequence[Gmm], tests: Sequence[Features]) -> Scores:
         return mean_log_likelihoods(models, tests)
+
+
+@dataclass(frozen=True)
+class GmmOptions:
+    """The choices that a user has made for the papers' recogniser. A study makes the others."""
+
+    front_end: str | None = None
+    band: str | None = None
+    components: int | None = None
+
+    def over(self, default_front_end: str) -> GmmRecognizer:
+        front_end = parse_front_end(self.front_end or default_front_end, self.band)
+        return GmmRecognizer(front_end, self.components or COMPONENTS)
 
 
 class _WithQuickExp(GmmRecognizer):

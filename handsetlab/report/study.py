@@ -1,11 +1,11 @@
 """What the reports of all studies share: caveats, trial lists and scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from handsetlab.report.page import Cell, Clips, Page, Section, Table
-from handsetlab.report.trials import score_files, trial_tables
+from handsetlab.report.trials import ERROR_KINDS, score_files, trial_tables
 from handsetlab.study.core.conditions import Condition
 from handsetlab.study.core.intervals import Interval
 from handsetlab.study.core.scores import HeardResult, StudyResult
@@ -51,6 +51,7 @@ def conditions_table(result: StudyResult, conditions: Sequence[Condition]) -> Ta
         "95% interval": [span(scale.interval(each.interval_pct)) for each in conditions],
         "Loss, points": [each.loss_pts for each in conditions],
     }
+    columns |= error_columns(conditions)
     caption = scale.size
     if not scale.of_text:
         columns["Trained clean %"] = [each.clean_trained_pct for each in conditions]
@@ -67,6 +68,15 @@ def conditions_table(result: StudyResult, conditions: Sequence[Condition]) -> Ta
     return Table("conditions", list(columns), list(zip(*columns.values(), strict=True)), caption)
 
 
+def error_columns(conditions: Sequence[object]) -> dict[str, list[Cell]]:
+    """The counts of each kind of word error, for conditions that have them."""
+    columns = {
+        kind.capitalize(): [getattr(condition, kind) for condition in conditions]
+        for kind in ERROR_KINDS
+    }
+    return {heading: counts for heading, counts in columns.items() if None not in counts}
+
+
 def audio_section(result: HeardResult) -> Section:
     return Section("One sentence, to see and hear", [Clips("audio", result.examples)])
 
@@ -78,7 +88,8 @@ def method(result: StudyResult) -> str:
         return (
             f"The recogniser is {recognizer['name']}. Every sentence is transcribed in every "
             "condition. The word error rate is substitutions, deletions and insertions over the "
-            "words of the corpus's transcripts, after both texts are normalised alike."
+            "words of the corpus's transcripts, after both texts are normalised alike. In a "
+            "script without spaces, each character counts as a word."
         )
     system = (
         f"Each speaker's model is a mixture of {recognizer['components']} Gaussians over mel "
@@ -115,6 +126,14 @@ def study_page(
         count, rows = len(result.left_out), [[problem] for problem in result.left_out]
         notes.append(f"Files or speakers that could not be used, and were left out: {count}.")
         sections.append(Section("Left out", [Table("left-out", ["Cause"], rows, printed=False)]))
+    if result.copies:
+        headings = ["Kept out of training", "A copy of the test"]
+        table = Table("copies", headings, list(map(astuple, result.copies)), printed=False)
+        sections.append(Section("Copies", [table]))
+    if result.clipping:
+        headings = ["Condition", "Step", "Sentences clipped", "Worst sentence", "Its samples"]
+        table = Table("clipping", headings, list(map(astuple, result.clipping)), printed=False)
+        sections.append(Section("Clipping", [table]))
     return Page(
         title, finding, sections, " ".join(notes), trial_tables(result), score_files(result)
     )

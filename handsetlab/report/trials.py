@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,22 @@ import numpy as np
 from handsetlab.report.page import Cell, Table
 from handsetlab.study.core.scores import StudyResult
 
+ERROR_KINDS = ("substitutions", "deletions", "insertions")
+
 
 def trial_tables(result: StudyResult) -> list[Table]:
     """The train and test lists, and each trial's decision and scores in each experiment."""
     if result.transcribed:
         rows = [
-            (name, each.speaker, each.key, each.words, each.errors[at], each.said, each.heard[at])
+            (
+                *(name, each.speaker, each.key, each.words, each.errors[at]),
+                *(each.said, each.heard[at], *astuple(each.edits[at])),
+            )
             for at, name in enumerate(result.experiments)
             for each in result.transcribed.trials
         ]
         headings = ["condition", "speaker", "utterance", "words", "errors", "said", "heard"]
-        return [Table("trials", headings, rows)]
+        return [Table("trials", [*headings, *ERROR_KINDS], rows)]
     run = result.run
     if run is None:
         return []

@@ -2,41 +2,48 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import pairwise
 
 from handsetlab.audio.signal import Band, common_band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import UsageError, concerning
+from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import REAL, Comparison
 from handsetlab.study.core.engine import Experiment
 from handsetlab.study.core.idle import idle_impairments
 from handsetlab.study.core.intervals import Interval
-from handsetlab.study.core.scores import HeardResult
+from handsetlab.study.core.scores import HeardResult, error_kinds
 from handsetlab.study.core.shapley import ORDERS, Apportioning, Interaction, Share, paired_loss
 from handsetlab.study.core.sources import Source
 from handsetlab.study.plug_ins.adapters import RecognizerLike
-from handsetlab.study.steps import DEFAULT_CHAIN
+from handsetlab.study.steps import DEFAULT_CHAIN, require_free_names
 
 UNEXPLAINED = "unexplained"
+REAL_BAND = "real-band"
 
 
 @dataclass(frozen=True)
 class Measured:
+    """A condition's accuracy and, for a recogniser of text, its errors by kind."""
+
     name: str
     accuracy_pct: float
+    substitutions: int | None = None
+    deletions: int | None = None
+    insertions: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class BlameResult(HeardResult):
     """The `shares` sum to `total_loss_pts`, which is `start_pct` less `end_pct`.
 
-    `idle` names impairments that left every sentence as it was. `shared_band_hz` is set when all
-    conditions had to be analysed in the real corpus's band.
+    `idle` names impairments that left every sentence as it was. `shared_band_hz` is set when the
+    real corpus has a narrower band than the chain leaves. The share `real-band` is then the cost
+    of analysing the chain's speech in that band.
     """
 
     command: str = "study blame"
@@ -73,16 +80,19 @@ def study_blame(
     impairments, shares are estimated from `orders` random orders.
     """
     loaded = load_chain(chain, speech_db=speech_db)
+    require_free_names(loaded)
     kept_on = frozenset(beyond)
     with concerning("--beyond"):
         loaded.indices_of(kept_on)
     names = [name for name in loaded.impairments if name not in kept_on]
     if not names and not real:
         raise UsageError("the chain has no impairment left to blame.")
-    if UNEXPLAINED in names and real:
-        raise UsageError(f"the name {UNEXPLAINED} is kept for the remainder. Rename that step.")
+    if real and (taken := {UNEXPLAINED, REAL_BAND}.intersection(names)):
+        raise UsageError(f"the name {min(taken)} is kept for the remainder. Rename that step.")
     sharing = Apportioning(names, orders, seed)
-    comparison = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed)
+    if sharing.exact:
+        refuse_unused("with so few impairments every order is tried", orders=orders != ORDERS)
+    comparison = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed, jobs)
 
     idle = idle_impairments(comparison, names, jobs)
     source_of = {each: comparison.simulated(kept_on | each - idle) for each in sharing.conditions()}
@@ -91,20 +101,28 @@ def study_blame(
     # In this order, each condition starts from audio that the one before it has just made.
     sources = sorted(
         set(source_of.values()), key=lambda each: loaded.indices_of(each.impairments or ())
-    ) + [REAL] * bool(real)
-    shared_band = _shared_band(comparison, whole)
-    outcome = comparison.outcome([_experiment(comparison, s, shared_band) for s in sources], jobs)
-
-    tallies = {source: outcome.tally(index) for index, source in enumerate(sources)}
-    trials = tallies[start].counts
-    errors = {source: trials - tally.hits for source, tally in tallies.items()}
-    by_condition = {each: errors[source] for each, source in source_of.items()}
-    shares = sharing.shares(by_condition, trials)
+    )
+    experiments = {source.name: comparison.experiment(source) for source in sources}
+    # From the whole chain to the real corpus: each further condition, and the share that it ends.
+    further = {}
+    if shared_band := _narrower_real_band(comparison, whole):
+        further[f"{whole.name}+{REAL_BAND}"] = REAL_BAND
+        in_band = Experiment(whole, whole, comparison.recognizer.within(shared_band))
+        experiments[f"{whole.name}+{REAL_BAND}"] = in_band
     if real:
-        shares.append(Share(UNEXPLAINED, *paired_loss(errors[REAL] - errors[whole], trials)))
+        further[REAL.name], experiments[REAL.name] = UNEXPLAINED, comparison.experiment(REAL)
+    outcome = comparison.outcome(list(experiments.values()), jobs)
+
+    tallies = {name: outcome.tally(index) for index, name in enumerate(experiments)}
+    trials = tallies[start.name].counts
+    errors = {name: trials - tally.hits for name, tally in tallies.items()}
+    by_condition = {each: errors[source.name] for each, source in source_of.items()}
+    shares = sharing.shares(by_condition, trials) + [
+        Share(further[after], *paired_loss(errors[after] - errors[before], trials))
+        for before, after in pairwise([whole.name, *further])
+    ]
     shares = [each if each.name in idle else each.doubted(trials) for each in shares]
-    total_pts, total_interval = paired_loss(errors[end] - errors[start], trials)
-    name_of = partial(_name, loaded.impairments)
+    total_pts, total_interval = paired_loss(errors[end.name] - errors[start.name], trials)
     alone = [comparison.simulated(kept_on | {name}) for name in names if name not in idle]
     return BlameResult(
         **comparison.provenance(outcome, beyond=sorted(kept_on), orders=orders),
@@ -112,37 +130,26 @@ def study_blame(
         total_interval_pts=total_interval,
         shares=tuple(shares),
         interactions=tuple(sharing.interactions(by_condition, trials)),
-        start_pct=tallies[start].pct,
-        end_pct=tallies[end].pct,
+        start_pct=tallies[start.name].pct,
+        end_pct=tallies[end.name].pct,
         exact=sharing.exact,
         idle=tuple(name for name in names if name in idle),
         shared_band_hz=shared_band,
-        conditions=tuple(Measured(name_of(each), tally.pct) for each, tally in tallies.items()),
-        experiments=tuple(map(name_of, sources)),
+        conditions=tuple(
+            Measured(name, tally.pct, **error_kinds(outcome, index))
+            for index, (name, tally) in enumerate(tallies.items())
+        ),
+        experiments=tuple(experiments),
         examples=comparison.examples(
-            outcome, {name_of(each): each for each in (start, *alone, whole, end)}
+            outcome, {source.name: source for source in (start, *alone, whole, end)}
         ),
     )
 
 
-def _name(in_order: Sequence[str], source: Source) -> str:
-    if source == REAL:
-        return "real"
-    return "+".join(name for name in in_order if name in (source.impairments or ())) or "clean"
-
-
-def _shared_band(comparison: Comparison, whole: Source) -> Band | None:
-    """The real corpus's band, if the chain does not narrow speech that far by itself.
-
-    The simulation must share that band to be compared with the real thing. Every condition then
-    gets it, clean too, so that no impairment is blamed for it.
-    """
+def _narrower_real_band(comparison: Comparison, whole: Source) -> Band | None:
+    """What the real corpus leaves of the chain's band, if that is less than all of it."""
     if not comparison.has_real or comparison.has_plug_in:
         return None
-    real_band = comparison.band_hz(REAL)
-    return None if comparison.own_band_hz(whole) == real_band else real_band
-
-
-def _experiment(comparison: Comparison, source: Source, shared_band: Band | None) -> Experiment:
-    own = comparison.band_hz(REAL) if source == REAL else comparison.own_band_hz(source)
-    return Experiment(source, source, comparison.recognizer.within(common_band([own, shared_band])))
+    own = comparison.band_hz(whole)
+    shared = common_band([own, comparison.band_hz(REAL)])
+    return None if shared == own else shared

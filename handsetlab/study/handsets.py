@@ -15,8 +15,7 @@ from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.degrade.steps.resample import Resample
 from handsetlab.recognize.filterbank import centres_hz, frame_totals, mel_powers
-from handsetlab.recognize.front_end import NAMED
-from handsetlab.recognize.recognizer import GmmRecognizer
+from handsetlab.recognize.recognizer import GmmOptions, GmmRecognizer
 from handsetlab.recognize.speech_detector import speech_mask
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError
@@ -30,7 +29,7 @@ from handsetlab.study.core.handset_corpus import (
     open_handsets,
 )
 from handsetlab.study.core.intervals import Interval, Tally
-from handsetlab.study.core.provenance import describe
+from handsetlab.study.core.provenance import describe, findings
 from handsetlab.study.core.scores import Run, StudyResult
 from handsetlab.study.core.sources import Source, hear
 from handsetlab.study.plug_ins.adapters import RecognizerLike, adopt
@@ -104,12 +103,14 @@ def study_handsets(
         *speech.corpora,
         *([_same_sentences(selection.with_channel(clean), speech)] if clean else []),
     ]
-    splits = split_speakers(corpora, rotate=rotate)
-    system = adopt(recognizer or GmmRecognizer(NAMED[PAPER_FRONT_END]), corpora[0])
+    splits = split_speakers(corpora, rotate=rotate, jobs=jobs)
+    system = adopt(recognizer, corpora[0], PAPER_FRONT_END)
     chains = list(speech.chains.values())
     band_hz = analysed_band(speech.corpora, chains)
     # Only a band that was asked for reaches above a telephone's.
-    has_band = isinstance(system, GmmRecognizer) and system.front_end.band_hz
+    has_band = (isinstance(system, GmmRecognizer) and system.front_end.band_hz) or (
+        isinstance(recognizer, GmmOptions) and recognizer.band
+    )
     system = system.within(analysed_band(speech.corpora, chains, 16_000) if has_band else band_hz)
 
     experiments = {
@@ -122,6 +123,7 @@ def study_handsets(
         experiments["control"] = Experiment(control, control, system.within(band_hz))
     run = run_experiments(splits, list(experiments.values()), seed=seed, jobs=jobs)
 
+    copies = [copy for split in splits for copy in split.copies]
     count, sexes = len(speech.handsets), speech.sexes
     of_sex = {sex: np.array([sexes.get(name) == sex for name in run.speakers]) for sex in "mf"}
     return HandsetsResult(
@@ -147,8 +149,7 @@ def study_handsets(
         },
         speakers=len(run.speakers),
         trials=len(run.trials),
-        left_out=run.problems,
-        caveats=tuple(speech.caveats(splits)),
+        **findings(corpora, run.problems, copies, run.clipping, speech.caveats(splits)),
         experiments=tuple(experiments),
         run=run,
     )

@@ -8,8 +8,7 @@ import numpy as np
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.recognize.front_end import NAMED
-from handsetlab.recognize.recognizer import GmmRecognizer
+from handsetlab.recognize.recognizer import GmmOptions
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import generator
@@ -59,14 +58,14 @@ def study_population(
     Unless a `recognizer` is given, telephone speech gets the paper's NTIMIT front end.
     """
     loaded = load_chain(chain, speech_db=speech_db)
-    clean = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed)
+    clean = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed, jobs)
     if clean.of_text:
         raise UsageError(NOT_FOR_TEXT)
     if sizes is not None and not (sizes and all(2 <= size <= len(clean.splits) for size in sizes)):
         raise UsageError(f"--sizes must be from 2 to {len(clean.splits)}, the number of speakers.")
     telephone = clean
-    if recognizer is None:
-        telephone = replace(clean, recognizer=GmmRecognizer(NAMED["1995-ntimit"]))
+    if isinstance(options := recognizer or GmmOptions(), GmmOptions):
+        telephone = replace(clean, recognizer=options.over("1995-ntimit"))
     experiments = {
         "clean": clean.experiment(CLEAN),
         "simulated": telephone.experiment(clean.simulated()),

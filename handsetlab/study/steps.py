@@ -7,6 +7,7 @@ from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
+from handsetlab.recognize.recognizer import GmmRecognizer
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.workers import Jobs
@@ -57,11 +58,8 @@ def study_steps(
     a `chain`, its impairments added one at a time.
     """
     loaded = load_chain(DEFAULT_CHAIN if chain is None else chain, speech_db=speech_db)
-    if {"clean", "real"} & {name.lower() for name in loaded.impairments}:
-        raise UsageError(
-            f"{loaded.name}: clean and real are names of conditions. Rename that step."
-        )
-    comparison = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed)
+    require_free_names(loaded)
+    comparison = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed, jobs)
     if conditions is None and chain is not None:
         added = [loaded.impairments[:count] for count in range(len(loaded.impairments) + 1)]
         sources = {"+".join(each) or "clean": comparison.simulated(each) for each in added}
@@ -73,9 +71,19 @@ def study_steps(
         sources["real"] = REAL
 
     measured, common = measure_conditions(comparison, sources, jobs, conditions=list(sources))
-    if _is_papers(loaded) and recognizer is None:
+    if _is_papers(loaded) and comparison.recognizer == GmmRecognizer():
         measured = [replace(each, paper_pct=_paper_pct(sources[each.name])) for each in measured]
     return StepsResult(**common, conditions=tuple(measured))
+
+
+def require_free_names(chain: Chain) -> None:
+    """Refuse names of steps that would make two conditions' names the same."""
+    for name in chain.impairments:
+        if name.lower() in ("clean", "real") or "+" in name:
+            raise UsageError(
+                f"{chain.name}: a step is named {name}, but clean, real and + belong to the names "
+                "of conditions. Rename that step."
+            )
 
 
 def _named_sources(comparison: Comparison, conditions: Sequence[str]) -> dict[str, Source]:

@@ -1,7 +1,7 @@
 """Accuracy against one field of one step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
@@ -9,7 +9,7 @@ from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.varying import parse_values, varied
 from handsetlab.runtime import limits
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import UsageError, concerning
+from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import Comparison
@@ -57,6 +57,10 @@ def study_sweep(
     loaded = load_chain(chain, speech_db=speech_db)
     field, _, listed = (part.strip() for part in vary.partition("="))
     with concerning(f"--vary {field}"):
+        if listed and values is not None:
+            raise UsageError("the values are given twice. Give them in vary or in values.")
+        if field.lower().replace("-", "_") == "speech_db":
+            refuse_unused("the sweep sets the speaking level", speech_db=speech_db is not None)
         chosen = parse_values(listed if values is None else ",".join(map(str, values)))
         if not chosen:
             raise UsageError("give the values too, as in noise.snr_db=40,30,20.")
@@ -65,8 +69,8 @@ def study_sweep(
             f"{field} = {text}": load_chain(varied(loaded, field, value))
             for text, value in chosen.items()
         }
-    comparison = Comparison.open(corpus, None, loaded, selection, recognizer, rotate, seed)
-    sources = {name: comparison.through(each) for name, each in chains.items()}
+    comparison = Comparison.open(corpus, None, loaded, selection, recognizer, rotate, seed, jobs)
+    sources = {name: comparison.through(replace(each, name=name)) for name, each in chains.items()}
     (clean, *rest), common = measure_conditions(
         comparison, {"clean": CLEAN} | sources, jobs, vary=f"{field}={','.join(chosen)}"
     )

@@ -122,9 +122,61 @@ def test_a_corpus_made_by_the_chain_leaves_nothing_unexplained(cli, voices, tmp_
     options = ["--real", tmp_path / "real", "--components", 4, "--out", tmp_path / "out"]
     printed = cli("study", "blame", voices, *chain, *options).stdout
     result = load_result(tmp_path / "out", BlameResult)
-    assert shares(result) == {"noise": result.total_loss_pts, "unexplained": 0}
-    assert result.shared_band_hz == (300, 3400)
+    assert shares(result)["unexplained"] == 0
+    assert sum(shares(result).values()) == pytest.approx(result.total_loss_pts)
     assert "unexplained" in printed
+
+
+@pytest.mark.parametrize("rate_hz", [16000, 8000])
+@pytest.mark.parametrize("chain", ["ntimit", hl.Chain([Bandlimit(low_hz=800, high_hz=1800)])])
+def test_a_corpus_loses_nothing_beside_itself(voices, tmp_path, rate_hz, chain):
+    hl.degrade_corpus(voices, tmp_path, hl.Chain([hl.Resample(rate_hz=rate_hz)]), jobs=1)
+    options = {"real": tmp_path, "recognizer": SMALL, "jobs": 1}
+    result = study_blame(tmp_path, chain, **options)
+    assert (result.total_loss_pts, result.shared_band_hz) == (0, None)
+    scores = dict(zip(result.experiments, result.run.scores, strict=True))
+    np.testing.assert_array_equal(scores["real"], scores["clean"])
+    clean, real = study_steps(tmp_path, chain, conditions=["clean"], **options).conditions
+    assert (real.band_hz, real.loss_pts) == (clean.band_hz, 0)
+
+
+def test_the_cost_of_a_real_corpuss_band_is_not_put_on_the_chain(voices, tmp_path):
+    hl.degrade_corpus(voices, tmp_path, "ntimit", jobs=1)
+    chain, options = hl.Chain([Noise(snr_db=20)]), {"recognizer": SMALL, "jobs": 1}
+    alone, beside = (study_blame(voices, chain, real=real, **options) for real in (None, tmp_path))
+    assert list(shares(beside)) == ["noise", "real-band", "unexplained"]
+    assert (shares(beside)["noise"], beside.start_pct) == (shares(alone)["noise"], alone.start_pct)
+    assert beside.shared_band_hz == (300, 3400)
+    assert sum(shares(beside).values()) == pytest.approx(beside.total_loss_pts)
+    bands = [
+        each.band_hz for each in study_steps(voices, chain, real=tmp_path, **options).conditions
+    ]
+    assert bands == [None, None, (300, 3400)]
+
+
+def test_a_study_says_which_step_clipped_and_in_which_condition(whistles, hear, tmp_path):
+    # The whistles peak at 0.1, so 30 dB more takes all but their zero crossings past full scale.
+    call = hl.Choice(option=[hl.Option(step=[hl.Codec(codec="ulaw", name="trunk")])])
+    chain = hl.Chain([hl.Polynomial(coefficients=[0, 10**1.5], name="loud"), call])
+    result = study_blame(whistles, chain, recognizer=hear, jobs=1)
+    [clipping] = result.clipping
+    assert (clipping.condition, clipping.step, clipping.sentences) == ("loud+choice", "trunk", 6)
+    assert clipping.worst_samples == pytest.approx(3000, abs=30)
+    assert "clipped on its way into trunk" in hl.write_report(result, tmp_path).read_text()
+
+
+def test_options_that_would_do_nothing_are_refused(whistles, hear):
+    with pytest.raises(UsageError, match="--orders would do nothing"):
+        study_blame(whistles, "ntimit", orders=50)
+    with pytest.raises(UsageError, match="--rotate would do nothing"):
+        study_steps(whistles, recognizer=hear, rotate=True)
+    with pytest.raises(UsageError, match="--speech-db would do nothing"):
+        study_sweep(whistles, vary="speech_db=78,88", speech_db=90)
+    for option in ({"front_end": "1997"}, {"band": "300-3000"}, {"detector": "d"}):
+        with pytest.raises(UsageError, match="would do nothing"):
+            hl.study_compensation(whistles, simulate=True, systems=["cep-cms"], **option)
+    with pytest.raises(UsageError, match="--components would do nothing"):
+        hl.study_compensation(whistles, simulate=True, systems=["robust", "cep-ubm"], components=8)
 
 
 def test_blame_and_steps_agree_on_the_whole_chain(voices):
@@ -141,6 +193,8 @@ def test_a_sweep_of_word_errors_from_the_command_line(cli, whistles, hear, tmp_p
     points = load_result(tmp_path / "out", SweepResult).points
     assert [each.value for each in points] == [300, -100, 0]
     assert [each.wer_pct for each in points] == pytest.approx([30, 10, 0])
+    kinds = [(each.substitutions, each.deletions, each.insertions) for each in points]
+    assert kinds == [(0, 18, 0), (0, 6, 0), (0, 0, 0)]
     assert all(each.interval_pct[0] <= each.accuracy_pct <= each.interval_pct[1] for each in points)
     with (tmp_path / "out/trials.csv").open() as file:
         assert sum(int(row["errors"]) for row in csv.DictReader(file)) == 6 * (3 + 1)

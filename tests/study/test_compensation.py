@@ -205,7 +205,7 @@ def test_the_sides_and_stretches_of_one_call_are_different_speech(tmp_path):
         ({"split": 3}, "1 handset or on 2"),
         ({"split": 2, "enrol_on": ["el1"]}, "there is only one"),
         ({"train_s": 0.01}, "these models need"),
-        ({"test_s": float("nan")}, "0.1 seconds or more"),
+        ({"test_s": 0.01}, "0.1 seconds or more"),
     ],
 )
 def test_wrong_options_are_refused_before_the_work(tree, options, message):

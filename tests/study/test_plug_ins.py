@@ -1,14 +1,12 @@
-from functools import cache
+import sys
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import handsetlab as hl
 from handsetlab.degrade.steps.carrier import FrequencyShift
 from handsetlab.runtime.errors import HandsetlabError, UsageError
-from handsetlab.study.plug_ins.words import plain_words, word_errors
+from handsetlab.study.plug_ins.user_code import Reference
 from handsetlab.study.population import study_population
 from handsetlab.study.steps import study_steps
 
@@ -142,20 +140,61 @@ def test_a_model_that_cannot_leave_its_worker_has_a_way_out(cli, whistlers, tmp_
     assert "--jobs 1" in cli(*arguments, "--jobs", 2, status=2, cwd=tmp_path).stderr
 
 
-@given(*[st.lists(st.sampled_from("abc"), max_size=7).map(tuple)] * 2)
-def test_word_errors_are_the_edit_distance(said, heard):
-    @cache
-    def distance(a, b):
-        if not a or not b:
-            return len(a) + len(b)
-        swapped = distance(a[1:], b[1:]) + (a[0] != b[0])
-        return min(swapped, distance(a[1:], b) + 1, distance(a, b[1:]) + 1)
+SCORES = """
+import numpy as np
+from {helper} import SIGN
 
-    assert word_errors(said, heard) == distance(said, heard)
+class Mine:
+    def within(self, band): return self
+    def features(self, audio): return np.argmax(np.abs(np.fft.rfft(audio.samples[:800])))
+    def enrol(self, speaker, features, seed): return np.mean(features)
+    def score(self, models, tests): return SIGN * {sign} * np.abs(np.subtract.outer(tests, models))
+"""
 
 
-def test_case_and_punctuation_are_not_errors():
-    assert plain_words(" \u201cDon\u2019t,\u201d she said\u2014'well-known'.") == plain_words(
-        "DON'T SHE SAID WELL KNOWN"
-    )
-    assert plain_words("we'll") != plain_words("well")
+def accuracy_of(corpus, recognizer, jobs=1):
+    result = study_steps(corpus, hl.Chain([]), recognizer=recognizer, jobs=jobs)
+    return result.conditions[0].accuracy_pct
+
+
+@pytest.fixture
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    return tmp_path
+
+
+def write_scores(folder, sign, helpers_sign):
+    """Both texts keep their length whatever the signs, as the edits that bytecode hides do."""
+    folder.mkdir(exist_ok=True)
+    (folder / "scorer.py").write_text(SCORES.format(helper="scorer_sign", sign=sign))
+    (folder / "scorer_sign.py").write_text(f"SIGN = {helpers_sign}")
+    return f"{folder / 'scorer.py'}:Mine"
+
+
+def test_a_plug_in_or_its_helper_edited_between_runs_is_the_new_one(whistlers, own_folder):
+    assert accuracy_of(whistlers, write_scores(own_folder, "-1", "+1")) == 100
+    assert accuracy_of(whistlers, write_scores(own_folder, "+1", "+1")) == 0
+    assert accuracy_of(whistlers, write_scores(own_folder, "+1", "-1")) == 100
+    assert accuracy_of(whistlers, write_scores(own_folder / "other", "-1", "-1")) == 0
+
+
+def test_a_clusters_workers_meet_the_edited_plug_in(whistlers, own_folder):
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
+    sys.path.insert(0, str(own_folder))
+    write_scores(own_folder, "-1", "+1")
+    with distributed.LocalCluster(host="127.0.0.1", **options) as local:
+        cluster = hl.Cluster(local.scheduler_address)
+        for signs, pct in [(("-1", "+1"), 100), (("-1", "-1"), 0)]:
+            assert accuracy_of(whistlers, write_scores(own_folder, *signs), cluster) == pct
+        # An object travels as the name of its class, which the worker must also read again.
+        for signs, pct in [(("+1", "-1"), 100), (("-1", "-1"), 0)]:
+            mine = Reference.parse(write_scores(own_folder, *signs)).load()
+            assert accuracy_of(whistlers, mine, cluster) == pct
+
+
+def test_a_plug_in_named_like_a_loaded_module_is_not_mistaken_for_it(whistlers, own_folder):
+    (own_folder / "json.py").write_text("def loads(audio): return [1, 2]")
+    with pytest.raises(UsageError, match="another module named json"):
+        accuracy_of(whistlers, f"{own_folder / 'json.py'}:loads")

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from scipy.stats import hypergeom
+from scipy.stats import binom, hypergeom
 from sounds import put
 
 import handsetlab as hl
@@ -15,14 +15,19 @@ from handsetlab.study.population import default_sizes, population_curve
 SMALL = hl.GmmRecognizer(components=4)
 
 
-def test_the_papers_pattern_shows_on_real_speech(shared_data):
-    names = ["clean", "band", "band+line+noise"]
-    result = hl.study_steps(shared_data / "an4", conditions=names)
-    clean, band, linear = (each.accuracy_pct for each in result.conditions)
+@pytest.mark.parametrize("seed", [1, 2])
+def test_real_speech_scores_as_it_does_for_independent_recognisers(shared_data, seed):
+    # Each is the mean of two independent scripts on these trials: one on scikit-learn and
+    # kaldi-native-fbank, one on numpy. The bounds are its 99.9% binomial range, for any seed.
+    expected = {"band": 0.9725, "band+line+noise": 0.826}
+    result = hl.study_steps(shared_data / "an4", conditions=["clean", *expected], seed=seed)
+    clean, band, linear = result.conditions
     assert (result.speakers, result.trials) == (82, 164)
-    assert clean >= 98
-    assert band >= 95
-    assert linear <= clean - 8
+    assert clean.accuracy_pct >= 98
+    for condition in (band, linear):
+        low, high = binom(164, expected[condition.name]).interval(0.999)
+        assert low <= round(1.64 * condition.accuracy_pct) <= high
+    assert linear.loss_interval_pts[0] > band.loss_pts
 
 
 def test_the_command_writes_the_papers_columns_and_every_score(voices, tmp_path, cli):
@@ -127,3 +132,12 @@ def test_population_command(voices, tmp_path, cli):
         ("simulated", [2, 8]),
     ]
     assert all(each["accuracy_pct"][0] >= each["accuracy_pct"][1] - 5 for each in curves)
+
+
+@pytest.mark.parametrize("study", ["population", "steps"])
+def test_an_option_at_its_default_value_changes_nothing(voices, tmp_path, cli, study):
+    few = ["--speakers", 3, "--jobs", 1, *(["--conditions", "band"] if study == "steps" else [])]
+    cli("study", study, voices, *few, "--out", tmp_path / "plain")
+    cli("study", study, voices, *few, "--components", 32, "--out", tmp_path / "given")
+    plain, given = ((tmp_path / name / "results.json").read_text() for name in ("plain", "given"))
+    assert plain == given

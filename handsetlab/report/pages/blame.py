@@ -1,29 +1,37 @@
 """The page of `study blame`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from handsetlab.report.figures import COLOURS, GREY, INK, drawing
-from handsetlab.report.page import Chart, Page, Section, Table
+from handsetlab.report.page import Cell, Chart, Page, Section, Table
 from handsetlab.report.study import (
     Scale,
     audio_section,
     chain_name,
     corpus_name,
+    error_columns,
     method,
     span,
     study_page,
 )
-from handsetlab.study.blame import UNEXPLAINED, BlameResult
+from handsetlab.study.blame import REAL_BAND, UNEXPLAINED, BlameResult
 from handsetlab.study.core.shapley import Interaction, Share
 
 
 def page(result: BlameResult) -> Page:
     chain, scale = chain_name(result), Scale.of(result)
     real = " except real" * bool(result.settings["real"])
+    columns: dict[str, Sequence[Cell]] = {
+        "Condition": [each.name for each in result.conditions],
+        scale.column: [scale.shown(each.accuracy_pct) for each in result.conditions],
+        **error_columns(result.conditions),
+    }
     conditions = Table(
         "conditions",
-        ["Condition", scale.column],
-        [(each.name, scale.shown(each.accuracy_pct)) for each in result.conditions],
+        list(columns),
+        list(zip(*columns.values(), strict=True)),
         "The measurements that the shares are worked out from.",
         printed=False,
     )
@@ -52,9 +60,7 @@ def _finding(result: BlameResult, scale: Scale) -> str:
     end = "on the real corpus" if result.settings["real"] else "through the whole chain"
     sentences = [
         f"{scale.name} goes from {scale.shown(result.start_pct):.1f}% {start} to "
-        f"{scale.shown(result.end_pct):.1f}% {end}: a "
-        f"{'loss' if result.total_loss_pts >= 0 else 'gain'} of "
-        f"{abs(result.total_loss_pts):.1f} points."
+        f"{scale.shown(result.end_pct):.1f}% {end}: {_change(result.total_loss_pts)}."
     ]
     shares = list(result.shares)
     remainder = shares.pop() if result.settings["real"] else None
@@ -75,6 +81,12 @@ def _finding(result: BlameResult, scale: Scale) -> str:
     return " ".join(sentences)
 
 
+def _change(loss_pts: float) -> str:
+    if not loss_pts:
+        return "no loss"
+    return f"a {'loss' if loss_pts > 0 else 'gain'} of {abs(loss_pts):.1f} points"
+
+
 def _amount(share: Share) -> str:
     interval = f" ({span(share.interval_pts)})" if share.interval_pts else ""
     return f"{share.loss_pts:.1f} points{interval}"
@@ -90,7 +102,7 @@ def _shares_chart(result: BlameResult, scale: Scale) -> Chart:
     shares = result.shares
     with drawing(8, 1.1 + 0.42 * len(shares)) as figure:
         axes = figure.subplots()
-        colours = [COLOURS[each.name == UNEXPLAINED] for each in shares]
+        colours = [COLOURS[each.name in (REAL_BAND, UNEXPLAINED)] for each in shares]
         axes.barh(range(len(shares)), [each.loss_pts for each in shares], 0.6, color=colours)
         for row, share in enumerate(shares):
             if share.interval_pts:
@@ -158,8 +170,7 @@ def _sharing(result: BlameResult) -> str:
     )
     if result.shared_band_hz:
         low_hz, high_hz = result.shared_band_hz
-        text += (
-            f" To match the real corpus, every condition, clean too, is analysed over {low_hz:g} "
-            f"to {high_hz:g} Hz."
-        )
+        text += f" The real corpus is analysed over {low_hz:g} to {high_hz:g} Hz."
+        if any(share.name == REAL_BAND for share in result.shares):
+            text += f" The share {REAL_BAND} is what that band alone costs after the whole chain."
     return text

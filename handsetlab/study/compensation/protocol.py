@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from handsetlab.corpus.copies import find_copies
 from handsetlab.corpus.model import Corpus
-from handsetlab.corpus.split import split_speakers
+from handsetlab.corpus.split import Copy, split_speakers
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.sequences import spread
+from handsetlab.runtime.workers import Jobs
 from handsetlab.study.core.handset_corpus import HandsetCorpus
 from handsetlab.study.core.takes import Take, takes_of
 
@@ -35,6 +37,7 @@ class Protocol:
     enrolments: Sequence[Enrolment]
     tests: Sequence[Take]
     cohort: Sequence[Take]
+    copies: Sequence[Copy]
 
     @property
     def size(self) -> int:
@@ -42,14 +45,16 @@ class Protocol:
         return len(self.enrolments) * len(self.tests) * len(self.speakers)
 
 
-def crossed(speech: HandsetCorpus, enrol_on: Sequence[str], per_enrolment: int) -> Protocol:
+def crossed(
+    speech: HandsetCorpus, enrol_on: Sequence[str], per_enrolment: int, jobs: Jobs
+) -> Protocol:
     """Enrol on each of these handsets, or on each with the next, and test on every handset.
 
     Two handsets share the training sentences between them, so the amount of speech is the same.
     """
     if per_enrolment > len(enrol_on):
         raise UsageError("--split 2 enrols on two handsets at once, and there is only one.")
-    splits = split_speakers(speech.corpora)
+    splits = split_speakers(speech.corpora, jobs=jobs)
     names = list(speech.handsets)
 
     def through(index: int, speaker: int, name: str) -> list[Take]:
@@ -78,14 +83,15 @@ def crossed(speech: HandsetCorpus, enrol_on: Sequence[str], per_enrolment: int) 
         training = split.training(0)
         for turn, name in enumerate(names):
             tests += [take for index in split.folds[0] for take in through(index, at, name)]
-            cohort += through(training[(at + turn) % len(training)], at, name)
+            if training:
+                cohort += through(training[(at + turn) % len(training)], at, name)
     speakers = [split.speaker for split in splits]
-    return Protocol(
-        speakers, speech.sexes, _halves(speakers, speech.sexes), enrolments, tests, cohort
-    )
+    groups = _halves(speakers, speech.sexes)
+    copies = [copy for split in splits for copy in split.copies]
+    return Protocol(speakers, speech.sexes, groups, enrolments, tests, cohort, copies)
 
 
-def listed(corpus: Corpus, roles: Mapping[str, tuple[str, str]]) -> Protocol:
+def listed(corpus: Corpus, roles: Mapping[str, tuple[str, str]], jobs: Jobs) -> Protocol:
     """One enrolment, from the handset and the role that a table gives each utterance's key.
 
     Speakers who only have tests are the impostors. Without any, the halves test each other.
@@ -95,6 +101,13 @@ def listed(corpus: Corpus, roles: Mapping[str, tuple[str, str]]) -> Protocol:
     for utterance in corpus.utterances:
         handset, role = roles[utterance.key]
         (training[utterance.speaker] if role == "train" else tests).append(Take(utterance, handset))
+    copies = find_copies(
+        [take.utterance for take in tests],
+        [take.utterance for takes in training.values() for take in takes],
+        jobs,
+    )
+    for _, copy in copies:
+        training[copy.speaker] = [take for take in training[copy.speaker] if take.utterance != copy]
     speakers = sorted(training)
     if len(speakers) < MIN_GROUP or not any(take.speaker in training for take in tests):
         raise UsageError(
@@ -109,6 +122,7 @@ def listed(corpus: Corpus, roles: Mapping[str, tuple[str, str]]) -> Protocol:
         [Enrolment("train", dict(training))],
         tests,
         [take for name in speakers for take in spread(training[name], _COHORT_PER_SPEAKER)],
+        [Copy(copy.key, test.key) for test, copy in copies],
     )
 
 

@@ -22,6 +22,8 @@ from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs, parallel_map, worker_count
 from handsetlab.study.compensation.protocol import MIN_GROUP, Protocol
 from handsetlab.study.compensation.systems import Method, OneByOne, Scorer, System
+from handsetlab.study.core.clipping import Clipping, summed_up
+from handsetlab.study.core.sources import Remarks
 from handsetlab.study.core.takes import Take, audible
 
 Array = NDArray[np.float32]
@@ -63,6 +65,7 @@ class ProtocolRun:
     cohort: Scored
     own_speech: Sequence[Mapping[Method, Array]]
     problems: tuple[str, ...]
+    clipping: tuple[Clipping, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +73,7 @@ class _Trained:
     """Each method's scorers, with the view and the speakers' columns that each one fills."""
 
     trained_on: dict[str, list[Take]]
-    problems: list[str]
+    remarks: Remarks
     scorers: dict[Method, list[tuple[int, list[int], Scorer]]] = field(default_factory=dict)
     own_speech: dict[Method, Array] = field(default_factory=dict)
 
@@ -94,12 +97,14 @@ def run_protocol(
     for (index, bundle), part in zip(
         work, parallel_map(task, work, jobs=jobs, label="enrolling"), strict=True
     ):
-        whole = trained.setdefault(index, _Trained(part.trained_on, part.problems))
+        whole = trained.setdefault(index, _Trained(part.trained_on, part.remarks))
         # A user's recogniser may come back from a worker as a copy that is not equal to it.
         whole.scorers.update(zip(bundle, part.scorers.values(), strict=True))
         whole.own_speech.update(part.own_speech)
     models = list(trained.values())
-    problems = [problem for each in models for problem in each.problems]
+    remarks = Remarks()
+    for part in models:
+        remarks.add(part.remarks)
     enrolled = np.array(
         [all(name in each.trained_on for each in models) for name in protocol.speakers]
     )
@@ -112,11 +117,11 @@ def run_protocol(
         result = Scored(takes, np.zeros(len(takes), bool), np.zeros(len(takes), bool), scores)
         task = partial(_score, takes, models, wanted, size, detector, amounts, seed)
         starts = range(0, len(takes) if wanted else 0, _TAKES_PER_BATCH)
-        for rows, is_carbon, blocks, failures in parallel_map(task, starts, jobs=jobs, label=label):
+        for rows, is_carbon, blocks, noted in parallel_map(task, starts, jobs=jobs, label=label):
             result.usable[rows], result.is_carbon[rows] = True, is_carbon
             for method, block in zip(wanted, blocks, strict=True):
                 scores[method][:, :, rows] = block
-            problems.extend(failures)
+            remarks.add(noted)
         return result
 
     normalised = list(dict.fromkeys(system.method for system in systems if system.needs_cohort))
@@ -130,7 +135,8 @@ def run_protocol(
         tests,
         cohort,
         [each.own_speech for each in models],
-        tuple(dict.fromkeys(problems)),
+        tuple(dict.fromkeys(remarks.problems)),
+        summed_up(remarks.overloads),
     )
 
 
@@ -145,20 +151,20 @@ def _train(
     seed: int,
     work: tuple[int, Sequence[Method]],
 ) -> _Trained:
-    enrolment, trained, speech = protocol.enrolments[work[0]], _Trained({}, []), {}
+    enrolment, trained, speech = protocol.enrolments[work[0]], _Trained({}, Remarks()), {}
     for speaker, takes in enrolment.takes.items():
-        heard, spoken_s = _training_speech(takes, amounts.train_s, seed, trained.problems)
+        heard, spoken_s = _training_speech(takes, amounts.train_s, seed, trained.remarks)
         if spoken_s >= amounts.least_s:
             trained.trained_on[speaker], speech[speaker] = list(heard), list(heard.values())
         else:
-            trained.problems.append(
+            trained.remarks.problems.append(
                 f"speaker {speaker}: {spoken_s:.2f} s of speech in {enrolment.name} is too little "
                 f"to enrol; {amounts.least_s:.2f} s is needed."
             )
     everyone = [name for name in protocol.speakers if name in speech]
     groups = [[name for name in group if name in speech] for group in protocol.groups]
     if min(map(len, groups)) < MIN_GROUP:
-        raise because("too few speakers can be enrolled.", trained.problems)
+        raise because("too few speakers can be enrolled.", trained.remarks.problems)
     column = {name: at for at, name in enumerate(protocol.speakers)}
     for method in work[1]:
         sets = [everyone, *groups] if _views(method) == 2 and groups != [everyone] else [everyone]
@@ -182,7 +188,7 @@ def _train(
 
 
 def _training_speech(
-    takes: Sequence[Take], limit_s: float | None, seed: int, problems: list[str]
+    takes: Sequence[Take], limit_s: float | None, seed: int, remarks: Remarks
 ) -> tuple[dict[Take, Audio], float]:
     """The first seconds of speech, in equal shares from each of the speaker's handsets."""
     handsets = dict.fromkeys(take.handset for take in takes)
@@ -190,7 +196,7 @@ def _training_speech(
     for handset in handsets:
         left_s = (limit_s or math.inf) / len(handsets)
         for take, audio in audible(
-            [each for each in takes if each.handset == handset], seed, problems
+            [each for each in takes if each.handset == handset], seed, remarks
         ):
             heard[take], spoken_s = leading_speech(audio, left_s)
             left_s, total_s = left_s - spoken_s, total_s + spoken_s
@@ -208,12 +214,12 @@ def _score(
     amounts: Amounts,
     seed: int,
     start: int,
-) -> tuple[list[int], list[bool], list[Array], list[str]]:
-    problems: list[str] = []
+) -> tuple[list[int], list[bool], list[Array], Remarks]:
+    remarks = Remarks()
     batch = takes[start : start + _TAKES_PER_BATCH]
     heard = {
         take: leading_speech(audio, amounts.test_s)[0] if amounts.test_s else audio
-        for take, audio in audible(batch, seed, problems)
+        for take, audio in audible(batch, seed, remarks)
     }
     blocks = []
     for method in methods:
@@ -225,4 +231,4 @@ def _score(
         blocks.append(block)
     rows = [start + at for at, take in enumerate(batch) if take in heard]
     is_carbon = [detector is not None and detector.is_carbon(audio) for audio in heard.values()]
-    return rows, is_carbon, blocks, problems
+    return rows, is_carbon, blocks, remarks

@@ -10,9 +10,10 @@ from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.recognize.detector.model import Detector
+from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.recognize.recognizer import COMPONENTS
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import UsageError, because, concerning
+from handsetlab.runtime.errors import UsageError, because, concerning, refuse_unused
 from handsetlab.runtime.results import attached
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
@@ -35,6 +36,7 @@ from handsetlab.study.compensation.systems import (
     parse_system,
 )
 from handsetlab.study.core.handset_corpus import HandsetCorpus, analysed_band, chosen, open_handsets
+from handsetlab.study.core.provenance import findings
 from handsetlab.study.core.scores import StudyResult
 from handsetlab.study.plug_ins.adapters import RecognizerLike, TextPlugIn, adopt, safe_jobs
 
@@ -84,6 +86,10 @@ def study_compensation(
     """
     amounts = Amounts(train_s, test_s, least_s=2 * components * HOP_S)
     _check(amounts, split)
+    names = list(dict.fromkeys(systems or default_names(front_end)))
+    if systems:
+        refuse_unused("--systems names each front end", front_end=front_end != BEST_LINEAR)
+        _refuse_unused_by(names, components, band, detector)
     if not isinstance(corpus, Corpus) and Path(corpus).is_file():
         if simulate or handsets or enrol_on or split != 1 or speech_db is not None:
             raise UsageError(
@@ -93,15 +99,14 @@ def study_compensation(
         whole, roles = read_roles(Path(corpus))
         speech = HandsetCorpus(whole.root, [selection.open(whole)], {})
         with concerning(corpus):
-            protocol = listed(speech.corpora[0], roles)
+            protocol = listed(speech.corpora[0], roles, jobs)
     else:
         speech = open_handsets(
             corpus, simulate=simulate, handsets=handsets, selection=selection, speech_db=speech_db
         )
-        protocol = crossed(speech, chosen(speech.handsets, enrol_on), split)
+        protocol = crossed(speech, chosen(speech.handsets, enrol_on), split, jobs)
 
     band_hz = analysed_band(speech.corpora, list(speech.chains.values()))
-    names = list(dict.fromkeys(systems or default_names(front_end)))
     compared = [parse_system(name, components, band, band_hz) for name in names]
     if recognizer is not None:
         own = adopt(recognizer, speech.corpora[0])
@@ -131,8 +136,9 @@ def study_compensation(
         impostor_trials=len(protocol.enrolments) * int(trials.is_impostor.sum()),
         speakers=len(trials.speakers),
         trials=len(protocol.enrolments) * int((trials.truth != STRANGER).sum()),
-        left_out=trials.run.problems,
-        caveats=tuple(notes),
+        **findings(
+            speech.corpora, trials.run.problems, protocol.copies, trials.run.clipping, notes
+        ),
         seed=seed,
         settings=speech.settings()
         | {
@@ -148,6 +154,22 @@ def study_compensation(
         design=trials,
         outcomes=outcomes,
     )
+
+
+def _refuse_unused_by(
+    names: Sequence[str], components: int, band: str | Band | None, detector: object
+) -> None:
+    def parsed(components: int, band: str | Band | None) -> list[System]:
+        return [parse_system(name, components, band, (0, TOP_HZ)) for name in names]
+
+    usual = parsed(COMPONENTS, None)
+    if parsed(1, None) == usual:
+        reason = "none of --systems has a mixture for each speaker"
+        refuse_unused(reason, components=components != COMPONENTS)
+    if parsed(COMPONENTS, "full") == usual:
+        refuse_unused("none of --systems has a band, as cep-bl has", band=band)
+    if not any(system.norm == "hnorm" for system in usual):
+        refuse_unused("none of --systems has H-norm", detector=detector)
 
 
 def _check(amounts: Amounts, split: int) -> None:

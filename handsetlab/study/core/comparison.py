@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Band, common_band
+from handsetlab.audio.signal import Audio, Band, common_band
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import Selection
 from handsetlab.corpus.split import SpeakerSplit, split_speakers
@@ -14,10 +14,12 @@ from handsetlab.degrade.files.journal import made_by
 from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.recognize.recognizer import Recognizer
 from handsetlab.recognize.speech import shared_band
+from handsetlab.runtime.errors import refuse_unused
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.engine import Experiment, run_experiments
-from handsetlab.study.core.provenance import describe, simulated_notes, synthetic_note
+from handsetlab.study.core.provenance import describe, findings, simulated_notes, synthetic_note
+from handsetlab.study.core.real_band import carried_band
 from handsetlab.study.core.scores import Run, Transcribed
 from handsetlab.study.core.sources import CLEAN, Source, hear
 from handsetlab.study.core.transcription import spoken_texts, transcribe_all, whole_sentences
@@ -35,6 +37,7 @@ class Comparison:
     recognizer: Recognizer[Any, Any]
     rotate: bool
     seed: int
+    jobs: Jobs = 1
 
     @classmethod
     def open(
@@ -46,10 +49,13 @@ class Comparison:
         recognizer: RecognizerLike,
         rotate: bool,
         seed: int,
+        jobs: Jobs = 1,
     ) -> "Comparison":
         corpora = [selection.open(corpus), *([selection.with_channel(real)] if real else [])]
         adopted = adopt(recognizer, corpora[0])
-        return cls(corpora, chain, selection, adopted, rotate, seed)
+        if isinstance(adopted, TextPlugIn):
+            refuse_unused("a recogniser of text is tested on every sentence", rotate=rotate)
+        return cls(corpora, chain, selection, adopted, rotate, seed, jobs)
 
     @property
     def has_plug_in(self) -> bool:
@@ -71,7 +77,7 @@ class Comparison:
     def splits(self) -> list[SpeakerSplit]:
         if self.of_text:
             return whole_sentences(self.corpora, self._texts)
-        return split_speakers(self.corpora, rotate=self.rotate)
+        return split_speakers(self.corpora, rotate=self.rotate, jobs=self.jobs)
 
     @cached_property
     def _clean_band(self) -> Band | None:
@@ -79,20 +85,16 @@ class Comparison:
 
     @cached_property
     def _real_band(self) -> Band | None:
-        if not self.has_real:
-            return None
-        return common_band(
-            [TELEPHONE_BAND_HZ, self.chain.passband_hz(), rate_band(self.corpora[1])]
-        )
-
-    def own_band_hz(self, source: Source) -> Band | None:
-        """The band that the clean corpus and a source's own impairments leave."""
-        own = source.chain.passband_hz(source.impairments) if source.chain else None
-        return common_band([own, self._clean_band])
+        sentences = [sentence for split in self.splits for sentence in split.sentences]
+        carried_hz = carried_band(sentences, self.chain.passband_hz())
+        return common_band([carried_hz, rate_band(self.corpora[1])])
 
     def band_hz(self, source: Source) -> Band | None:
-        """The band in which a source is analysed. Beside real speech, simulations share its."""
-        return common_band([self.own_band_hz(source), None if source == CLEAN else self._real_band])
+        """The band in which a source is analysed: that in which it still has speech."""
+        if source == REAL:
+            return common_band([self._real_band, self._clean_band])
+        own = source.chain.passband_hz(source.impairments) if source.chain else None
+        return common_band([own, self._clean_band])
 
     def simulated(self, impairments: Collection[str] | None = None) -> Source:
         """Clean speech through these impairments of the chain; by default, through all."""
@@ -137,6 +139,13 @@ class Comparison:
 
     def provenance(self, run: Run | Transcribed, **settings: Any) -> dict[str, Any]:
         """The fields of a StudyResult that do not depend on the kind of study."""
+        copies = [copy for split in self.splits for copy in split.copies]
+        caveats = [
+            *synthetic_note(self.corpora),
+            *simulated_notes(self.corpora),
+            *self._unpaired(),
+            *self._narrowed(),
+        ]
         return {
             "seed": self.seed,
             "chain": self.chain.to_table(),
@@ -150,13 +159,7 @@ class Comparison:
             },
             "speakers": len(run.speakers),
             "trials": len(run.trials),
-            "left_out": run.problems,
-            "caveats": (
-                *synthetic_note(self.corpora),
-                *simulated_notes(self.corpora),
-                *self._unpaired(),
-                *self._narrowed(),
-            ),
+            **findings(self.corpora, run.problems, copies, run.clipping, caveats),
         } | (
             {"run": run}
             if isinstance(run, Run)
@@ -178,7 +181,8 @@ class Comparison:
         )
         counts = {"speakers": speakers, "sentences": sentences}
         untold = len(self.corpora[0].utterances) - len(self._texts) if self.of_text else 0
-        return [f"Left out for having no transcript: {untold} sentences."] * bool(untold) + [
+        notes = [f"Left out for having no transcript: {untold} sentences."] if untold else []
+        return notes + [
             f"Left out of every condition for being in only one of the corpora: {count} {what}."
             for what, count in counts.items()
             if count

@@ -8,6 +8,7 @@ from handsetlab.audio.signal import Band
 from handsetlab.runtime.workers import Jobs
 from handsetlab.study.core.comparison import Comparison
 from handsetlab.study.core.intervals import Interval
+from handsetlab.study.core.scores import error_kinds
 from handsetlab.study.core.sources import CLEAN, Source
 
 
@@ -15,7 +16,8 @@ from handsetlab.study.core.sources import CLEAN, Source
 class Condition:
     """`loss_pts` is from the first condition. `paper_pct` is the 1995 paper's own figure.
 
-    For a recogniser of text, accuracy is 100 less `wer_pct`, and nothing is trained.
+    For a recogniser of text, accuracy is 100 less `wer_pct`, and nothing is trained. Its errors
+    are then also counted by kind.
     """
 
     name: str
@@ -27,6 +29,9 @@ class Condition:
     band_hz: Band | None
     paper_pct: float | None = None
     wer_pct: float | None = None
+    substitutions: int | None = None
+    deletions: int | None = None
+    insertions: int | None = None
 
 
 def measure_conditions(
@@ -51,6 +56,7 @@ def measure_conditions(
             *first.above(tallies[name, source], seed),
             None if comparison.has_plug_in else comparison.band_hz(source),
             wer_pct=100 - tallies[name, source].pct if of_text else None,
+            **error_kinds(outcome, list(wanted).index((name, source))),
         )
         for name, source in sources.items()
     ]

@@ -17,8 +17,9 @@ from handsetlab.recognize.recognizer import Recognizer, features_for, for_worklo
 from handsetlab.runtime.errors import HandsetlabError, UsageError, because, concerning, noting
 from handsetlab.runtime.sequences import tapering
 from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.study.core.clipping import summed_up
 from handsetlab.study.core.scores import Run, Trial
-from handsetlab.study.core.sources import Source, hear
+from handsetlab.study.core.sources import Remarks, Source, hear
 from handsetlab.study.plug_ins.adapters import NOT_FOR_TEXT, TextPlugIn, safe_jobs
 
 SPEAKERS_PER_BATCH = 6
@@ -51,9 +52,9 @@ class _Views:
             list(by_source), list(by_source.values()), [pairs.index(each) for each in wanted]
         )
 
-    def features(self, sentence: Sentence, seed: int) -> dict[int, Any]:
+    def features(self, sentence: Sentence, seed: int, remarks: Remarks) -> dict[int, Any]:
         features: dict[int, Any] = {}
-        for index, audio in hear(sentence, self.sources, seed):
+        for index, audio in hear(sentence, self.sources, seed, remarks):
             with concerning(sentence.key):
                 views, recognizers = zip(*self.recognizers[index], strict=True)
                 features.update(zip(views, features_for(recognizers, audio), strict=True))
@@ -66,7 +67,7 @@ class _Enrolled:
 
     models: list[dict[int, Any]]
     trained_on: list[list[str]]
-    problems: list[str]
+    remarks: Remarks
 
 
 def run_experiments(
@@ -89,51 +90,57 @@ def run_experiments(
     enrolled = list(
         parallel_map(partial(_enrol, training, seed), splits, jobs=jobs, label="enrolling")
     )
-    problems = [problem for each in enrolled for problem in each.problems]
+    remarks = Remarks()
+    for speaker in enrolled:
+        remarks.add(speaker.remarks)
     kept = [(split, each) for split, each in zip(splits, enrolled, strict=True) if each.models]
     if len(kept) < 2:
-        raise because("a study needs at least two speakers who can be enrolled.", problems)
+        raise because("a study needs at least two speakers who can be enrolled.", remarks.problems)
 
     models = [each.models for _, each in kept]
     batches = list(tapering([split for split, _ in kept], SPEAKERS_PER_BATCH, 4))
     task = partial(_score, experiments, training.of_experiment, testing, models, seed)
     trials: list[Trial] = []
     blocks = []
-    for batch_trials, block, batch_problems in parallel_map(
+    for batch_trials, block, batch_remarks in parallel_map(
         task, batches, jobs=jobs, label="scoring"
     ):
         trials += batch_trials
         blocks += block
-        problems += batch_problems
+        remarks.add(batch_remarks)
     if not trials:
-        raise because("no test sentence can be used.", problems)
+        raise because("no test sentence can be used.", remarks.problems)
     return Run(
         speakers=tuple(split.speaker for split, _ in kept),
         trials=tuple(trials),
         scores=np.concatenate(blocks, axis=1),
         trained_on={split.speaker: each.trained_on for split, each in kept},
-        problems=tuple(dict.fromkeys(problems)),
+        problems=tuple(dict.fromkeys(remarks.problems)),
+        clipping=summed_up(remarks.overloads),
     )
 
 
 def _usable(
-    split: SpeakerSplit, indices: Sequence[int], views: _Views, seed: int, problems: list[str]
+    split: SpeakerSplit, indices: Sequence[int], views: _Views, seed: int, remarks: Remarks
 ) -> Iterator[tuple[int, dict[int, Any]]]:
     for index in indices:
         if all(split.sentences[index].recordings):
-            with noting(problems):
-                yield index, views.features(split.sentences[index], seed)
+            with noting(remarks.problems):
+                yield index, views.features(split.sentences[index], seed, remarks)
 
 
 def _enrol(views: _Views, seed: int, split: SpeakerSplit) -> _Enrolled:
-    problems: list[str] = []
+    remarks = Remarks()
     folds = [split.training(fold) for fold in range(len(split.folds))]
-    features = dict(_usable(split, sorted(set().union(*folds)), views, seed, problems))
+    features = dict(_usable(split, sorted(set().union(*folds)), views, seed, remarks))
     folds = [[index for index in fold if index in features] for fold in folds]
     models = []
-    with noting(problems):
+    with noting(remarks.problems):
         if not all(folds):
-            raise HandsetlabError(f"speaker {split.speaker}: no training sentence can be used.")
+            cause = ", since copies of a test do not train" if split.copies else ""
+            raise HandsetlabError(
+                f"speaker {split.speaker}: no training sentence can be used{cause}."
+            )
         models = [
             {
                 view: recognizer.enrol(split.speaker, [features[at][view] for at in fold], seed)
@@ -142,7 +149,7 @@ def _enrol(views: _Views, seed: int, split: SpeakerSplit) -> _Enrolled:
             }
             for fold in folds
         ]
-    return _Enrolled(models, [[split.sentences[at].key for at in fold] for fold in folds], problems)
+    return _Enrolled(models, [[split.sentences[at].key for at in fold] for fold in folds], remarks)
 
 
 def _score(
@@ -152,15 +159,15 @@ def _score(
     models: Sequence[Sequence[dict[int, Any]]],
     seed: int,
     splits: Sequence[SpeakerSplit],
-) -> tuple[list[Trial], list[Any], list[str]]:
+) -> tuple[list[Trial], list[Any], Remarks]:
     trials, blocks = [], []
-    problems: list[str] = []
+    remarks = Remarks()
     for fold in range(max(len(split.folds) for split in splits)):
         tests = [
             (Trial(split.speaker, split.sentences[index].key, fold), features)
             for split in splits
             if fold < len(split.folds)
-            for index, features in _usable(split, split.folds[fold], views, seed, problems)
+            for index, features in _usable(split, split.folds[fold], views, seed, remarks)
         ]
         if tests:
             # A speaker with fewer folds than this still competes, with one of their models.
@@ -175,4 +182,4 @@ def _score(
             ]
             trials += [trial for trial, _ in tests]
             blocks.append(np.array(scores, np.float32))
-    return trials, blocks, problems
+    return trials, blocks, remarks

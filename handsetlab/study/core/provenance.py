@@ -3,10 +3,39 @@
 from collections.abc import Sequence
 from typing import Any
 
-from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.model import Corpus, with_broken_links
+from handsetlab.corpus.split import Copy
 from handsetlab.corpus.voices import is_synthetic
 from handsetlab.measure.collect.collection import is_simulated
 from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer
+from handsetlab.study.core.clipping import Clipping, clipping_note
+
+_NAMED_COPIES = 3
+
+
+def findings(
+    corpora: Sequence[Corpus],
+    problems: Sequence[str],
+    copies: Sequence[Copy],
+    clipping: Sequence[Clipping],
+    caveats: Sequence[str],
+) -> dict[str, Any]:
+    """The fields of a StudyResult that say what was amiss with its speech."""
+    return {
+        "left_out": with_broken_links(problems, corpora),
+        "copies": tuple(copies),
+        "clipping": tuple(clipping),
+        "caveats": (*caveats, *_copies_note(copies), *clipping_note(clipping)),
+    }
+
+
+def _copies_note(copies: Sequence[Copy]) -> list[str]:
+    if not copies:
+        return []
+    named = [f"{copy.key} (of {copy.of})" for copy in copies[:_NAMED_COPIES]]
+    if len(copies) > _NAMED_COPIES:
+        named.append(f"and {len(copies) - _NAMED_COPIES:,} more, listed in copies.csv")
+    return [f"Kept out of training for being a copy of a test: {', '.join(named)}."]
 
 
 def synthetic_note(corpora: Sequence[Corpus]) -> list[str]:

@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio
+from handsetlab.corpus.split import Copy
 from handsetlab.runtime.results import Result, attached
+from handsetlab.study.core.clipping import Clipping
 from handsetlab.study.core.intervals import Tally
+from handsetlab.study.plug_ins.words import WordErrors
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Run:
     scores: NDArray[np.float32]
     trained_on: dict[str, list[list[str]]]
     problems: tuple[str, ...]
+    clipping: tuple[Clipping, ...] = ()
 
     @cached_property
     def truth(self) -> NDArray[np.intp]:
@@ -52,14 +57,18 @@ class Run:
 
 @dataclass(frozen=True)
 class Transcription:
-    """One sentence: what was said, and for each source what was heard and how many errors."""
+    """One sentence: what was said, and for each source what was heard and its errors."""
 
     speaker: str
     key: str
     said: str
     words: int
     heard: tuple[str, ...]
-    errors: tuple[int, ...]
+    edits: tuple[WordErrors, ...]
+
+    @property
+    def errors(self) -> tuple[int, ...]:
+        return tuple(edits.total for edits in self.edits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +77,14 @@ class Transcribed:
 
     trials: tuple[Transcription, ...]
     problems: tuple[str, ...]
+    clipping: tuple[Clipping, ...] = ()
 
     @property
     def speakers(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(trial.speaker for trial in self.trials))
+
+    def edits(self, source: int) -> WordErrors:
+        return sum((trial.edits[source] for trial in self.trials), WordErrors())
 
     def tally(self, source: int) -> Tally:
         """Words less errors, and words, speaker by speaker: 100 less the word error rate."""
@@ -89,12 +102,16 @@ class StudyResult(Result):
 
     `run` holds every score, and `experiments` names its experiments in order. For a recogniser of
     text, `transcribed` takes its place, and `words` counts the words that were said.
+
+    `copies` are kept out of training, and `clipping` says where speech overloaded a step.
     """
 
     speakers: int
     trials: int
     words: int | None = None
     left_out: tuple[str, ...] = ()
+    copies: tuple[Copy, ...] = ()
+    clipping: tuple[Clipping, ...] = ()
     caveats: tuple[str, ...] = ()
     experiments: tuple[str, ...] = ()
     run: Run | None = attached(None)
@@ -106,3 +123,8 @@ class HeardResult(StudyResult):
     """A result whose `examples` are one sentence in each of its conditions, to listen to."""
 
     examples: Sequence[tuple[str, Audio]] = attached(())
+
+
+def error_kinds(outcome: Run | Transcribed, experiment: int) -> dict[str, Any]:
+    """The counts of substitutions, deletions and insertions, where words were scored."""
+    return vars(outcome.edits(experiment)) if isinstance(outcome, Transcribed) else {}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import FRAME_S
@@ -11,6 +11,7 @@ from handsetlab.corpus.split import Sentence
 from handsetlab.degrade.chain import Chain
 from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.randomness import side_seed
+from handsetlab.study.core.clipping import Overload, overloads_in
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,34 @@ class Source:
     impairments: frozenset[str] | None = None
     side: str = ""
 
+    @property
+    def name(self) -> str:
+        """The impairments in their order, or the chain's name for all of them."""
+        if self.chain is None:
+            return "real" if self.corpus else "clean"
+        if self.impairments is None:
+            return self.chain.name
+        return "+".join(name for name in self.chain.impairments if name in self.impairments)
+
 
 CLEAN = Source()
 
 
-def hear(sentence: Sentence, sources: Sequence[Source], seed: int) -> Iterator[tuple[int, Audio]]:
+@dataclass(eq=False)
+class Remarks:
+    """What hearing some sentences turned up: those that could not be used, and any clipping."""
+
+    problems: list[str] = field(default_factory=list)
+    overloads: set[Overload] = field(default_factory=set)
+
+    def add(self, other: "Remarks") -> None:
+        self.problems += other.problems
+        self.overloads |= other.overloads
+
+
+def hear(
+    sentence: Sentence, sources: Sequence[Source], seed: int, remarks: Remarks | None = None
+) -> Iterator[tuple[int, Audio]]:
     """The sentence from each source, with that source's position. Shared work is done once."""
     groups: dict[tuple[int, int, str], list[int]] = defaultdict(list)
     for index, source in enumerate(sources):
@@ -55,12 +79,16 @@ def hear(sentence: Sentence, sources: Sequence[Source], seed: int) -> Iterator[t
         )
         for index in members:
             with concerning(utterance.path):
-                audio = next(outputs).audio
-            yield index, audio
+                degraded = next(outputs)
+            if remarks:
+                remarks.overloads.update(overloads_in(degraded, sources[index].name, utterance.key))
+            yield index, degraded.audio
 
 
-def hear_alone(utterance: Utterance, source: Source = CLEAN, seed: int = 0) -> Audio:
-    return next(hear(Sentence(utterance.sentence, (utterance,)), [source], seed))[1]
+def hear_alone(
+    utterance: Utterance, source: Source = CLEAN, seed: int = 0, remarks: Remarks | None = None
+) -> Audio:
+    return next(hear(Sentence(utterance.sentence, (utterance,)), [source], seed, remarks))[1]
 
 
 def _speech(utterance: Utterance) -> Audio:

@@ -8,7 +8,7 @@ from handsetlab.corpus.model import Utterance
 from handsetlab.corpus.split import Sentence
 from handsetlab.degrade.chain import Chain
 from handsetlab.runtime.errors import noting
-from handsetlab.study.core.sources import Source, hear_alone
+from handsetlab.study.core.sources import Remarks, Source, hear_alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,9 +21,6 @@ class Take:
     def speaker(self) -> str:
         return self.utterance.speaker
 
-    def audio(self, seed: int) -> Audio:
-        return hear_alone(self.utterance, Source(0, self.chain, side=self.handset), seed)
-
 
 def takes_of(sentence: Sentence, handset: str, source: Source) -> list[Take]:
     """The sentence through this handset; nothing if the handset lacks it."""
@@ -31,8 +28,9 @@ def takes_of(sentence: Sentence, handset: str, source: Source) -> list[Take]:
     return [Take(utterance, handset, source.chain)] if utterance else []
 
 
-def audible(takes: Sequence[Take], seed: int, problems: list[str]) -> Iterator[tuple[Take, Audio]]:
-    """Each take that can be heard. The others are added to `problems`."""
+def audible(takes: Sequence[Take], seed: int, remarks: Remarks) -> Iterator[tuple[Take, Audio]]:
+    """Each take that can be heard. The others are added to the problems in `remarks`."""
     for take in takes:
-        with noting(problems):
-            yield take, take.audio(seed)
+        source = Source(0, take.chain, side=take.handset)
+        with noting(remarks.problems):
+            yield take, hear_alone(take.utterance, source, seed, remarks)

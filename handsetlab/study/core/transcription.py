@@ -6,12 +6,13 @@ from functools import partial
 from handsetlab.corpus.labels import transcripts
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.split import Sentence, SpeakerSplit
-from handsetlab.runtime.errors import HandsetlabError, UsageError, because, concerning
+from handsetlab.runtime.errors import HandsetlabError, because, concerning, noting
 from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.study.core.clipping import summed_up
 from handsetlab.study.core.scores import Transcribed, Transcription
-from handsetlab.study.core.sources import Source, hear
+from handsetlab.study.core.sources import Remarks, Source, hear
 from handsetlab.study.plug_ins.adapters import TextPlugIn, safe_jobs
-from handsetlab.study.plug_ins.words import word_errors
+from handsetlab.study.plug_ins.words import counted_words, word_errors
 
 
 def spoken_texts(corpus: Corpus) -> dict[str, str]:
@@ -54,30 +55,35 @@ def transcribe_all(
         if all(sentence.recordings)
     ]
     task = partial(_transcribe, sources, recognizer, seed)
-    done = list(parallel_map(task, items, jobs=safe_jobs([recognizer], jobs), label="transcribing"))
-    trials = tuple(each for each in done if isinstance(each, Transcription))
-    problems = tuple(each for each in done if isinstance(each, str))
+    trials: list[Transcription] = []
+    remarks = Remarks()
+    for done, its_remarks in parallel_map(
+        task, items, jobs=safe_jobs([recognizer], jobs), label="transcribing"
+    ):
+        trials += done
+        remarks.add(its_remarks)
     if not any(trial.words for trial in trials):
-        raise because("no transcribed sentence can be used.", problems)
+        raise because("no transcribed sentence can be used.", remarks.problems)
     speaking = {trial.speaker for trial in trials if trial.words}
-    return Transcribed(tuple(trial for trial in trials if trial.speaker in speaking), problems)
+    return Transcribed(
+        tuple(trial for trial in trials if trial.speaker in speaking),
+        tuple(remarks.problems),
+        summed_up(remarks.overloads),
+    )
 
 
 def _transcribe(
     sources: Sequence[Source], recognizer: TextPlugIn, seed: int, item: tuple[str, Sentence, str]
-) -> Transcription | str:
+) -> tuple[list[Transcription], Remarks]:
     speaker, sentence, text = item
-    distinct = list(dict.fromkeys(sources))
-    heard = {}
-    try:
-        for index, audio in hear(sentence, distinct, seed):
+    distinct, remarks = list(dict.fromkeys(sources)), Remarks()
+    with noting(remarks.problems):
+        by_source = {}
+        for index, audio in hear(sentence, distinct, seed, remarks):
             with concerning(sentence.key):
-                heard[distinct[index]] = recognizer.transcribe(audio).strip()
-        said = recognizer.words(text)
-        errors = tuple(word_errors(said, recognizer.words(heard[source])) for source in sources)
-    except UsageError:
-        raise
-    except HandsetlabError as error:
-        return str(error)
-    in_order = tuple(heard[source] for source in sources)
-    return Transcription(speaker, sentence.key, text, len(said), in_order, errors)
+                by_source[distinct[index]] = recognizer.transcribe(audio).strip()
+        said, heard = recognizer.phrases(text), tuple(by_source[source] for source in sources)
+        edits = tuple(word_errors(said, recognizer.phrases(answer)) for answer in heard)
+        done = Transcription(speaker, sentence.key, text, counted_words(said), heard, edits)
+        return [done], remarks
+    return [], remarks

@@ -2,22 +2,22 @@
 
 import multiprocessing
 import pickle
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.signal import Audio, Band
+from handsetlab.audio.signal import Audio, Band, common_band
 from handsetlab.corpus.model import Corpus
 from handsetlab.recognize.likelihood import Scores
-from handsetlab.recognize.recognizer import GmmRecognizer
+from handsetlab.recognize.recognizer import GmmOptions
 from handsetlab.runtime.errors import HandsetlabError, UsageError, because, concerning
 from handsetlab.runtime.workers import Jobs
 from handsetlab.study.core.sources import hear_alone
 from handsetlab.study.plug_ins.user_code import Reference, reporting_faults
-from handsetlab.study.plug_ins.words import plain_words
+from handsetlab.study.plug_ins.words import Phrase, Word, phrases_of
 
 RecognizerLike = Any
 """A `Recognizer`; a function from `Audio` to an embedding or to text; an object with `enrol` and
@@ -65,10 +65,12 @@ class TextPlugIn(PlugIn):
             raise HandsetlabError(f"the recogniser returned {type(text).__name__}, not text.")
         return text
 
-    def words(self, text: str) -> list[str]:
-        normalise: Callable[[str], str] = getattr(self.target, "normalise", plain_words)
+    def phrases(self, text: str) -> list[Phrase]:
+        normalise = getattr(self.target, "normalise", None)
+        if normalise is None:
+            return phrases_of(text)
         with reporting_faults("normalise(text)"):
-            return normalise(text).split()
+            return [Phrase((Word(word),)) for word in normalise(text).split()]
 
 
 class EmbeddingPlugIn(PlugIn):
@@ -121,10 +123,38 @@ class SpeakerPlugIn(PlugIn):
         return scores.astype(np.float32)
 
 
-def adopt(given: RecognizerLike, corpus: Corpus) -> Any:
-    """The `Recognizer` or `TextPlugIn` that `given` stands for, tried out on the first speaker."""
-    if given is None or isinstance(given, PlugIn):
-        return given or GmmRecognizer()
+@dataclass(frozen=True)
+class NamedRecognizer:
+    """A user's whole `Recognizer`, which reaches workers by name as other plug-ins do."""
+
+    plug_in: PlugIn
+    band_hz: Band | None = None
+
+    def __str__(self) -> str:
+        return self.plug_in.name
+
+    def within(self, band_hz: Band | None) -> Self:
+        return replace(self, band_hz=common_band([self.band_hz, band_hz]))
+
+    def features(self, audio: Audio) -> Any:
+        return self.plug_in.target.within(self.band_hz).features(audio)
+
+    def enrol(self, speaker: str, features: Sequence[Any], seed: int) -> Any:
+        return self.plug_in.target.within(self.band_hz).enrol(speaker, features, seed)
+
+    def score(self, models: Sequence[Any], tests: Sequence[Any]) -> Scores:
+        return self.plug_in.target.within(self.band_hz).score(models, tests)
+
+
+def adopt(given: RecognizerLike, corpus: Corpus, front_end: str = "plain") -> Any:
+    """The `Recognizer` or `TextPlugIn` that `given` stands for, tried out on the first speaker.
+
+    `front_end` is the study's own choice for the built-in recogniser.
+    """
+    if given is None or isinstance(given, GmmOptions):
+        return (given or GmmOptions()).over(front_end)
+    if isinstance(given, PlugIn):
+        return given
     name = given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
     with concerning(f"--recognizer {name}"):
         plug_in = PlugIn(name, Reference.parse(given) if isinstance(given, str) else given)
@@ -134,9 +164,9 @@ def adopt(given: RecognizerLike, corpus: Corpus) -> Any:
         return target
     speaker, audios = _first_speech(corpus)
     with concerning(f"--recognizer {name}"), reporting_faults("trying it out"):
-        adopted: Any = target if is_native else _adapted(plug_in, audios[0])
+        adopted: Any = NamedRecognizer(plug_in) if is_native else _adapted(plug_in, audios[0])
         if isinstance(adopted, TextPlugIn):
-            adopted.words("a trial")
+            adopted.phrases("a trial")
         else:
             features = [adopted.features(audio) for audio in audios]
             adopted.score([adopted.enrol(speaker, features, 0)], features[:1])

@@ -8,7 +8,7 @@ from functools import partial
 
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.corpus.handset_trees import PAPER_HANDSETS
-from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.model import Corpus, with_broken_links
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain
@@ -27,6 +27,7 @@ from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.handset_corpus import analysed_band, chosen, open_handsets
+from handsetlab.study.core.sources import Remarks
 from handsetlab.study.core.takes import Take, audible
 from handsetlab.study.training.response_swap import long_term_db, recoloured
 
@@ -95,6 +96,7 @@ def train_detector(
     features = TransducerFeatures(chosen_front_end, equalise=front_end is None).within(band_hz)
     detector, problems = detector_from(takes, is_carbon, features, components, seed, jobs)
     simulated = simulate or any(is_simulated(each.root) for each in corpora)
+    problems = with_broken_links(problems, corpora)
     return DetectorTraining(
         replace(detector, simulated=simulated), tuple(named[0]), tuple(named[1]), problems
     )
@@ -155,7 +157,7 @@ def _examples(
 ) -> tuple[list[Example], list[str]]:
     """One speaker's examples, and a copy of each with a response of the other type."""
     examples = []
-    problems: list[str] = []
+    remarks = Remarks()
     heard: dict[str, list[Audio]] = defaultdict(list)
     share = frames // (len(takes) * (1 + front_end.equalise))
 
@@ -163,12 +165,12 @@ def _examples(
         kept = features[spread(range(len(features)), share)]
         examples.append(Example(takes[0].speaker, is_carbon[handset], kept, is_copy))
 
-    for take, audio in audible(takes, seed, problems):
+    for take, audio in audible(takes, seed, remarks):
         try:
             add(speech_features(take.utterance, audio, front_end.features), take.handset, False)
             heard[take.handset].append(audio)
         except HandsetlabError as error:
-            problems.append(str(error))
+            remarks.problems.append(str(error))
     if front_end.equalise and len({is_carbon[name] for name in heard}) == 2:
         spectra_db = {name: long_term_db(own) for name, own in heard.items()}
         rng = generator(seed, "swapped responses", takes[0].speaker)
@@ -177,4 +179,4 @@ def _examples(
             for audio in own:
                 change_db = spectra_db[others[rng.integers(len(others))]] - spectra_db[name]
                 add(front_end.features(recoloured(audio, change_db, rng)), name, True)
-    return examples, problems
+    return examples, remarks.problems

@@ -1,0 +1,63 @@
+"""Where speech overloaded a step, such as a codec, that was not meant to clip it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from handsetlab.degrade.running import Degraded
+
+
+class Overload(NamedTuple):
+    """One step saturated this many samples of one utterance."""
+
+    condition: str
+    step: str
+    key: str
+    samples: int
+
+
+@dataclass(frozen=True)
+class Clipping:
+    """In how many `sentences` a step saturated, and which of them has the most such samples."""
+
+    condition: str
+    step: str
+    sentences: int
+    worst: str
+    worst_samples: int
+
+
+def overloads_in(degraded: Degraded, condition: str, key: str) -> Iterator[Overload]:
+    for step, samples in _saturating(degraded.steps):
+        yield Overload(condition, step, key, samples)
+
+
+def _saturating(entries: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, int]]:
+    for entry in entries:
+        if samples := entry.get("clipped_samples"):
+            yield entry["name"], int(samples)
+        # A choice logs the steps of the option that it took.
+        yield from _saturating(entry.get("steps", ()))
+
+
+def summed_up(overloads: Iterable[Overload]) -> tuple[Clipping, ...]:
+    places: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for condition, step, key, samples in sorted(overloads):
+        places[condition, step][key] = samples
+    return tuple(
+        Clipping(*place, len(samples), *max(samples.items(), key=lambda item: item[1]))
+        for place, samples in places.items()
+    )
+
+
+def clipping_note(clipping: Sequence[Clipping]) -> list[str]:
+    if not clipping:
+        return []
+    most = max(clipping, key=lambda place: (place.sentences, place.worst_samples))
+    steps = ", ".join(dict.fromkeys(place.step for place in clipping))
+    return [
+        f"Speech was clipped on its way into {steps}, and the figures include that: most often "
+        f"under {most.condition}, in {most.sentences} of the sentences, with up to "
+        f"{most.worst_samples:,} samples in one. A level step before it would prevent this."
+    ]

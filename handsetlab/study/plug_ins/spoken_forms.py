@@ -1,0 +1,109 @@
+"""The ways in which a number, a sign or an abbreviation may be said in English."""
+
+import re
+from itertools import product
+
+_UNITS = (  # noqa: SIM905
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    "sixteen seventeen eighteen nineteen"
+).split()
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()  # noqa: SIM905
+_SCALES = {10**9: "billion", 10**6: "million", 1000: "thousand", 100: "hundred"}
+_ORDINALS = {
+    "one": "first",
+    "two": "second",
+    "three": "third",
+    "five": "fifth",
+    "eight": "eighth",
+    "nine": "ninth",
+    "twelve": "twelfth",
+}
+_CURRENCIES = {"$": "dollar", "\N{POUND SIGN}": "pound", "\N{EURO SIGN}": "euro"}
+_SHORT_FORMS = {
+    "&": ["and"],
+    "%": ["percent", "per cent"],
+    "mr": ["mister"],
+    "mrs": ["missus", "missis"],
+    "ms": ["miss"],
+    "dr": ["doctor", "drive"],
+    "prof": ["professor"],
+    "st": ["saint", "street"],
+    "jr": ["junior"],
+    "vs": ["versus"],
+    "etc": ["et cetera", "etcetera"],
+    "ok": ["okay", "o k"],
+    "alright": ["all right"],
+    "cannot": ["can not"],
+}
+_NUMBER = re.compile(r"([$\u00a3\u20ac]?)(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d+))?(st|nd|rd|th|%)?")
+
+
+def spoken_forms(written: str) -> list[str]:
+    """Such as "nineteen ninety five" and "one nine nine five" for 1995; none for a plain word."""
+    written = written.strip(".,;:!?\"'\u201c\u201d")
+    if found := _NUMBER.fullmatch(written):
+        return _amounts(found[1], found[2].replace(",", ""), found[3], found[4])
+    if found := re.fullmatch(r"(\d\d?):(\d\d)", written):
+        hour, minute = _cardinal(int(found[1])), int(found[2])
+        return [f"{hour} {_after_a_pair(minute)}"] if minute else [f"{hour} o'clock", hour]
+    if re.fullmatch(r"\d+(-\d+)+", written):
+        return _digits(written.replace("-", ""))
+    return _SHORT_FORMS.get(written, [])
+
+
+def _amounts(currency: str, whole: str, decimals: str | None, ending: str | None) -> list[str]:
+    forms = _whole_number(whole)
+    if decimals:
+        forms = [f"{before} point {after}" for before, after in product(forms, _digits(decimals))]
+    if currency:
+        unit = _CURRENCIES[currency]
+        if decimals and len(decimals) == 2:
+            cents = _cardinal(int(decimals))
+            joints = (f"{unit}s and {cents} cents", f"{unit}s {cents}", cents)
+            return [f"{form} {joint}" for form, joint in product(_whole_number(whole), joints)]
+        return [f"{form} {name}" for form, name in product(forms, (f"{unit}s", unit))]
+    if ending == "%":
+        return [f"{form} {name}" for form, name in product(forms, _SHORT_FORMS["%"])]
+    return [_ordinal(form) for form in forms] if ending else forms
+
+
+def _whole_number(digits: str) -> list[str]:
+    if len(digits) > 12 or int(digits[0]) == 0:
+        return _digits(digits)
+    number = int(digits)
+    forms = [_cardinal(number), _cardinal(number, "and ")]
+    forms += [re.sub("^one ", "a ", form) for form in forms]
+    if len(digits) in (3, 4):
+        first, last = _cardinal(number // 100), number % 100
+        if last:
+            forms += [f"{first} hundred {joint}{_cardinal(last)}" for joint in ("", "and ")]
+        forms.append(f"{first} {_after_a_pair(last) if last else 'hundred'}")
+    return list(dict.fromkeys([*forms, *_digits(digits)]))
+
+
+def _digits(digits: str) -> list[str]:
+    said = " ".join(_UNITS[int(digit)] for digit in digits)
+    return list(dict.fromkeys(said.replace("zero", zero) for zero in ("zero", "oh", "o")))
+
+
+def _after_a_pair(number: int) -> str:
+    return f"oh {_UNITS[number]}" if number < 10 else _cardinal(number)
+
+
+def _cardinal(number: int, joint: str = "") -> str:
+    """`joint` comes before tens and units that follow a larger part."""
+    for size, name in _SCALES.items():
+        if number >= size:
+            start, rest = f"{_cardinal(number // size, joint)} {name}", number % size
+            if not rest:
+                return start
+            return f"{start} {joint if rest < 100 else ''}{_cardinal(rest, joint)}"
+    if number < 20:
+        return _UNITS[number]
+    tens = _TENS[number // 10 - 2]
+    return f"{tens} {_UNITS[number % 10]}" if number % 10 else tens
+
+
+def _ordinal(cardinal: str) -> str:
+    *start, last = cardinal.split()
+    return " ".join([*start, _ORDINALS.get(last) or re.sub("y$", "ie", last) + "th"])

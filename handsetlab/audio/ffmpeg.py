@@ -3,6 +3,7 @@
 Everything is decoded to its end. A stated length serves only to tell that a file is cut short.
 """
 
+import mmap
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,17 +15,23 @@ import av
 import numpy as np
 
 from handsetlab.audio.encodings import Encoding, Storage
-from handsetlab.audio.header import damaged, unsupported
+from handsetlab.audio.header import STARTS, damaged, require_no_other, unsupported
 from handsetlab.audio.headerless import CODECS, Raw, whole_frames
-from handsetlab.audio.reader import BLOCK_SAMPLES, AudioReader, shaped
+from handsetlab.audio.reader import BLOCK_SAMPLES, AudioReader, block_spans, shaped
 from handsetlab.audio.sequential import Blocks, seeking
 from handsetlab.audio.signal import Samples
+from handsetlab.runtime import limits
 from handsetlab.runtime.errors import HandsetlabError
 
 # Playlists lead to other files, and these bare codecs have no mark that other bytes could not have.
 _NOT_TAKEN = {"concat", "hls", "dash", "imf", "amrnb", "amrwb"}
 # For other formats, FFmpeg's duration is a guess from the bit rate, or what it finds at the end.
 _STATE_THEIR_LENGTH = {"mov", "matroska", "aiff", "flac", "wv", "ape", "tta", "flv"}
+# These give each packet's time, and never start their clock again.
+_TIMED = {"matroska", "mov", "flv", "asf", "flac", "ogg"}
+_SHORTEST_PAUSE_S = 0.1
+# More than a container puts between one packet and the next.
+_FRAMING_BYTES = 512
 # A stated length may count a codec's delay and padding, which are a few frames.
 _LENGTH_SLACK_S = 0.25
 _LONGEST_FRAME = 4096
@@ -142,9 +149,12 @@ def _rate_hz(codec: Any) -> int:
 
 
 def _decoded(path: Path, container: Any, stream: Any) -> Iterator[Any]:
-    codec, failure = stream.codec_context, None
+    codec, failure, name = stream.codec_context, None, _format_of(container)
+    timeline = _Timeline(name) if name in _TIMED else None
     last_packets = {}
     for packet in container.demux():
+        if timeline:
+            timeline.note(packet)
         if packet.pts is not None:
             last_packets[packet.stream_index] = packet
         if packet.stream is not stream:
@@ -152,11 +162,17 @@ def _decoded(path: Path, container: Any, stream: Any) -> Iterator[Any]:
         if failure and packet.size:
             raise failure
         try:
-            yield from codec.decode(packet)
+            for frame in codec.decode(_untrimmed(packet) if name == "ogg" else packet):
+                if timeline and (pause_s := timeline.pause_before(frame)):
+                    yield from _silence(codec, pause_s)
+                yield frame
         except av.FFmpegError as error:
             if codec.name in ("amrnb", "amrwb"):
                 # FFmpeg does not decode the frames that stand for a pause. They keep their time.
-                yield _silence(codec, 0.02)
+                yield from _silence(codec, 0.02)
+            elif packet.size == 1:
+                # sox counts a WAV file's pad byte as audio.
+                failure = error
             elif not codec.name.startswith("mp3"):
                 raise
             elif not _MP3_TAG.search(bytes(packet)):
@@ -172,11 +188,71 @@ def _decoded(path: Path, container: Any, stream: Any) -> Iterator[Any]:
     stated_s = _stated_length_s(path, container, stream)
     if reached_s < stated_s - _LENGTH_SLACK_S:
         raise damaged(f"it is truncated, with {reached_s:.1f} of its {stated_s:.1f} s")
+    if name in STARTS and last_packets:
+        _require_one_file(path, name, max(last.pos or 0 for last in last_packets.values()))
+
+
+def _format_of(container: Any) -> str:
+    return container.format.name.partition(",")[0]
+
+
+class _Timeline:
+    """Finds the jumps in a sound track's time stamps, which FFmpeg would close up.
+
+    A recording of a call has them wherever nothing was sent. A damaged file has them too, but there
+    FFmpeg has passed over bytes to find its way again.
+    """
+
+    def __init__(self, container: str) -> None:
+        self._may_pause = container != "flac"
+        # FFmpeg cannot lose its way in MP4, which has an index, or in Ogg's checked pages.
+        self._is_sure = container in ("mov", "ogg")
+        self._byte = self._passed_over = 0
+        self._previous_end_s: float | None = None
+        self._given_s = 0.0
+
+    def note(self, packet: Any) -> None:
+        """Take in each packet of every track."""
+        if packet.pos is not None and not self._is_sure:
+            self._passed_over = max(self._passed_over, packet.pos - self._byte)
+            self._byte = max(self._byte, packet.pos + packet.size)
+
+    def pause_before(self, frame: Any) -> float:
+        """The seconds of silence that belong before the next frame of sound."""
+        length_s, start_s = frame.samples / frame.sample_rate, frame.time
+        passed_over, self._passed_over = self._passed_over, 0
+        if start_s is None:
+            start_s = self._previous_end_s or 0.0
+        if self._previous_end_s is None:
+            self._previous_end_s = self._given_s = start_s
+        # Stamps from a wall clock jitter and drift. A pause is both a jump and a lag.
+        pause_s = min(start_s - self._previous_end_s, start_s - self._given_s)
+        if pause_s < (_SHORTEST_PAUSE_S if self._may_pause else length_s / 2):
+            pause_s = 0.0
+        elif not self._may_pause or passed_over > _FRAMING_BYTES:
+            raise damaged(f"{pause_s:.1f} s are missing from it, at {self._given_s:.1f} s")
+        limits.require_at_most(pause_s, limits.MAX_DURATION_S, "seconds of pause")
+        self._previous_end_s = start_s + length_s
+        self._given_s += pause_s + length_s
+        return pause_s
+
+
+def _untrimmed(packet: Any) -> Any:
+    """FFmpeg cuts too much from the end of a Vorbis file that fits in one page."""
+    is_last = packet.has_sidedata("skip_samples") and (packet.pts or 0) > 0
+    is_vorbis = is_last and packet.stream.codec_context.name == "vorbis"
+    return av.Packet(bytes(packet)) if is_vorbis else packet
+
+
+def _require_one_file(path: Path, name: str, last_packet: int) -> None:
+    """Refuse a file in which another like it begins after the last packet."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        require_no_other(name, content, last_packet + 1)
 
 
 def _stated_length_s(path: Path, container: Any, stream: Any) -> float:
     """The length that the file itself gives, or 0."""
-    name, codec = container.format.name.partition(",")[0], stream.codec_context
+    name, codec = _format_of(container), stream.codec_context
     if name == "caf" and codec.name.startswith("pcm"):
         return stream.frames / codec.sample_rate
     is_stated = _has_length_frame(path) if name == "mp3" else name in _STATE_THEIR_LENGTH
@@ -192,12 +268,13 @@ def _has_length_frame(path: Path) -> bool:
         return _MP3_LENGTH_FRAME.search(file.read(256)) is not None
 
 
-def _silence(codec: Any, seconds: float) -> Any:
-    frame = av.AudioFrame(codec.format, codec.layout, round(seconds * codec.sample_rate))
-    frame.sample_rate = codec.sample_rate
-    for plane in frame.planes:
-        plane.update(bytes(plane.buffer_size))
-    return frame
+def _silence(codec: Any, seconds: float) -> Iterator[Any]:
+    for _, length in block_spans(0, round(seconds * codec.sample_rate), codec.channels):
+        frame = av.AudioFrame(codec.format, codec.layout, length)
+        frame.sample_rate = codec.sample_rate
+        for plane in frame.planes:
+            plane.update((b"\x80" if codec.format.bytes == 1 else b"\0") * plane.buffer_size)
+        yield frame
 
 
 def _gathered(frames: Iterable[Any], codec: Any) -> Iterator[Any]:

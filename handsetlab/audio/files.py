@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +15,7 @@ from handsetlab.audio.encodings import HELD_BY, WIDTHS, Container, Encoding, Sto
 from handsetlab.audio.header import unsupported
 from handsetlab.audio.headerless import RAW_OF_SUFFIX, UNTOLD_SUFFIXES, Raw, untold
 from handsetlab.audio.reader import AudioReader, block_spans, plain_reader, unreadable
+from handsetlab.audio.sequential import Blocks, seeking, version_of
 from handsetlab.audio.signal import Audio, require_audio, require_finite
 from handsetlab.audio.writer import AudioWriter, encoder_into
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, unknown
@@ -27,7 +29,9 @@ _MEDIA_SUFFIXES = frozenset(
     | {".opus", ".spx", ".mp3", ".mp2", ".mpga", ".m4a", ".m4b", ".m4r", ".aac", ".adts", ".ac3"}
     | {".eac3", ".dts", ".wma", ".amr", ".awb", ".shn", ".wv", ".ape", ".tta", ".tak", ".mpc"}
     | {".alac", ".mka", ".weba", ".ra", ".qcp", ".dss", ".ds2", ".dsf", ".dff", ".silk", ".ilbc"}
-    | {".lbc", ".g723", ".g719", ".siren7", ".siren14", ".wav49", ".cvs", ".gsm610"}
+    | {".lbc", ".g723", ".g719", ".siren7", ".siren14", ".wav49", ".cvs", ".gsm610", ".8svx"}
+    | {".avr", ".paf", ".nsp", ".mp1", ".f4a", ".oma", ".aax", ".dvf", ".msv"}
+    | {".ogx", ".m4p", ".f4v", ".codec2", ".evrc", ".sbc", ".g728", ".cvsd"}
     | {".webm", ".mp4", ".m4v", ".mkv", ".mov", ".avi", ".3gp", ".3g2", ".3ga", ".flv", ".wmv"}
     | {".asf", ".mpg", ".mpeg", ".m2ts", ".mts", ".vob", ".ogv", ".mxf", ".rm"}
 )
@@ -41,12 +45,13 @@ _LIBSNDFILE_MARK = re.compile(rb"fLaC|FORM....AIF|\.snd|dns\.|caff\0|riff\x2e\x9
 _MARK = re.compile(
     _LIBSNDFILE_MARK.pattern + rb"|NIST_1A|(RIF[FX]|RF64|BW64)....(WAVE|AVI )|OggS|ID3[\2-\4]"
     rb"|....ftyp(?!hei|mif|avi)|\x1a\x45\xdf\xa3|\x30\x26\xb2\x75|#!AMR|ajkg|wvpk|MAC \x96|TTA1"
-    rb"|FLV\1|\0\0\1\xba|Creative Voice",
+    rb"|\x64\xa3[\1-\4]\0|FLV\x01|\0\0\x01\xba|Creative Voice",
     re.DOTALL,
 )
 # The first bytes of MP3 and AAC frames, and of three MPEG transport packets.
 _SYNC = re.compile(rb"\xff[\xe2\xe3\xf0-\xf5\xf8-\xfd]|(G.{187}){2}G", re.DOTALL)
 _OPENING_BYTES = 377
+_QUICK_TO_OPEN_BYTES = 1 << 18
 
 
 def is_audio(path: Path) -> bool:
@@ -131,10 +136,24 @@ def _reader(path: Path, raw: Raw | None, stack: ExitStack) -> AudioReader:
             return reader
     elif not has_header(start) and (raw := _headerless_form(path, raw)):
         return _headerless_reader(path, file, raw, size)
+    if size < _QUICK_TO_OPEN_BYTES:
+        return _compressed_reader(path)
+    return _kept_reader(path.absolute(), version_of(path))
+
+
+def _compressed_reader(path: Path) -> AudioReader:
     from handsetlab.audio import ffmpeg
 
-    links = ogg.links(file, size) if start.startswith(ogg.MAGIC) else ()
+    with path.open("rb") as file:
+        start = file.read(16)
+        links = ogg.links(file) if start.startswith(ogg.MAGIC) else ()
     return ffmpeg.reader(path, links, wav=wav.is_wav(start))
+
+
+@lru_cache(maxsize=256)
+def _kept_reader(path: Path, version: object) -> AudioReader:
+    """Opening reads an MP4's whole index or every page of an Ogg: too much for each segment."""
+    return _compressed_reader(path)
 
 
 def _headerless_form(path: Path, given: Raw | None) -> Raw | None:
@@ -151,15 +170,13 @@ def _headerless_reader(path: Path, file: BinaryIO, raw: Raw, size: int) -> Audio
     header = raw.header(size)
     if not header.compressed:
         return plain_reader(file, header)
-    from handsetlab.audio import ffmpeg, sequential
+    from handsetlab.audio import ffmpeg
 
-    def blocks() -> sequential.Blocks:
+    def blocks() -> Blocks:
         with path.open("rb") as bitstream:
             yield from ffmpeg.decode_raw(raw, bitstream.read)
 
-    return AudioReader(
-        header.storage, raw.rate_hz, 1, None, sequential.seeking(path, raw, 1, blocks)
-    )
+    return AudioReader(header.storage, raw.rate_hz, 1, None, seeking(path, raw, 1, blocks))
 
 
 def read(

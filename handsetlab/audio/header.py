@@ -1,9 +1,22 @@
 """What a WAV or SPHERE header says about the samples that follow it."""
 
+import mmap
+import re
 from dataclasses import dataclass
 
 from handsetlab.audio.encodings import WIDTHS, Storage
 from handsetlab.runtime.errors import HandsetlabError
+
+# How the formats begin whose decoders stop where the header says, whatever follows.
+STARTS = {
+    "flac": rb"fLaC[\0\x80]\0\0\x22",
+    "aiff": rb"(?s)FORM....AIF[FC]",
+    "au": rb"\.snd\0\0",
+    "caf": rb"caff\0\x01\0\0",
+    "mov": rb"\0\0\0[\x10-\x40]ftyp",
+    "asf": rb"\x30\x26\xb2\x75\x8e\x66",
+    "tta": rb"TTA1\x01\0",
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +47,15 @@ def unsupported(cause: str) -> HandsetlabError:
 
 
 def joined(kind: str) -> HandsetlabError:
-    return HandsetlabError(f"several {kind} files are joined end to end in it. Join them with sox.")
+    return HandsetlabError(
+        f"several {kind} files are joined end to end in it. Join them with sox or ffmpeg."
+    )
+
+
+def require_no_other(kind: str, content: bytes | mmap.mmap, start: int = 0) -> None:
+    """Refuse a file if another of its kind begins in `content`, which is from its end."""
+    if kind in STARTS and re.compile(STARTS[kind]).search(content, start):
+        raise joined({"mov": "MP4", "asf": "WMA"}.get(kind, kind.upper()))
 
 
 def require_whole(promised: int, found: int, unit: str) -> None:

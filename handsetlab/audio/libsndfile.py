@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage, quantise
-from handsetlab.audio.header import damaged, joined, require_whole
+from handsetlab.audio.header import damaged, require_no_other, require_whole
 from handsetlab.audio.reader import AudioReader, block_spans
 from handsetlab.audio.signal import Samples
 from handsetlab.runtime.errors import HandsetlabError
@@ -31,7 +31,6 @@ _PIPED_SIZE = 0x7F000000
 _MENDED_SIZE = re.compile(
     r"^ *(?:SSND|riff|data|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE
 )
-_FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 # More than libFLAC reads ahead of the frame that it is decoding.
 _READ_AHEAD_BYTES = 1 << 15
 
@@ -74,8 +73,8 @@ def reader(file: BinaryIO, stack: ExitStack) -> AudioReader | None:
             position = first + len(block)
             if len(block) < frames:
                 require_whole(length, position, "samples")
-            if is_flac and position == length:
-                _require_one_stream(file)
+            if position == length:
+                _require_one_stream(file, sound.format.lower())
             yield block * np.float32(scale)
 
     storage = Storage("flac" if is_flac else None, encoding)
@@ -90,14 +89,13 @@ def _require_untruncated(sound: Any) -> None:
             require_whole(int(promised), int(found), "bytes")
 
 
-def _require_one_stream(file: BinaryIO) -> None:
-    """libsndfile stops at the length in a FLAC header, whatever follows."""
+def _require_one_stream(file: BinaryIO, kind: str) -> None:
+    """libsndfile stops at the length in the header, whatever follows."""
     position = file.tell()
     file.seek(max(1, position - _READ_AHEAD_BYTES))
     around_the_end = file.read(2 * _READ_AHEAD_BYTES)
     file.seek(position)
-    if _FLAC_START.search(around_the_end):
-        raise joined("FLAC")
+    require_no_other(kind, around_the_end)
 
 
 @contextmanager

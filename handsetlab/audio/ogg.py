@@ -4,7 +4,7 @@ Ogg files may be joined end to end, and radio recorders do so at each new title.
 own headers and its own padding to drop, so each is decoded by itself.
 """
 
-import os
+import zlib
 from typing import BinaryIO
 
 from handsetlab.audio.header import damaged
@@ -12,12 +12,13 @@ from handsetlab.audio.header import damaged
 MAGIC = b"OggS"
 _PAGE_HEADER_BYTES = 27
 _FIRST_PAGE, _LAST_PAGE = 2, 4
+_BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 # Taggers add ID3 or APE tags to the end of any file.
 _TAGS = (b"TAG", b"ID3", b"APETAGEX")
 
 
-def links(file: BinaryIO, size: int) -> list[tuple[int, int]]:
-    """The range of bytes of each link. A file with pages missing is refused."""
+def links(file: BinaryIO) -> list[tuple[int, int]]:
+    """The range of bytes of each link. A file with pages missing or changed is refused."""
     ranges: list[tuple[int, int]] = []
     next_page: dict[bytes, int] = {}  # For each stream that has begun and not ended.
     start = position = file.seek(0)
@@ -27,17 +28,28 @@ def links(file: BinaryIO, size: int) -> list[tuple[int, int]]:
         if not flags & _FIRST_PAGE and number != next_page.get(stream) and _has_audio(next_page):
             raise damaged("some of its pages are missing")
         next_page[stream] = number + 1
-        position = file.seek(sum(file.read(page[26])), os.SEEK_CUR)
+        lacing = file.read(page[26])
+        body = file.read(sum(lacing))
+        # FFmpeg would pass over such a page, and close up the gap.
+        if _checksum(page[:22] + bytes(4) + page[26:] + lacing + body) != page[22:26]:
+            raise damaged("it is truncated, or one of its pages fails its checksum")
+        position = file.tell()
         if flags & _LAST_PAGE:
             del next_page[stream]
             if not next_page:
                 ranges.append((start, position))
                 start = position
-    if next_page or position > size or not ranges:
+    if next_page or not ranges:
         raise damaged("it is truncated, with no last page")
     if page.strip(b"\0") and not page.startswith(_TAGS):
         raise damaged("its last page is followed by something that is not Ogg")
     return ranges
+
+
+def _checksum(page: bytes) -> bytes:
+    """Ogg's CRC is zlib's with the bits in the other order, and no inversion at either end."""
+    crc = zlib.crc32(page.translate(_BITS_REVERSED), 0xFFFFFFFF) ^ 0xFFFFFFFF
+    return crc.to_bytes(4, "big").translate(_BITS_REVERSED)
 
 
 def _has_audio(next_page: dict[bytes, int]) -> bool:

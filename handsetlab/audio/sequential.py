@@ -64,6 +64,12 @@ class _Copies(threading.local):
 _copies = _Copies()
 
 
+def version_of(path: Path) -> Hashable:
+    """What changes when a file does. On Windows, ctime is when it was made."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def seeking(path: Path, form: Hashable, channels: int, blocks: Callable[[], Blocks]) -> Decoder:
     """A decoder of any stretch, from one that gives the whole of `path`, read as `form`."""
 
@@ -73,9 +79,8 @@ def seeking(path: Path, form: Hashable, channels: int, blocks: Callable[[], Bloc
         return from_copy(start, stop)
 
     def from_copy(start: int, stop: int | None) -> Iterator[Samples]:
-        status = path.stat()
         # A forked worker must not share the position in its parent's files.
-        key = (os.getpid(), path, status.st_ino, status.st_size, status.st_ctime_ns, form)
+        key = (os.getpid(), path, version_of(path), form)
         step = BLOCK_SAMPLES // channels
         for first in count(start, step) if stop is None else range(start, stop, step):
             frames = step if stop is None else min(step, stop - first)

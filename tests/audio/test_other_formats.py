@@ -9,6 +9,7 @@ from sounds import needs
 
 import handsetlab as hl
 from handsetlab.audio import ffmpeg as ffmpeg_module
+from handsetlab.audio import files
 from handsetlab.audio.files import extent_of, is_audio
 
 pytestmark = needs("ffmpeg")
@@ -49,6 +50,8 @@ def assert_ends_in_the_tone(audio):
         ("x.aac", "", 2100),
         ("x.wv", "", 0),
         ("x.ts", "", 1200),
+        ("x.flv", "-c:a aac", 2100),
+        ("x.mpg", "", 1200),
         ("g722.wav", "-c:a g722", 0),
         ("mp3.wav", "-c:a mp3 -q:a 4", 2000),
     ],
@@ -203,3 +206,74 @@ def test_the_segments_of_an_mp3_cost_one_decoding(tmp_path, sound, monkeypatch):
     assert sum(decoded) == FRAMES
     ffmpeg(sound, "-y -af volume=0", path)
     assert not hl.read(path, 1, 2).samples.any()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("x.webm", "-f webm"), ("x.mka", "-c:a pcm_mulaw -f matroska"), ("x.flac", "-f flac")],
+)
+def test_a_hole_is_not_closed_up(tmp_path, sound, name, options):
+    content = ffmpeg(sound, options)
+    middle, hole = len(content) // 2, len(content) // 10
+    (tmp_path / name).write_bytes(content[:middle] + bytes(hole) + content[middle + hole :])
+    with pytest.raises(hl.HandsetlabError, match="damaged"):
+        hl.read(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["x.webm", "x.mka", "x.opus"])
+def test_a_pause_in_which_nothing_was_sent_keeps_its_time(tmp_path, sound, name):
+    ffmpeg(sound, "", whole := tmp_path / f"whole-{name}")
+    ffmpeg(whole, r"-c copy -bsf:a noise=drop=between(pts*tb\,1\,3)", tmp_path / name)
+    audio = hl.read(tmp_path / name)
+    assert audio.duration_s == pytest.approx(FRAMES / RATE_HZ, abs=0.03)
+    assert not audio.samples[int(1.2 * RATE_HZ) : int(2.9 * RATE_HZ)].any()
+    assert_ends_in_the_tone(audio)
+
+
+@pytest.mark.parametrize("suffix", ["m4a", "aiff", "au", "caf", "wma", "tta"])
+def test_what_follows_a_stated_end_is_not_dropped(tmp_path, sound, suffix):
+    ffmpeg(sound, "", first := tmp_path / f"first.{suffix}")
+    ffmpeg(sound, "-t 2", second := tmp_path / f"second.{suffix}")
+    assert hl.read(first).duration_s == pytest.approx(FRAMES / RATE_HZ, abs=0.1)
+    first.write_bytes(first.read_bytes() + second.read_bytes())
+    with pytest.raises(hl.HandsetlabError, match="joined end to end"):
+        hl.read(first)
+
+
+@pytest.mark.parametrize("frames", [4410, 44_100, 50_001])
+def test_vorbis_in_one_page_is_whole(tmp_path, frames):
+    hl.write(tmp_path / "x.wav", hl.Audio(0.1 * np.sin(np.arange(frames) / 16), 44_100))
+    ffmpeg(tmp_path / "x.wav", b"-metadata title=caf\xe9", tmp_path / "x.ogg")
+    assert len(hl.read(tmp_path / "x.ogg")) == frames
+
+
+@needs("sox")
+@pytest.mark.parametrize("frames", [320 * 50, 320 * 51])
+def test_gsm_in_wav_is_what_sox_makes_of_it(tmp_path, sound, frames):
+    gsm, plain = tmp_path / "voicemail.WAV", tmp_path / "plain.wav"
+    trim = ["rate", "8000", "trim", "0", f"{frames}s"]
+    subprocess.run(["sox", sound, "-e", "gsm", gsm, *trim], check=True)
+    subprocess.run(["sox", gsm, "-e", "signed", "-b", "16", plain], check=True)
+    np.testing.assert_array_equal(hl.read(gsm).samples, hl.read(plain).samples[:frames])
+
+
+def test_an_ogg_page_that_has_changed_is_named(tmp_path, sound):
+    content = bytearray(ffmpeg(sound, "-f opus"))
+    content[content.rindex(b"OggS", 0, len(content) // 2) + 500] ^= 1
+    (tmp_path / "x.opus").write_bytes(content)
+    with pytest.raises(hl.HandsetlabError, match=r"damaged.*checksum"):
+        hl.read(tmp_path / "x.opus")
+
+
+@pytest.mark.parametrize("suffix", ["m4a", "ogg"])
+def test_a_long_file_is_opened_once_for_all_its_segments(tmp_path, sound, monkeypatch, suffix):
+    ffmpeg(sound, "", path := tmp_path / f"x.{suffix}")
+    opened, reader = [], ffmpeg_module.reader
+    monkeypatch.setattr(files, "_QUICK_TO_OPEN_BYTES", 0)
+    monkeypatch.setattr(
+        ffmpeg_module, "reader", lambda *given, **more: opened.append(1) or reader(*given, **more)
+    )
+    assert [len(hl.read(path, start, start + 1)) for start in (3, 1, 2)] == [RATE_HZ] * 3
+    assert len(opened) == 1
+    ffmpeg(sound, "-y -ar 8000", path)
+    assert len(hl.read(path, 1, 2)) == 8000

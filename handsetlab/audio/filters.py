@@ -13,7 +13,7 @@ from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, irfft, rfft
 
 # numpy transforms this many rows at once, in the time of two by themselves.
-_LANES = 4
+LANES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +181,7 @@ def _overlap_save(cascade: _Cascade, pieces: Sequence[Samples], start: int, coun
 def _row_count(length: int, hop: int) -> int:
     """Enough blocks, and spare ones where transforming them would save time."""
     rows = -(-length // hop)
-    return rows + -rows % _LANES if rows % _LANES > 1 else rows
+    return rows + -rows % LANES if rows % LANES > 1 else rows
 
 
 def excerpt(samples: Samples, start: int, stop: int) -> Samples:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from handsetlab.audio.envelopes import recent_maximum
+from handsetlab.audio.filters import Filter, Filtering
 from handsetlab.audio.processors import BLOCK_SAMPLES, NO_SAMPLES, blocks_of
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import FRAME_S, HOP_S, frame_powers, frames
@@ -18,6 +19,7 @@ FULL_SCALE_DB = 114.0
 PAUSE_SHARE = 0.1
 _SUMMED_AT_ONCE = 1 << 16
 _TIME_CONSTANT_S = 0.03
+_ENVELOPE_HZ = 1000
 _HANGOVER_S = 0.2
 _MARGIN_DB = 15.9
 # P.56 has fifteen thresholds, each twice the last. Ours are the powers of two that float32 has.
@@ -97,9 +99,10 @@ def active_level_of(blocks: Iterable[Samples], rate_hz: int) -> float | None:
     version within 0.02 dB. The thresholds go on beyond the standard's range, so very faint and
     very loud files are measured as well as ordinary ones.
     """
-    step = max(1, rate_hz // 1000)
-    smoother, hangover = _smoother(step / rate_hz), round(_HANGOVER_S * rate_hz / step)
-    rest = recent = NO_SAMPLES
+    step = max(1, rate_hz // _ENVELOPE_HZ)
+    smoothing = Filtering(_ENVELOPE_HZ, (_smoother(step / rate_hz),))
+    hangover = round(_HANGOVER_S * rate_hz / step)
+    rest, recent = NO_SAMPLES, np.zeros(0, np.uint8)
     energy, length, counts = 0.0, 0, np.zeros(len(_THRESHOLDS) + 2, np.intp)
     for block in without_offset(blocks):
         energy += mean_square(block) * len(block)
@@ -108,12 +111,12 @@ def active_level_of(blocks: Iterable[Samples], rate_hz: int) -> float | None:
         rectified = np.abs(frames(waiting, step, step)) @ np.full(step, 1 / step, np.float32)
         rest = waiting[len(rectified) * step :]
         if len(rectified):
-            known = np.concatenate([recent, rectified])
-            envelope = np.convolve(known, smoother)[: len(known)]
-            held = recent_maximum(envelope, hangover + 1)[len(recent) :]
             # A float's exponent says which powers of two it reaches.
-            counts += np.bincount(held.view(np.int32) >> _MANTISSA_BITS & 255, None, len(counts))
-            recent = known[-len(smoother) - hangover :]
+            exponents = (smoothing.process(rectified).view(np.int32) >> _MANTISSA_BITS).astype("u1")
+            known = np.concatenate([recent, exponents])
+            held = recent_maximum(known, hangover + 1)[len(recent) :]
+            counts += np.bincount(held, minlength=len(counts))
+            recent = known[-hangover:]
     if not 0 < energy < math.inf or length < step:
         return None
     activity = np.cumsum(counts[-2:0:-1])[::-1] / counts.sum()
@@ -133,11 +136,11 @@ def gain_to_active_db(audio: Audio, active_dbov: float) -> float:
 
 
 @cache
-def _smoother(step_s: float) -> Samples:
+def _smoother(step_s: float) -> Filter:
     """The impulse response of P.56's two one-pole smoothers in a row."""
     decay = math.exp(-step_s / _TIME_CONSTANT_S)
     lags = np.arange(round(14 * _TIME_CONSTANT_S / step_s))
-    return ((1 - decay) ** 2 * (lags + 1) * decay**lags).astype(np.float32)
+    return Filter((1 - decay) ** 2 * (lags + 1) * decay**lags, 0, _ENVELOPE_HZ)
 
 
 def pause_frames(powers: Samples) -> NDArray[np.intp]:

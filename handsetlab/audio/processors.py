@@ -88,6 +88,9 @@ class Gain(Processor):
             block = block - np.float32(self._offset)
         return block * np.float32(10 ** (self.gain_db / 20))
 
+    def run(self, audio: Audio) -> Audio:
+        return Audio.unchecked(self.process(audio.samples), audio.rate_hz)
+
 
 class Timed(Processor):
     """A function of a block and of the index of its first sample."""

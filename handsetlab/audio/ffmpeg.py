@@ -7,6 +7,7 @@ import mmap
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
@@ -42,11 +43,18 @@ _MP3_TAG = re.compile(rb"ID3|TAG|LYRICS")
 _MP3_LENGTH_FRAME = re.compile(rb"(Xing|Info)\0\0\0|VBRI\0\1")
 
 
-def reader(path: Path, links: Sequence[tuple[int, int]] = (), *, wav: bool = False) -> AudioReader:
-    """The one sound track of a file. `links` are ranges of bytes that are files in themselves."""
+def reader(
+    path: Path, links: Sequence[tuple[int, int]], *, wav: bool, to_the_end: bool, marked: bool
+) -> AudioReader:
+    """The one sound track of a file. `links` are ranges of bytes that are files in themselves.
+
+    A `wav` file may have audio `to_the_end`, whatever size it states. A `marked` file begins as a
+    known format does, so it is damaged if it cannot be opened.
+    """
+    opened = partial(_opened, to_the_end=to_the_end, marked=marked)
     whole = f"file:{path.absolute()}"
     urls = [f"subfile,,start,{start},end,{end},,:{whole}" for start, end in links] or [whole]
-    with _opened(urls[0]) as (container, stream):
+    with opened(urls[0]) as (container, stream):
         codec = stream.codec_context
         rate_hz, channels = _rate_hz(codec), codec.channels
         wide = codec.format.name.startswith("s32")
@@ -57,7 +65,7 @@ def reader(path: Path, links: Sequence[tuple[int, int]] = (), *, wav: bool = Fal
 
     def blocks() -> Blocks:
         for url in urls:
-            with _opened(url) as (container, stream):
+            with opened(url) as (container, stream):
                 codec = stream.codec_context
                 if (_rate_hz(codec), codec.channels) != (rate_hz, channels):
                     raise _changes_form()
@@ -105,16 +113,18 @@ def _explaining_errors() -> Iterator[None]:
 
 
 @contextmanager
-def _opened(url: str) -> Iterator[tuple[Any, Any]]:
+def _opened(url: str, to_the_end: bool, marked: bool) -> Iterator[tuple[Any, Any]]:
     # The names of containers that hold several, such as "mov,mp4", are matched by any one part.
     options = {
         "protocol_whitelist": "file,subfile",
         "format_whitelist": ",".join(av.formats_available - _NOT_TAKEN),
     }
+    if to_the_end:
+        options["ignore_length"] = "1"
     try:
         container = av.open(url, container_options=options)
     except av.FFmpegError:
-        raise _not_audio() from None
+        raise _not_audio(marked) from None
     with container, _explaining_errors():
         tracks = container.streams.audio
         if not tracks:
@@ -125,14 +135,16 @@ def _opened(url: str) -> Iterator[tuple[Any, Any]]:
         if codec is None:
             raise unsupported("its sound is in a codec that FFmpeg cannot decode")
         if not (codec.sample_rate and codec.channels and codec.format):
-            raise _not_audio()
+            raise _not_audio(marked)
         yield container, tracks[0]
 
 
-def _not_audio() -> HandsetlabError:
+def _not_audio(marked: bool) -> HandsetlabError:
+    if marked:
+        return damaged("it is truncated, or its header cannot be read")
     return HandsetlabError(
-        "not audio in a format that can be read, or not the whole file. If it has no header, give "
-        "its form, as in --raw pcm16:16000."
+        "unsupported: not audio in a format that can be read. If it has no header, give its form, "
+        "as in --raw pcm16:16000."
     )
 
 

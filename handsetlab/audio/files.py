@@ -142,12 +142,24 @@ def _reader(path: Path, raw: Raw | None, stack: ExitStack) -> AudioReader:
 
 
 def _compressed_reader(path: Path) -> AudioReader:
+    with path.open("rb") as file:
+        start, size = file.read(16), os.fstat(file.fileno()).st_size
+        links = ogg.links(file) if start.startswith(ogg.MAGIC) else ()
+        header = wav.read_header(file, size) if wav.is_wav(start) else None
+    if header or _LIBSNDFILE_MARK.match(start):
+        from handsetlab.audio import libsndfile
+
+        if reader := libsndfile.codec_reader(path):
+            return reader
     from handsetlab.audio import ffmpeg
 
-    with path.open("rb") as file:
-        start = file.read(16)
-        links = ogg.links(file) if start.startswith(ogg.MAGIC) else ()
-    return ffmpeg.reader(path, links, wav=wav.is_wav(start))
+    return ffmpeg.reader(
+        path,
+        links,
+        wav=header is not None,
+        to_the_end=header is not None and header.offset + header.data_bytes == size,
+        marked=header is None and has_header(start),
+    )
 
 
 @lru_cache(maxsize=256)

@@ -1,9 +1,10 @@
-"""FLAC, and plain samples in AIFF, AU, CAF and Wave64, through soundfile, which seeks exactly."""
+"""FLAC, plain samples in AIFF, AU, CAF and Wave64, and a few old codecs, through soundfile."""
 
 import errno
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,7 +12,8 @@ import soundfile
 
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage, quantise
 from handsetlab.audio.header import damaged, require_no_other, require_whole
-from handsetlab.audio.reader import AudioReader, block_spans
+from handsetlab.audio.reader import BLOCK_SAMPLES, AudioReader, block_spans
+from handsetlab.audio.sequential import Blocks, seeking
 from handsetlab.audio.signal import Samples
 from handsetlab.runtime.errors import HandsetlabError
 
@@ -25,12 +27,15 @@ _ENCODINGS: dict[str, Encoding] = {
     "ULAW": "ulaw",
     "ALAW": "alaw",
 }
+_OWN_CODECS = re.compile(r"\w+ (G72|NMS_|DWVW|ALAC)|AIFF GSM")
 _UNKNOWN_LENGTH = 2**62
 # Programs that write to a pipe leave a size from here up in place of the true one.
 _PIPED_SIZE = 0x7F000000
 _MENDED_SIZE = re.compile(
     r"^ *(?:SSND|riff|data|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE
 )
+_TAG = re.compile(rb"ID3[\2-\4]\0|APETAGEX")
+_PADDING_BYTES = 1024
 # More than libFLAC reads ahead of the frame that it is decoding.
 _READ_AHEAD_BYTES = 1 << 15
 
@@ -81,6 +86,34 @@ def reader(file: BinaryIO, stack: ExitStack) -> AudioReader | None:
     return AudioReader(storage, sound.samplerate, sound.channels, length, decoder)
 
 
+def codec_reader(path: Path) -> AudioReader | None:
+    """For the codecs that FFmpeg decodes wrongly or cuts short; None for any other file."""
+
+    @contextmanager
+    def opened() -> Iterator[Any]:
+        with (
+            path.open("rb", buffering=0) as file,
+            _SoundFile(file.fileno(), closefd=False) as sound,
+        ):
+            yield sound
+
+    def blocks() -> Blocks:
+        with opened() as sound:
+            while len(block := sound.read(BLOCK_SAMPLES // sound.channels, dtype="float32")):
+                yield block
+
+    with suppress(soundfile.LibsndfileError), opened() as sound:
+        if _OWN_CODECS.match(f"{sound.format} {sound.subtype}"):
+            storage = Storage("wav" if sound.format == "WAV" else None, _width_of(sound.subtype))
+            decoder = seeking(path, None, sound.channels, blocks)
+            return AudioReader(storage, sound.samplerate, sound.channels, None, decoder)
+    return None
+
+
+def _width_of(subtype: str) -> Encoding:
+    return "pcm24" if subtype in ("ALAC_20", "ALAC_24", "ALAC_32", "DWVW_24") else "pcm16"
+
+
 def _require_untruncated(sound: Any) -> None:
     """libsndfile mends the sizes of a file that is cut short, and says so only in its log."""
     for promised, found in _MENDED_SIZE.findall(sound.extra_info):
@@ -96,6 +129,11 @@ def _require_one_stream(file: BinaryIO, kind: str) -> None:
     around_the_end = file.read(2 * _READ_AHEAD_BYTES)
     file.seek(position)
     require_no_other(kind, around_the_end)
+    # The other formats may have chunks of any kind after their audio.
+    if kind in ("flac", "au") and _TAG.search(around_the_end) is None:
+        following = around_the_end[min(position - 1, _READ_AHEAD_BYTES) :]
+        if len(following.strip(b"\0")) > _PADDING_BYTES:
+            raise damaged("its audio goes on past the length in its header")
 
 
 @contextmanager

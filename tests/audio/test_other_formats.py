@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+import soundfile
 from sounds import needs
 
 import handsetlab as hl
@@ -102,7 +103,7 @@ def test_a_change_of_rate_is_not_played_at_the_first_rate(tmp_path, sound, conta
 def test_a_file_cut_short_is_named(tmp_path, sound, name):
     ffmpeg(sound, "-movflags faststart" if name == "x.m4a" else "", path := tmp_path / name)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
-    with pytest.raises(hl.HandsetlabError, match=r"truncated|not the whole file"):
+    with pytest.raises(hl.HandsetlabError, match="damaged: it is truncated"):
         hl.read(path)
 
 
@@ -277,3 +278,55 @@ def test_a_long_file_is_opened_once_for_all_its_segments(tmp_path, sound, monkey
     assert len(opened) == 1
     ffmpeg(sound, "-y -ar 8000", path)
     assert len(hl.read(path, 1, 2)) == 8000
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec"),
+    [
+        ("wav", "G721_32"),
+        ("wav", "NMS_ADPCM_24"),
+        ("au", "G723_40"),
+        ("aiff", "GSM610"),
+        ("caf", "ALAC_24"),
+    ],
+)
+def test_old_codecs_are_not_taken_for_others(tmp_path, sound, suffix, codec):
+    soundfile.write(path := tmp_path / f"x.{suffix}", hl.read(sound).samples, RATE_HZ, codec)
+    audio = hl.read(path)
+    assert len(audio) == FRAMES
+    assert_ends_in_the_tone(audio)
+    np.testing.assert_array_equal(hl.read(path, 2, 3).samples, audio.samples[32_000:48_000])
+
+
+def test_a_length_that_falls_short_is_not_trusted(tmp_path, sound):
+    ffmpeg(sound, "-c:a g722", path := tmp_path / "x.wav")
+    head, data, rest = path.read_bytes().partition(b"data")
+    path.write_bytes(head + data + (4096).to_bytes(4, "little") + rest[4:])
+    assert len(hl.read(path)) == FRAMES
+    for suffix, place in [("flac", 22), ("au", 8)]:
+        ffmpeg(sound, "", path := tmp_path / f"x.{suffix}")
+        content = path.read_bytes()
+        path.write_bytes(content[:place] + (4096).to_bytes(4, "big") + content[place + 4 :])
+        with pytest.raises(hl.HandsetlabError, match="goes on past the length"):
+            hl.read(path)
+
+
+def test_whole_files_that_cannot_be_decoded_are_unsupported(tmp_path, sound):
+    plain = sound.read_bytes()
+    for name, content in [
+        ("codec.wav", plain[:20] + b"\x34\x12" + plain[22:]),
+        ("x.silk", b"#!SILK_V3" + plain[44:]),
+        ("x.sph", b"NIST_1A\n   1024\nsample_coding -s20 pcm,embedded-wavpack\nend_head\n"),
+    ]:
+        (tmp_path / name).write_bytes(content.ljust(2048))
+        with pytest.raises(hl.HandsetlabError, match=f"{name}: unsupported"):
+            hl.read(tmp_path / name)
+
+
+@needs("sox")
+def test_amr_is_what_sox_makes_of_it(tmp_path, sound):
+    subprocess.run(["sox", sound, "-r", "8000", "-t", "amr-nb", tmp_path / "x.amr"], check=True)
+    subprocess.run(["sox", "-t", "amr-nb", tmp_path / "x.amr", tmp_path / "x.wav"], check=True)
+    ours, theirs = hl.read(tmp_path / "x.amr"), hl.read(tmp_path / "x.wav")
+    assert (len(ours), ours.rate_hz) == (len(theirs), 8000)
+    assert np.corrcoef(ours.samples[:4000], theirs.samples[:4000])[0, 1] > 0.9

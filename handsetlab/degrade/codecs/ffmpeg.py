@@ -155,12 +155,15 @@ def _most_held(kind: type[_Recorder], rate_hz: int, bitrate_kbps: int) -> int:
 
 
 class Mp3(_Recorder):
-    """MPEG audio layer III at a constant bit rate, from LAME."""
+    """MPEG audio layer III at a constant bit rate, from LAME in the fast mode that suits a recorder."""
 
     encoder_name, decoder_name = "libmp3lame", "mp3float"
     rates_hz = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
     bitrates_kbps = (32, 8, 16, 24, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256, 320)
     delay = 576 + 529  # the encoder's and the decoder's
+
+    def _encoder_options(self) -> dict[str, str]:
+        return super()._encoder_options() | {"compression_level": "7"}
 
     @classmethod
     def rates_at(cls, bitrate_kbps: float) -> Sequence[int]:

@@ -5,6 +5,7 @@ of a real room: their density grows with the square of time until they merge.
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,31 +30,40 @@ def room_response(
     gap = math.ceil(rng.uniform(*_FIRST_REFLECTION_S) * rate_hz)
     length = math.ceil(_ENDS_AFTER_DB / 60 * rt60_s * rate_hz)
     size = fast_size(length)
-    spectrum = rfft(_reflections(length, rate_hz, rng), size)
-    hz = np.fft.rfftfreq(size, 1 / rate_hz)
-    nepers = np.arange(length, dtype=np.float32) * np.float32(-3 * math.log(10) / rt60_s / rate_hz)
-    tail = np.zeros(length, np.float32)
-    # The bands' weights are triangles that add up to 1, so each reflection starts as one click.
-    for weights, share in zip(np.eye(len(_BANDS_HZ)), _DECAY_SHARES, strict=True):
-        band = irfft(spectrum * np.interp(hz, _BANDS_HZ, weights).astype(np.float32), size)
-        tail += band[:length] * np.exp(nepers / np.float32(share))
+    spectrum = rfft(_reflections(size, rate_hz, rng))
+    bands = irfft(spectrum * _band_weights(size, rate_hz), size)[:, :length]
+    nepers = -3 * math.log(10) / (rt60_s * rate_hz * np.array(_DECAY_SHARES))
+    bands *= np.exp(np.outer(nepers.astype(np.float32), np.arange(length, dtype=np.float32)))
+    tail = bands.sum(axis=0)
     tail *= math.sqrt(10 ** (-direct_db / 10) / float(tail.dot(tail)))
     response = np.zeros(gap + length, np.float32)
     response[0], response[gap:] = 1, tail
     return response
 
 
-def _reflections(length: int, rate_hz: int, rng: np.random.Generator) -> NDArray[np.float32]:
+@lru_cache(maxsize=32)
+def _band_weights(size: int, rate_hz: int) -> Samples:
+    """Triangles that add up to 1, so that each reflection starts as one click."""
+    hz = np.fft.rfftfreq(size, 1 / rate_hz)
+    return np.array([np.interp(hz, _BANDS_HZ, peak) for peak in np.eye(len(_BANDS_HZ))], np.float32)
+
+
+def _reflections(size: int, rate_hz: int, rng: np.random.Generator) -> Samples:
     """Clicks of random sign, one at a random place in each of a row of ever shorter slots.
 
     As in velvet noise, each carries its slot's energy, so the decay is as smooth where they are
     sparse as where every sample has one.
     """
-    times_s = np.arange(length) / rate_hz
+    starts, widths = _slots(size, rate_hz)
+    places, signs = rng.random((2, len(starts)), np.float32)
+    clicks = np.zeros(size, np.float32)
+    clicks[starts + (places * widths).astype(np.intp)] = np.copysign(np.sqrt(widths), signs - 0.5)
+    return clicks
+
+
+@lru_cache(maxsize=32)
+def _slots(size: int, rate_hz: int) -> tuple[NDArray[np.intp], Samples]:
+    times_s = np.arange(size) / rate_hz
     density = np.minimum(_FIRST_DENSITY_PER_S * (1 + (times_s / _DOUBLED_DENSITY_S) ** 2), rate_hz)
     starts = np.flatnonzero(np.diff((np.cumsum(density) // rate_hz), prepend=-1))
-    widths = np.diff(starts, append=length)
-    clicks = np.zeros(length, np.float32)
-    places = starts + (rng.random(len(starts)) * widths).astype(int)
-    clicks[places] = np.copysign(np.sqrt(widths), rng.random(len(starts)) - 0.5)
-    return clicks
+    return starts, np.diff(starts, append=size).astype(np.float32)

@@ -155,7 +155,7 @@ def _most_held(kind: type[_Recorder], rate_hz: int, bitrate_kbps: int) -> int:
 
 
 class Mp3(_Recorder):
-    """MPEG audio layer III at a constant bit rate, from LAME in the fast mode that suits a recorder."""
+    """MPEG audio layer III at a constant bit rate, from LAME in its fast mode."""
 
     encoder_name, decoder_name = "libmp3lame", "mp3float"
     rates_hz = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)

@@ -1,6 +1,5 @@
 """Trees that hold the same speakers through several handsets, as HTIMIT and LLHDB do."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,11 +9,11 @@ from pathlib import Path
 from handsetlab.corpus.kaldi import read_sexes
 from handsetlab.corpus.layouts import NoSpeechError, open_corpus
 from handsetlab.corpus.model import Corpus, Utterance
-from handsetlab.corpus.walk import walk
+from handsetlab.corpus.walk import link_fault, walk
 from handsetlab.runtime.errors import UsageError
 
 PAPER_HANDSETS = ("senh", "cb1", "cb2", "cb3", "cb4", "el1", "el2", "el3", "el4", "pt1")
-"""The 1997 paper's transducers in its order. A preset of the same name stands in for each."""
+"""The 1997 paper's transducers in its order. A preset of the same name stands in for spoken."""
 # LLHDB and `collect live` record these beside the sentences, and the paper leaves them out.
 _PROSE = re.compile("passage|rainbow|picture|photo|extemp")
 LAYOUT_HINT = "Give a tree of <handset>/<speaker>/<file>, or add --simulate for clean speech."
@@ -23,7 +22,7 @@ LAYOUT_HINT = "Give a tree of <handset>/<speaker>/<file>, or add --simulate for 
 def recorded_handsets(root: Path) -> dict[str, Corpus]:
     """Each handset's speech: the paper's names first, in its order, and then the others by name."""
     files = [prefix + name for prefix, audio, _ in walk(root) for name in audio]
-    broken = {file for file in files if not os.access(f"{root}/{file}", os.F_OK)}
+    broken = {file: fault for file in files if (fault := link_fault(root.absolute() / file))}
     holding = dict.fromkeys(tuple(file.split("/")[:-1]) for file in files if file not in broken)
     folders = [parts for parts in holding if len(parts) >= 2]
     if not folders:
@@ -39,17 +38,17 @@ def recorded_handsets(root: Path) -> dict[str, Corpus]:
         name = place[-1].lower()
         homes[name] = root if whole else root.joinpath(*place)
         try:
-            spoken = _in_folder(whole, place) if whole else open_corpus(homes[name]).utterances
+            heard = _in_folder(whole, place) if whole else open_corpus(homes[name]).utterances
         except NoSpeechError:
             continue  # A folder of sweeps, noise or documents is no handset.
-        sentences = [each for each in spoken if not _PROSE.fullmatch(each.sentence)]
+        sentences = [spoken for spoken in heard if not _PROSE.fullmatch(spoken.sentence)]
         found[name] += [
             replace(
-                each,
-                sex=each.sex or sexes.get(each.speaker),
-                sentence=re.sub(rf"(?<![a-z\d]){re.escape(name)}(?![a-z\d])", "", each.sentence),
+                spoken,
+                sex=spoken.sex or sexes.get(spoken.speaker),
+                sentence=re.sub(rf"(?<![a-z\d]){re.escape(name)}(?![a-z\d])", "", spoken.sentence),
             )
-            for each in sentences or spoken
+            for spoken in sentences or heard
         ]
     names = sorted(
         filter(found.get, found), key=lambda name: ((*PAPER_HANDSETS, name).index(name), name)
@@ -57,7 +56,7 @@ def recorded_handsets(root: Path) -> dict[str, Corpus]:
     if not names:
         raise UsageError(f"{root}: no folder here holds speakers' folders. {LAYOUT_HINT}")
     # A broken link may have been a whole handset, so every handset carries them all.
-    links = tuple(root.absolute() / file for file in sorted(broken))
+    links = tuple(broken.values())
     return {name: Corpus(homes[name], "handsets", tuple(found[name]), links) for name in names}
 
 
@@ -82,9 +81,11 @@ def _in_folder(whole: Corpus, place: Sequence[str]) -> list[Utterance]:
     prefix, speaker = "/".join(place) + "/", place[-2].lower()
     sex = speaker[0] if re.fullmatch(r"[mf][a-z]{3}\d", speaker) else None
     return [
-        replace(each, speaker=speaker, sentence=each.key[len(prefix) :].lower(), sex=sex)
-        for each in whole.utterances
-        if each.key.startswith(prefix)
+        replace(
+            spoken, speaker=speaker, sentence=spoken.key[len(prefix) :].lower(), sex=sex, group=None
+        )
+        for spoken in whole.utterances
+        if spoken.key.startswith(prefix)
     ]
 
 
@@ -93,11 +94,11 @@ def paired_by_order(corpora: Sequence[Corpus]) -> list[Corpus]:
     renamed: list[list[Utterance]] = [[] for _ in corpora]
     for speaker in corpora[0].speakers:
         takes = [corpus.speakers[speaker] for corpus in corpora]
-        names = [each.sentence for own in takes for each in own]
+        names = [spoken.sentence for own in takes for spoken in own]
         by_order = len(corpora) > 1 and len(set(names)) == len(names)
         for kept, own in zip(renamed, takes, strict=True):
             kept += [
-                replace(each, sentence=f"{len(names) - len(own) + at:09}") if by_order else each
-                for at, each in enumerate(own)
+                replace(spoken, sentence=f"{len(names) - len(own) + at:09}") if by_order else spoken
+                for at, spoken in enumerate(own)
             ]
     return [replace(old, utterances=tuple(new)) for old, new in zip(corpora, renamed, strict=True)]

@@ -1,135 +1,136 @@
-"""Kaldi data directories. A command in wav.scp is understood or refused, and never run."""
+"""Kaldi data directories."""
 
-import os
 import re
-import shlex
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Set
+from contextlib import nullcontext
+from functools import lru_cache, partial
 from pathlib import Path
 
-from handsetlab.corpus.model import Utterance, parts_of
-from handsetlab.runtime.errors import HandsetlabError, concerning
-from handsetlab.runtime.tables import read_text
+from handsetlab.corpus.decoders import Recording, archive_place, parse_command
+from handsetlab.corpus.list_files import Locator, read_lines
+from handsetlab.corpus.model import Listed, Utterance, parts_of, sex_named
+from handsetlab.runtime.errors import HandsetlabError, concerning, noting
+from handsetlab.runtime.lookup import Lookup
 
 RECORDINGS_FILE = "wav.scp"
-_NUMBER = r"(\d+\.?\d*(?:e-?\d)?)"
-# For each decoder, the options that leave the samples as they are.
-_HARMLESS = {
-    "sph2pipe": re.compile(r"-f|wav|rif|-p"),
-    "flac": re.compile(r"-[cds]+|--(stdout|decode|silent|totally-silent)"),
-    "cat": re.compile(r"--"),
-}
-
-
-@dataclass(frozen=True)
-class Recording:
-    path: Path
-    channel: int | None = None
-    command: tuple[str, ...] = ()
-    """The decoder and its options, if the list had one."""
-
-    def entry_for(self, path: Path) -> str:
-        """The same line of wav.scp, for another file."""
-        return f"{shlex.join([*self.command, str(path)])} |" if self.command else str(path)
+_NUMBER = r"\+?((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d\d?)?)"
+_SEGMENT = re.compile(rf"(\S+)\s+{_NUMBER}\s+(?:{_NUMBER}|-1(?:\.0*)?)(?:\s+(\d\d?))?")
 
 
 def is_kaldi(root: Path) -> bool:
     return (root / RECORDINGS_FILE).is_file()
 
 
-def read_list(path: Path) -> dict[str, str]:
-    """A Kaldi list: each line's first word, and the rest of that line. A missing file is empty."""
-    entries: dict[str, str] = {}
-    for number, line in enumerate(read_text(path).splitlines() if path.is_file() else [], start=1):
+def entries(path: Path, seen: Lookup | None = None) -> Iterator[tuple[str, str]]:
+    """Each line's first word and the rest of it, also entered in `seen`. No file has no lines."""
+    if not path.is_file():
+        return
+    seen = seen or Lookup()
+    for number, line in enumerate(read_lines(path), start=1):
         if line.strip():
             name, *rest = line.split(maxsplit=1)
             value = "".join(rest).strip()
-            if entries.setdefault(name, value) != value:
+            if seen.add(name, value):
+                yield name, value
+            elif seen.get(name) != value:
                 raise HandsetlabError(f"{path}, line {number}: '{name}' is listed twice.")
-    return entries
+
+
+def read_list(path: Path) -> dict[str, str]:
+    return dict(entries(path))
 
 
 def read_sexes(root: Path) -> dict[str, str]:
-    listed = read_list(root / "spk2gender")
-    return {speaker.lower(): sex[:1].lower() for speaker, sex in listed.items()}
+    listed = entries(root / "spk2gender")
+    return {speaker.lower(): sex for speaker, word in listed if (sex := sex_named(word))}
 
 
-def read_recordings(root: Path) -> dict[str, Recording]:
-    # Kaldi's paths start from where its scripts run: usually two folders above the data.
-    above = list(root.resolve().parents)
-    bases = [root.absolute(), *above[:2], Path.cwd(), *above[2:]]
-    recordings = {}
-    for name, entry in read_list(root / RECORDINGS_FILE).items():
+def parse_entry(entry: str, locate: Locator) -> Recording:
+    """The recording of a line of wav.scp, after its id."""
+    listed = parse_command(entry[:-1]) if entry.endswith("|") else Recording(entry)
+    if not listed.path.strip("./") or "\0" in entry:
+        raise HandsetlabError("no file is named.")
+    file, offset = archive_place(listed.path)
+    return listed._replace(path=locate(file) if offset is None else f"{locate(file)}:{offset}")
+
+
+def read_kaldi(root: Path, problems: list[str] | None = None) -> Iterator[Listed]:
+    """Each recording and each utterance. One that has no speaker listed has an empty one.
+
+    With `problems`, a line that is wrong is put there and passed over.
+    """
+    locate, listed = Locator(root), Lookup()
+    speakers, sexes, subset = _speakers(root), read_sexes(root), root.resolve().name.lower()
+    segmented = next(entries(root / "segments"), None) is not None
+    guard = nullcontext if problems is None else partial(noting, problems)
+
+    @lru_cache(maxsize=1024)
+    def recording_of(name: str) -> Recording:
+        if (entry := listed.get(name)) is None:
+            raise HandsetlabError(f"{root / 'segments'}: '{name}' is not in {RECORDINGS_FILE}.")
         with concerning(f"{root / RECORDINGS_FILE}, recording {name}"):
-            listed = _parse_command(entry) if entry.endswith("|") else Recording(Path(entry))
-            if not listed.path.name or "\0" in entry:
-                raise HandsetlabError("no file is named.")
-            places = [base / listed.path for base in bases]
-            recordings[name] = replace(listed, path=next(filter(os.path.exists, places), places[0]))
-    if not recordings:
+            return parse_entry(entry, locate)._replace(name=name)
+
+    def utterance(
+        name: str, source: Recording, start_s: float, end_s: float | None, channel: int | None
+    ) -> Utterance:
+        speaker = (speakers.get(name) or "").lower()
+        return Utterance(
+            Path(source.path),
+            name,
+            speaker,
+            parts_of(name)[-1],
+            sex=sexes.get(speaker),
+            subset=subset,
+            channel=source.channel or channel,
+            start_s=start_s,
+            end_s=end_s,
+            rate_hz=source.rate_hz,
+            mixed=source.mixed,
+        )
+
+    name = None
+    for name, _ in entries(root / RECORDINGS_FILE, listed):
+        with guard():
+            whole = recording_of(name)
+            yield Listed(whole, None if segmented else utterance(name, whole, 0.0, None, None))
+    if name is None and problems is None:
         raise HandsetlabError(f"{root / RECORDINGS_FILE}: no recordings are listed.")
-    return recordings
+    for name, entry in entries(root / "segments"):
+        with guard():
+            source, start_s, end_s, channel = _segment(root, name, entry)
+            whole = recording_of(source)
+            yield Listed(whole, utterance(name, whole, start_s, end_s, channel))
 
 
-def _parse_command(entry: str) -> Recording:
-    try:
-        program, *words = shlex.split(entry[:-1])
-    except ValueError:
-        program, words = "", []
-    decoder, channel, rest = Path(program).name, None, words
-    if decoder == "sph2pipe" and "-c" in words:
-        at = words.index("-c")
-        if words[at + 1 : at + 2] in (["1"], ["2"]):
-            channel, rest = int(words[at + 1]), words[:at] + words[at + 2 :]
-    harmless = _HARMLESS.get(decoder)
-    files = [word for word in rest if harmless and not harmless.fullmatch(word)]
-    if len(files) != 1 or re.search(r"[|;&`$<>]", files[0]):
-        raise HandsetlabError(
-            f"'{entry}' is a command, and commands are never run. Only plain sph2pipe and flac "
-            "lines are understood: convert the audio first, and list the files."
-        )
-    return Recording(Path(files[0]), channel, (program, *(w for w in words if w != files[0])))
+def dependents(root: Path, recordings: Set[str]) -> Iterator[tuple[str, str]]:
+    """What goes with these recordings, as its kind (`reco`, `utt` or `spk`) and its name."""
+    segments = entries(root / "segments")
+    utterances = {name for name, entry in segments if recordings & {*entry.split()[:1]}}
+    if not (root / "segments").is_file():
+        utterances = set(recordings)
+    speakers = {speaker for name, speaker in entries(root / "utt2spk") if name in utterances}
+    speakers -= {speaker for name, speaker in entries(root / "utt2spk") if name not in utterances}
+    for kind, names in (("reco", recordings), ("utt", utterances), ("spk", speakers)):
+        yield from ((kind, name) for name in names)
 
 
-def read_kaldi(root: Path) -> list[Utterance]:
-    recordings, sexes = read_recordings(root), read_sexes(root)
-    speakers = read_list(root / "utt2spk") or {
-        utterance: speaker
-        for speaker, utterances in read_list(root / "spk2utt").items()
-        for utterance in utterances.split()
-    }
-    segments = read_list(root / "segments")
-    utterances = []
-    for name in segments or recordings:
-        if not speakers.get(name):
-            raise HandsetlabError(f"{root / 'utt2spk'}: no speaker for '{name}'. Add its line.")
-        source, start_s, end_s = (
-            _segment(root, name, segments[name]) if segments else (name, 0, None)
-        )
-        if source not in recordings:
-            raise HandsetlabError(f"{root / 'segments'}: '{source}' is not in {RECORDINGS_FILE}.")
-        recording, speaker = recordings[source], speakers[name].lower()
-        utterances.append(
-            Utterance(
-                recording.path,
-                name,
-                speaker,
-                parts_of(name)[-1],
-                sex=sexes.get(speaker),
-                subset=root.resolve().name.lower(),
-                channel=recording.channel,
-                start_s=start_s,
-                end_s=end_s,
-            )
-        )
-    return utterances
+def _speakers(root: Path) -> Lookup:
+    speakers = Lookup()
+    if not sum(1 for _ in entries(root / "utt2spk", speakers)):
+        for speaker, utterances in entries(root / "spk2utt"):
+            for utterance in utterances.split():
+                speakers.add(utterance, speaker)
+    return speakers
 
 
-def _segment(root: Path, name: str, entry: str) -> tuple[str, float, float | None]:
-    """A segment's recording and times. An end of -1 is the end of the recording."""
-    found = re.fullmatch(rf"(\S+)\s+{_NUMBER}\s+(?:{_NUMBER}|-1(?:\.0*)?)", entry)
+def _segment(root: Path, name: str, entry: str) -> tuple[str, float, float | None, int | None]:
+    """A segment's recording, times and channel. Kaldi has -1 for the end, and channels from 0."""
+    found = _SEGMENT.fullmatch(entry)
     if not found or (found[3] and float(found[3]) <= float(found[2])):
         raise HandsetlabError(
             f"{root / 'segments'}: '{name} {entry}' is not an utterance, a recording, and a start "
             "and a later end in seconds."
         )
-    return found[1], float(found[2]), float(found[3]) if found[3] else None
+    end_s = float(found[3]) if found[3] else None
+    return found[1], float(found[2]), end_s, int(found[4]) + 1 if found[4] else None

@@ -1,27 +1,48 @@
-"""Who speaks in each file of a folder tree. A new layout is one function, listed in LAYOUTS."""
+"""Who speaks in each file of a corpus. A new layout is one function, listed in LAYOUTS."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from handsetlab.corpus import in_memory
 from handsetlab.corpus.kaldi import is_kaldi, read_kaldi, read_sexes
-from handsetlab.corpus.model import Corpus, Utterance, key_of
-from handsetlab.corpus.walk import find_file, walk
-from handsetlab.runtime.errors import HandsetlabError, UsageError
-from handsetlab.runtime.tables import read_text
+from handsetlab.corpus.list_files import read_lines
+from handsetlab.corpus.manifests import BadRow, manifests_among, require_manifest
+from handsetlab.corpus.model import Corpus, Listed, Utterance, key_of
+from handsetlab.corpus.walk import find_file, link_fault, walk
+from handsetlab.runtime.errors import HandsetlabError, UsageError, because
 from handsetlab.runtime.writing import StrPath
+
+CorpusLike = StrPath | Corpus | in_memory.InMemory
+"""A folder, a manifest, an open corpus, or speech in memory."""
 
 COLLECTION_FILE = "collection.json"
 """What `collect` leaves in each handset's folder."""
 
 _TIMIT_SENTENCE = re.compile(r"s[aix]\d+")
+_LIBRISPEECH_SENTENCE = re.compile(r"(\d+)[-_](\d+)(?:-\d+|_\d+_\d+|_\d{6})")
 _CODED_SPEAKER = re.compile(r"[mf][a-z]{3}\d?")
 _NOT_SPEECH = re.compile(r"(white|pink)?[-_]?(sweep|swp|noise|tone|marker|probe)s?([-_\d].*)?")
 _SUBSET = re.compile(r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval)([-_].*)?")
+_NO_SPEAKER = re.compile(
+    rf"{_SUBSET.pattern}|audios?|clips?|recordings?|data|files?|speech|samples?|utt|rec|call"
+)
+# A date or a serial number is no speaker's name.
+_NO_NAME = re.compile(rf"({_NO_SPEAKER.pattern})\d*|(19|20)\d\d[01]\d[0-3]\d.*")
 _FORMAT_FOLDER = re.compile(r"(?<![^/])(wav|flac|sph|mp3|ogg)s?([-_]?\d+k?(hz)?)?/")
+
+
+_NO_COLUMN = "its rows name no speaker. Add a column or field `speaker`."
+_NO_SPEAKERS = {
+    "flat": "its audio files are not in speaker folders, and their names do not tell the speakers. "
+    "Give each speaker a folder, name the files as in ann_001.wav, or give a table of file and "
+    "speaker.",
+    "kaldi": "no speaker is listed. Add utt2spk.",
+}
 
 
 class NoSpeechError(HandsetlabError):
@@ -30,151 +51,380 @@ class NoSpeechError(HandsetlabError):
 
 @dataclass(frozen=True)
 class Place:
-    """Whose a file is, and how many of its key's leading parts lead to that speaker's folder."""
+    """Whose a file is, and how many of its key's leading parts lead to that speaker's folder.
+
+    Files of one `group` were recorded together.
+    """
 
     speaker: str
     depth: int
     sex: str | None = None
+    group: str | None = None
 
 
 Parts = Sequence[str]
-Layout = Callable[[Path, Sequence[Parts]], list[Place | None] | None]
-"""Given a root and each file's lower-case key in parts: each file's place, with None for one that
-is not a sentence; or None if the tree is not laid out this way."""
+"""A file's key in lower case, as its folders and its name."""
+Placer = Callable[[Parts], Place | None]
+"""A file's place, or None if it is not a sentence."""
+Files = Sequence[Parts]
+Layout = Callable[[Path, Files], Placer | None]
+"""Given a root and its files: what places them, or None if they are not laid out this way."""
 
 
-def timit(root: Path, files: Sequence[Parts]) -> list[Place | None] | None:
+def _share(files: Files, test: Callable[[Parts], object]) -> float:
+    counts = Counter(bool(test(parts)) for parts in files)
+    return counts[True] / max(1, counts.total())
+
+
+def timit(root: Path, files: Files) -> Placer | None:
     """TIMIT and its relatives, at any depth: `.../<speaker>/<sentence>`."""
-    named = [bool(_TIMIT_SENTENCE.fullmatch(parts[-1])) for parts in files]
-    in_region = [len(parts) > 2 and bool(re.fullmatch(r"dr\d", parts[-3])) for parts in files]
-    sentences = named if 3 * sum(named) > len(files) else in_region
-    if 3 * sum(sentences) <= len(files):
-        return None
-    speakers = [(root.resolve().name.lower(), *parts)[-2] for parts in files]
-    return [
-        Place(
-            speaker, len(parts) - 1, speaker[0] if re.fullmatch(r"[mf]\w{3,4}", speaker) else None
-        )
-        if is_sentence
-        else None
-        for parts, speaker, is_sentence in zip(files, speakers, sentences, strict=True)
+    signs: list[Callable[[Parts], object]] = [
+        lambda parts: _TIMIT_SENTENCE.fullmatch(parts[-1]),
+        lambda parts: len(parts) > 2 and re.fullmatch(r"dr\d", parts[-3]),
     ]
+    is_sentence = next((sign for sign in signs if _share(files, sign) > 1 / 3), None)
+    if is_sentence is None:
+        return None
+    home = root.resolve().name.lower()
+
+    def place(parts: Parts) -> Place | None:
+        speaker = (home, *parts)[-2]
+        sex = speaker[0] if re.fullmatch(r"[mf]\w{3,4}", speaker) else None
+        return Place(speaker, len(parts) - 1, sex) if is_sentence(parts) else None
+
+    return place
 
 
-def librispeech(root: Path, files: Sequence[Parts]) -> list[Place | None] | None:
+def librispeech(root: Path, files: Files) -> Placer | None:
     """`.../<reader>/<chapter>/<reader>-<chapter>-<number>`, with sexes from SPEAKERS.TXT."""
-    names = [re.fullmatch(r"(\d+)-(\d+)-\d+", parts[-1]) for parts in files]
-    in_chapter = sum(
-        name is not None and list(parts[-2:-1]) == [name[2]]
-        for name, parts in zip(names, files, strict=True)
-    )
-    if 2 * in_chapter <= len(files):
+
+    def in_chapter(parts: Parts) -> bool:
+        name = _LIBRISPEECH_SENTENCE.fullmatch(parts[-1])
+        return name is not None and list(parts[-2:-1]) == [name[2]]
+
+    if _share(files, in_chapter) <= 1 / 2:
         return None
-    near = [root, root / "LibriSpeech", root.resolve().parent]
-    lists = (find_file(folder, "SPEAKERS.TXT") for folder in near)
-    text = next((read_text(path) for path in lists if path), "")
-    sexes = dict(re.findall(r"^(\d+) *\| *([mf]) *\|", text.lower(), re.MULTILINE))
-    return [
-        Place(name[1], len(parts) - 1, sexes.get(name[1])) if name else None
-        for name, parts in zip(names, files, strict=True)
-    ]
+    sexes = _listed_sexes(root, "LibriSpeech", ["SPEAKERS.TXT"], r"(\d+) *\| *([mf]) *\|")
+
+    def place(parts: Parts) -> Place | None:
+        name = _LIBRISPEECH_SENTENCE.fullmatch(parts[-1])
+        return Place(name[1], len(parts) - 1, sexes.get(name[1]), name[2]) if name else None
+
+    return place
 
 
-def folders(root: Path, files: Sequence[Parts]) -> list[Place | None]:
+def voxceleb(root: Path, files: Files) -> Placer | None:
+    """`.../id<number>/<video>/<number>`, with sexes from vox1_meta.csv and vox2_meta.csv."""
+
+    def in_video(parts: Parts) -> bool:
+        return len(parts) > 2 and bool(re.fullmatch(r"id\d{5}", parts[-3]))
+
+    if _share(files, in_video) <= 1 / 2:
+        return None
+    lists = ["vox1_meta.csv", "vox2_meta.csv"]
+    sexes = _listed_sexes(root, "meta", lists, r"(id\d{5})\s*[\t,][^\t,]*[\t,]\s*([mf])\b")
+    return lambda parts: (
+        Place(parts[-3], len(parts) - 2, sexes.get(parts[-3]), parts[-2])
+        if in_video(parts)
+        else None
+    )
+
+
+def _listed_sexes(root: Path, inner: str, names: Sequence[str], row: str) -> dict[str, str]:
+    """From the lists of these names in the root, in its folder `inner`, or just above it."""
+    near = [root, root / inner, *root.resolve().parents[:2]]
+    sexes: dict[str, str] = {}
+    for name in names:
+        if path := next(filter(None, (find_file(folder, name) for folder in near)), None):
+            rows = (re.match(row, line.lower()) for line in read_lines(path))
+            sexes |= {found[1]: found[2] for found in rows if found}
+    return sexes
+
+
+def folders(root: Path, files: Files) -> Placer | None:
     """A folder for each speaker, below any lone wrapping folder and any train and test folders."""
+    depth, level = _speaker_level(files)
+    handsets = (path.parent for path in root.glob(f"*/{COLLECTION_FILE}"))
+    if handset := next((folder for folder in handsets if folder.name.lower() in level), None):
+        raise UsageError(
+            f"{root}: its folders are handsets, not speakers. Name one, such as {handset}, or use "
+            "`study handsets`."
+        )
+    if not _has_speaker_folders(files):
+        return None
+    # AN4 and its like code the sex in the first letter; a few names such as "fred" prove nothing.
+    coded = len(level) >= 6 and all(map(_CODED_SPEAKER.fullmatch, level))
+
+    def place(parts: Parts) -> Place | None:
+        if len(parts) <= depth + 1:
+            return None
+        # A folder below the speaker's is a session.
+        session = "/".join(parts[depth + 1 : -1]) or _group_in_name(parts[-1])
+        return Place(parts[depth], depth + 1, parts[depth][0] if coded else None, session)
+
+    return place
+
+
+def _group_in_name(name: str) -> str | None:
+    """LibriSpeech's chapter; or a sentence of VCTK, which has each from two microphones."""
+    if chapter := _LIBRISPEECH_SENTENCE.fullmatch(name):
+        return chapter[2]
+    return name[:-5] if re.search(r"_mic\d$", name) else None
+
+
+def _speaker_level(files: Files) -> tuple[int, set[str]]:
     depth = 0
     while True:
         level = {parts[depth] for parts in files if len(parts) > depth + 1}
         deeper = all(len(parts) != depth + 2 for parts in files)
         if not (level and deeper and (len(level) == 1 or all(map(_SUBSET.fullmatch, level)))):
-            break
+            return depth, level
         depth += 1
-    if handset := next(
-        (p.parent for p in root.glob(f"*/{COLLECTION_FILE}") if p.parent.name.lower() in level),
-        None,
-    ):
-        raise UsageError(
-            f"{root}: its folders are handsets, not speakers. Name one, such as {handset}, or use "
-            "`study handsets`."
-        )
-    # AN4 and its like code the sex in the first letter; a few names such as "fred" prove nothing.
-    coded = len(level) >= 6 and all(map(_CODED_SPEAKER.fullmatch, level))
-    sexes = {speaker: speaker[0] for speaker in level if coded}
-    return [
-        Place(parts[depth], depth + 1, sexes.get(parts[depth])) if len(parts) > depth + 1 else None
-        for parts in files
+
+
+def _has_speaker_folders(files: Files) -> bool:
+    return not all(map(_NO_SPEAKER.fullmatch, _speaker_level(files)[1]))
+
+
+def flat(root: Path, files: Files) -> Placer | None:
+    """No speaker folders, but names such as `p225_001`, `19-198-0000` or `7_jackson_32`.
+
+    The speaker is the part of the name that says `spk` or `speaker`, or else the first part that
+    varies. Among three or more that vary, a number under 100 is taken for a digit or an emotion.
+    """
+    if _has_speaker_folders(files):
+        return None
+    names = (re.split("[-_]", parts[-1]) for parts in files)
+    first = next(names, [])
+    varying: set[int] = set()
+    for name in names:
+        varying.update(at for at, part in enumerate(name) if first[at : at + 1] != [part])
+    places = [at for at in sorted(varying) if at < len(first)]
+    marked = [
+        at
+        for at in places
+        if re.match("spk|speaker", first[at]) or first[at - 1 : at] in (["spk"], ["speaker"])
     ]
+    likely = [at for at in places[:-1] if len(places) < 3 or not re.fullmatch(r"\d\d?", first[at])]
+    if _LIBRISPEECH_SENTENCE.fullmatch("-".join(first)):
+        likely = [0]
+    if not (chosen := marked or likely) or _NO_NAME.fullmatch(first[chosen[0]]):
+        return None
+
+    def place(parts: Parts) -> Place | None:
+        speaker = re.split("[-_]", parts[-1])[chosen[0] : chosen[0] + 1]
+        return (
+            Place(speaker[0], len(parts) - 1, None, _group_in_name(parts[-1])) if speaker else None
+        )
+
+    return place
 
 
-LAYOUTS: dict[str, Layout] = {"timit": timit, "librispeech": librispeech, "folders": folders}
+LAYOUTS: dict[str, Layout] = {
+    "timit": timit,
+    "librispeech": librispeech,
+    "voxceleb": voxceleb,
+    "flat": flat,
+    "folders": folders,
+}
 
 
-def open_corpus(root: StrPath | Corpus) -> Corpus:
-    """Find the speakers and sentences in a TIMIT-family, LibriSpeech, Kaldi or plain tree."""
+def open_corpus(root: CorpusLike, *, anonymous: bool = False) -> Corpus:
+    """Find the speakers and sentences of a folder, a manifest, or speech in memory.
+
+    In memory, give a dict of each speaker's `Audio`, or rows with `audio` and `speaker`, such as a
+    `datasets.Dataset`. Speech whose speakers cannot be told is refused, unless `anonymous` lets
+    each recording stand for a speaker.
+    """
     if isinstance(root, Corpus):
         return root
-    root = Path(root)
-    if is_kaldi(root):
-        return Corpus(root, "kaldi", tuple(read_kaldi(root)))
-    found, broken_links = _speech_files(root)
-    if not found:
-        raise NoSpeechError(f"{root}: no speech files here. Check the path.")
-    files = [key.split("/") for key in found]
-    layout, places = next(
-        (name, places) for name, place_all in LAYOUTS.items() if (places := place_all(root, files))
-    )
-    placed = [
-        (relative, parts, place)
-        for relative, parts, place in zip(found.values(), files, places, strict=True)
-        if place
-    ]
-    if not placed:
-        raise NoSpeechError(
-            f"{root}: its audio files are not in speaker folders. Put each speaker's files in a "
-            "folder of their own."
-        )
-    return Corpus(root, layout, _utterances(root, placed), broken_links)
+    if not isinstance(root, str | os.PathLike):
+        found = Corpus(in_memory.ROOT, "memory", tuple(in_memory.read_rows(root)))
+    elif (path := Path(root)).is_file():
+        found = _from_list(path, "manifest", require_manifest(path).read())
+    elif is_kaldi(path):
+        found = _from_list(path, "kaldi", read_kaldi(path))
+    else:
+        found = _from_tree(path)
+    return _with_distinct_names(_with_speakers(found, anonymous))
 
 
-def _speech_files(root: Path) -> tuple[dict[str, str], tuple[Path, ...]]:
-    """Each sentence's path, by a lower-case key that its other formats share; and broken links."""
-    broken_links = []
-    found: dict[str, str] = {}
-    home = root.resolve()
-    aliases: tuple[str, ...] = ()
-    for prefix, audio, _ in walk(root):
-        # A link to another of the corpus's folders would count its speech twice.
-        if (
-            prefix
-            and (root / prefix).is_symlink()
-            and (root / prefix).resolve().is_relative_to(home)
-        ):
-            aliases += (prefix,)
-        # Shortest first, so that SA1.WAV stands for itself and for its converted copy.
-        for name in () if prefix.startswith(aliases) else sorted(audio, key=len):
-            if not os.access(f"{root}/{prefix}{name}", os.F_OK):
-                broken_links.append(root.absolute() / (prefix + name))
-                if key_of(name) == name:
-                    continue
-            if not _NOT_SPEECH.fullmatch(key_of(name).lower()):
-                key = _FORMAT_FOLDER.sub("", prefix.lower()) + key_of(name).lower()
-                found.setdefault(key, prefix + name)
-    return found, tuple(broken_links)
+def _find_layout(root: Path, files: Files) -> tuple[str, Placer]:
+    for name, layout in LAYOUTS.items():
+        if placer := layout(root, files):
+            return name, placer
+    return "flat", lambda parts: Place("", len(parts) - 1)
 
 
-def _utterances(root: Path, placed: Sequence[tuple[str, Parts, Place]]) -> tuple[Utterance, ...]:
+def _parts(relative: str) -> Parts:
+    """What a file shares with its copies in other formats."""
+    folder, _, name = relative.lower().rpartition("/")
+    return tuple((_FORMAT_FOLDER.sub("", folder and folder + "/") + key_of(name)).split("/"))
+
+
+def _subset(folders: Sequence[str]) -> str | None:
+    return next(filter(_SUBSET.fullmatch, reversed(folders)), None)
+
+
+def _from_tree(root: Path) -> Corpus:
+    left_out: list[str] = []
+    found, others = _speech_files(root, left_out)
+    layout, placer = _find_layout(root, list(found))
+    # A published corpus is known by its names. In any other, a manifest knows better than we do.
+    if layout in ("flat", "folders") and (listed := _from_lists_in(root, others)):
+        paths = {utterance.path for utterance in listed.utterances}
+        is_whole = all(Path(os.path.abspath(root / name)) in paths for name in found.values())  # noqa: PTH100
+        if is_whole or layout == "flat":
+            return listed
+    placed = [(name, parts, place) for parts, name in found.items() if (place := placer(parts))]
     # Sessions may reuse file names; then the path below the speaker names the sentence.
     counts = Counter((place.speaker, parts[-1]) for _, parts, place in placed)
     reusing = {speaker for (speaker, _), count in counts.items() if count > 1}
     absolute, sexes = root.absolute(), read_sexes(root)
-    return tuple(
+    utterances = (
         Utterance(
-            absolute / relative,
-            key_of(relative),
+            absolute / name,
+            key_of(name),
             place.speaker,
             "/".join(parts[place.depth :]) if place.speaker in reusing else parts[-1],
             sexes.get(place.speaker, place.sex),
-            next(filter(_SUBSET.fullmatch, [*reversed(parts[:-1]), absolute.name.lower()]), None),
+            _subset([absolute.name.lower(), *parts[:-1]]),
+            group=place.group,
         )
-        for relative, parts, place in placed
+        for name, parts, place in placed
     )
+    return Corpus(root, layout, tuple(utterances), tuple(left_out))
+
+
+def _speech_files(root: Path, left_out: list[str]) -> tuple[dict[Parts, str], list[str]]:
+    """The path of each sentence, under what its other formats share; and the other files."""
+    found: dict[Parts, str] = {}
+    rest: list[str] = []
+    home = root.resolve()
+    aliases: tuple[str, ...] = ()
+    for prefix, audio, others in walk(root, left_out):
+        # A link to another of the corpus's folders would count its speech twice.
+        folder = root / prefix
+        if prefix and folder.is_symlink() and folder.resolve().is_relative_to(home):
+            aliases += (prefix,)
+        if prefix.startswith(aliases):
+            continue
+        spoken = {key_of(name).lower() for name in audio}
+        rest += (
+            prefix + name for name in others if name.lower().removesuffix(".txt") not in spoken
+        )
+        # Shortest first, so that SA1.WAV stands for itself and for its converted copy.
+        for name in sorted(audio, key=len):
+            if fault := link_fault(f"{folder.absolute()}/{name}"):
+                left_out.append(fault)
+            # A broken link keeps its place, so that the split stays as it would be.
+            if not (
+                _NOT_SPEECH.fullmatch(key_of(name).lower()) or (fault and key_of(name) == name)
+            ):
+                found.setdefault(_parts(prefix + name), prefix + name)
+    return found, rest
+
+
+def _from_lists_in(root: Path, names: Iterable[str]) -> Corpus | None:
+    """What the manifests of a folder list together, if they name speakers."""
+    utterances: dict[object, Utterance] = {}
+    left_out: list[str] = []
+    # Common Voice lists each clip in validated.tsv too, and the misread ones in invalidated.tsv.
+    paths = [root / name for name in names if not name.endswith("invalidated.tsv")]
+    for manifest in manifests_among(sorted(paths, key=lambda path: not _subset_of_list(path))):
+        with suppress(UsageError):
+            corpus = _from_list(manifest.path, "manifest", manifest.read(), by_paths=False)
+            if any(spoken.speaker for spoken in corpus.utterances):
+                left_out += corpus.left_out
+                for spoken in corpus.utterances:
+                    utterances.setdefault((spoken.path, spoken.channel, spoken.start_s), spoken)
+    if not utterances:
+        return None
+    return Corpus(root, "manifest", _with_places(list(utterances.values())), tuple(left_out))
+
+
+def _subset_of_list(path: Path) -> str | None:
+    return _subset([path.parent.name.lower(), *re.split(r"[._]", path.name.lower())])
+
+
+def _from_list(
+    root: Path, layout: str, entries: Iterable[Listed | BadRow], by_paths: bool = True
+) -> Corpus:
+    subset, left_out = _subset_of_list(root), []
+    utterances: dict[Utterance, None] = {}
+    for entry in entries:
+        if isinstance(entry, BadRow):
+            left_out.append(str(entry))
+        elif spoken := entry.utterance:
+            utterances[spoken if spoken.subset else replace(spoken, subset=subset)] = None
+    listed = _with_places(list(utterances)) if by_paths else tuple(utterances)
+    return Corpus(root, layout, listed, tuple(left_out))
+
+
+def _with_places(utterances: Sequence[Utterance]) -> tuple[Utterance, ...]:
+    """Listed utterances, with what their paths tell and their list does not."""
+    if not utterances:
+        return ()
+    paths = [spoken.path.as_posix() for spoken in utterances]
+    home = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071
+    files = [_parts(path[len(home) + 1 :]) for path in paths]
+    unnamed = not any(spoken.speaker for spoken in utterances)
+    placer = _find_layout(Path(home or "/"), files)[1]
+
+    def placed() -> Iterator[Utterance]:
+        for spoken, parts in zip(utterances, files, strict=True):
+            place = placer(parts)
+            # One recording's segments may be by several people.
+            if place and (place.speaker == spoken.speaker or (unnamed and not spoken.is_segment)):
+                sex, group = spoken.sex or place.sex, spoken.group or place.group
+                yield replace(spoken, speaker=place.speaker, sex=sex, group=group)
+            else:
+                yield spoken
+
+    return tuple(placed())
+
+
+def _with_speakers(corpus: Corpus, anonymous: bool) -> Corpus:
+    if not corpus.utterances:
+        message = f"{corpus.root}: no speech files here. Check the path."
+        raise NoSpeechError(str(because(message, corpus.left_out)))
+    unnamed = [spoken for spoken in corpus.utterances if not spoken.speaker]
+    if not unnamed:
+        return corpus
+    if anonymous:
+        named = (
+            replace(spoken, speaker=spoken.speaker or _recording_name(spoken))
+            for spoken in corpus.utterances
+        )
+        return replace(corpus, utterances=tuple(named))
+    if len(unnamed) == len(corpus.utterances):
+        raise NoSpeechError(f"{corpus.root}: {_NO_SPEAKERS.get(corpus.layout, _NO_COLUMN)}")
+    causes = (f"{corpus.root}: no speaker is listed for '{spoken.key}'." for spoken in unnamed)
+    named_only = corpus.where(lambda spoken: spoken.speaker)
+    return replace(named_only, left_out=(*corpus.left_out, *causes))
+
+
+def _recording_name(utterance: Utterance) -> str:
+    name = key_of(utterance.path.name) if utterance.is_segment else utterance.key
+    return name.lower().replace("/", "-")
+
+
+def _with_distinct_names(corpus: Corpus) -> Corpus:
+    """Each utterance needs a key of its own for its draws, and a sentence of its own to pair."""
+    if corpus.layout in LAYOUTS:
+        return corpus
+    by_key: dict[str, Utterance] = {}
+    twice = [
+        f"{corpus.root}: '{spoken.key}' is listed twice."
+        for spoken in corpus.utterances
+        if by_key.setdefault(spoken.key, spoken) is not spoken
+    ]
+    counts = Counter((spoken.speaker, spoken.sentence) for spoken in by_key.values())
+    reusing = {speaker for (speaker, _), count in counts.items() if count > 1}
+    utterances = (
+        replace(spoken, sentence=key.lower().rpartition(f"{spoken.speaker}/")[2])
+        if spoken.speaker in reusing
+        else spoken
+        for key, spoken in by_key.items()
+    )
+    return replace(corpus, utterances=tuple(utterances), left_out=(*corpus.left_out, *twice))

@@ -3,14 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
-from handsetlab.audio.files import AUDIO_SUFFIXES, read
+from handsetlab.audio.files import AUDIO_SUFFIXES, rate_of, read
 from handsetlab.audio.signal import Audio
+from handsetlab.corpus.decoders import Recording, converted, plain_file
 from handsetlab.runtime.errors import HandsetlabError, concerning
 
+SEXES = {"m": "m", "male": "m", "men": "m", "f": "f", "female": "f", "women": "f"}
 # Kaldi allows a segment to pass the end of its recording by this much.
 _MAX_OVERSHOOT_S = 0.5
 
@@ -19,8 +23,9 @@ _MAX_OVERSHOOT_S = 0.5
 class Utterance:
     """One stretch of one speaker's speech.
 
-    `key` is its path in the corpus without the suffix, and keys its random draws. `speaker` and
-    `sentence` are in lower case, and pair it with its counterpart in another corpus.
+    `key` is its id, or its path in the corpus without the suffix, and keys its random draws.
+    `speaker` and `sentence` are in lower case, and pair it with its counterpart in another corpus.
+    It need not be a file of its own, so its audio is had from `read`, and never from `path`.
     """
 
     path: Path
@@ -34,10 +39,39 @@ class Utterance:
     end_s: float | None = None
     piece: tuple[int, int] = (0, 1)
     """Which of how many equal parts of the stretch this is."""
+    group: str | None = None
+    """What it shares with the utterances that were recorded with it, such as their chapter."""
+    text: str | None = None
+    """Its words, if the list that names it has them."""
+    rate_hz: int | None = None
+    """The rate to which its list converts it, if any."""
+    mixed: bool = False
+    """Whether its list mixes its channels into one."""
+    load: Callable[[], Audio] | None = field(default=None, repr=False)
+    """What gives audio that is in no file. `path` is then just a name for messages."""
+
+    @property
+    def is_segment(self) -> bool:
+        return self.start_s > 0 or self.end_s is not None
+
+    def read_channels(self) -> Audio:
+        """The stretch, with all the channels of its recording."""
+        if self.load:
+            with concerning(self.path):
+                return converted(self.load(), self.rate_hz, self.mixed)
+        with plain_file(self.path) as file:
+            return converted(read(file, self.start_s, self.end_s), self.rate_hz, self.mixed)
+
+    def read_rate(self) -> int:
+        """Its sample rate, at the least cost."""
+        if self.rate_hz or self.load:
+            return self.rate_hz or self.read_channels().rate_hz
+        with plain_file(self.path) as file:
+            return rate_of(file)
 
     def read(self) -> Audio:
         """The speech as one channel."""
-        audio = read(self.path, self.start_s, self.end_s)
+        audio = self.read_channels()
         with concerning(self.path):
             if self.end_s and self.end_s - self.start_s - audio.duration_s > _MAX_OVERSHOOT_S:
                 raise HandsetlabError(f"it ends before its segment {self.key} does. Mend the list.")
@@ -53,23 +87,38 @@ class Utterance:
         return replace(self, key=f"{self.key}#{index + 1}", piece=(index, count))
 
 
-@dataclass(frozen=True, eq=False)
-class Corpus:
-    """The sentences in a folder. Sweeps, noise and second copies of a file are not among them.
+class Listed(NamedTuple):
+    """What a line of a list names: a recording, and perhaps an utterance in it."""
 
-    `broken_links` lead to nothing. Each may have been a sentence or a speaker, so work names them.
-    """
+    recording: Recording
+    utterance: Utterance | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Corpus:
+    """The sentences of a folder, a manifest or a data set, without sweeps and second copies."""
 
     root: Path
     layout: str
     utterances: tuple[Utterance, ...]
-    broken_links: tuple[Path, ...] = ()
+    left_out: tuple[str, ...] = ()
+    """What could not be listed, such as a link to nothing or a wrong row, with the causes."""
+
+    def __repr__(self) -> str:
+        subsets = sorted({spoken.subset for spoken in self.utterances if spoken.subset})
+        facts = [f"layout: {self.layout}", f"speakers: {len(self.speakers):,}"]
+        facts.append(f"utterances: {len(self.utterances):,}")
+        if subsets:
+            facts.append(f"subsets: {', '.join(subsets[:10])}")
+        if self.left_out:
+            facts.append(f"left out: {len(self.left_out):,}")
+        return f"<Corpus {self.root}; {'; '.join(facts)}>"
 
     @cached_property
     def speakers(self) -> dict[str, list[Utterance]]:
         """Each speaker's utterances, with speakers and sentences in order of name."""
         grouped = defaultdict(list)
-        for utterance in sorted(self.utterances, key=lambda each: (each.speaker, each.sentence)):
+        for utterance in sorted(self.utterances, key=attrgetter("speaker", "sentence")):
             grouped[utterance.speaker].append(utterance)
         return dict(grouped)
 
@@ -85,7 +134,7 @@ class Corpus:
 
     def of_speakers(self, names: Iterable[str]) -> "Corpus":
         wanted = set(names)
-        return self.where(lambda each: each.speaker in wanted)
+        return self.where(lambda utterance: utterance.speaker in wanted)
 
     def counterpart(self, key: str) -> Utterance | None:
         """The same speaker's same sentence as a key from another corpus, or None.
@@ -94,11 +143,12 @@ class Corpus:
         """
         *folders, name = parts = parts_of(key)
         named = self._by_name.get(name, [])
-        found = [each for each in named if each.speaker in folders]
-        if not found and (not folders or self.layout == "kaldi"):
+        found = [other for other in named if other.speaker in folders]
+        if not found and (not folders or self.layout in ("kaldi", "manifest")):
             found = named
         if len(found) > 1:
-            found = [each for each in found if "/".join(["", *parts]).endswith(f"/{each.sentence}")]
+            path = "/".join(["", *parts])
+            found = [other for other in found if path.endswith(f"/{other.sentence}")]
         if len(found) > 1:
             raise HandsetlabError(
                 f"{self.root}: both {found[0].key} and {found[1].key} could be the counterpart of "
@@ -124,11 +174,15 @@ def pair(first: Corpus, second: Corpus) -> list[tuple[Utterance, Utterance]]:
 
 
 def with_broken_links(problems: Sequence[str], corpora: Iterable[Corpus]) -> tuple[str, ...]:
-    """`problems`, and one more for each broken link of these corpora that they do not name."""
+    """`problems`, and whatever else these corpora had to leave out."""
     named = {problem.partition(": ")[0] for problem in problems}
-    links = dict.fromkeys(str(link) for corpus in corpora for link in corpus.broken_links)
-    cause = "a link that leads to nothing. Mend or remove it."
-    return (*problems, *(f"{link}: {cause}" for link in links if link not in named))
+    others = dict.fromkeys(cause for corpus in corpora for cause in corpus.left_out)
+    return (*problems, *(cause for cause in others if cause.partition(": ")[0] not in named))
+
+
+def sex_named(word: object) -> str | None:
+    """`m` or `f`, from any usual word for it, such as Common Voice's `male_masculine`."""
+    return SEXES.get(str(word).lower().partition("_")[0])
 
 
 def key_of(relative: str) -> str:

@@ -5,14 +5,12 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from handsetlab.corpus.layouts import open_corpus
-from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.layouts import CorpusLike, open_corpus
+from handsetlab.corpus.model import SEXES, Corpus
 from handsetlab.runtime.errors import UsageError, concerning, unknown
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.tables import read_table
 from handsetlab.runtime.writing import StrPath
-
-SEXES = {"m": "m", "male": "m", "men": "m", "f": "f", "female": "f", "women": "f"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,27 +27,29 @@ class Selection:
     speakers: int | tuple[str, ...] | Path | None = None
     channel: int | None = None
 
-    def open(self, root: StrPath | Corpus) -> Corpus:
-        corpus = open_corpus(root)
+    def open(self, root: CorpusLike, *, anonymous: bool = False) -> Corpus:
+        corpus = open_corpus(root, anonymous=anonymous)
         with concerning(corpus.root):
             for narrow in (self._by_subset, self._by_sex, self._by_speaker):
                 corpus = narrow(corpus)
         return self.with_channel(corpus)
 
-    def with_channel(self, root: StrPath | Corpus) -> Corpus:
+    def with_channel(self, root: CorpusLike) -> Corpus:
         """The whole corpus on our channel: for one that is paired with the selected corpus."""
         corpus = open_corpus(root)
         if self.channel is None:
             return corpus
-        sided = (replace(each, channel=each.channel or self.channel) for each in corpus.utterances)
+        sided = (
+            replace(spoken, channel=spoken.channel or self.channel) for spoken in corpus.utterances
+        )
         return replace(corpus, utterances=tuple(sided))
 
     def _by_subset(self, corpus: Corpus) -> Corpus:
         if self.subset is None:
             return corpus
         wanted = re.compile(re.escape(self.subset.lower()) + r"([-_].*)?")
-        kept = corpus.where(lambda each: wanted.fullmatch(each.subset or ""))
-        subsets = sorted({each.subset for each in corpus.utterances if each.subset})
+        kept = corpus.where(lambda spoken: wanted.fullmatch(spoken.subset or ""))
+        subsets = sorted({spoken.subset for spoken in corpus.utterances if spoken.subset})
         if not subsets:
             raise UsageError("it has no train, dev or test folders. Leave out --subset.")
         if not kept.utterances:
@@ -61,7 +61,7 @@ class Selection:
             return corpus
         if (sex := SEXES.get(self.sex.lower())) is None:
             raise unknown("--sex", self.sex, ("f", "m"))
-        kept = corpus.where(lambda each: each.sex == sex)
+        kept = corpus.where(lambda spoken: spoken.sex == sex)
         if not kept.utterances:
             raise UsageError(
                 f"no speaker is known to be of --sex {self.sex}. Add a file spk2gender with a "

@@ -40,7 +40,8 @@ class Copy:
 class SpeakerSplit:
     """One speaker's sentences in order of name. Each fold lists its tests; the rest train.
 
-    `barred` lists, for each fold, the sentences that are `copies` of a test, and do not.
+    `barred` lists, for each fold, those that do not: `copies` of a test, and sentences that were
+    recorded together with one. Where all were, `is_one_group` says so, and they train.
     """
 
     speaker: str
@@ -48,6 +49,7 @@ class SpeakerSplit:
     folds: tuple[tuple[int, ...], ...]
     barred: Mapping[int, Set[int]] = field(default_factory=dict)
     copies: tuple[Copy, ...] = ()
+    is_one_group: bool = False
 
     def training(self, fold: int) -> list[int]:
         held_out = {*self.folds[fold], *self.barred.get(fold, ())}
@@ -61,7 +63,8 @@ def split_speakers(
 
     The last two sentences by name are the tests. With `rotate`, the two before them make the next
     fold, and so on. A speaker with under three files has them cut into ten pieces first. A copy
-    of a test never trains for it, under any name and for any speaker.
+    of a test never trains for it, under any name and for any speaker. Where sentences were
+    recorded in groups, the tests come from the smallest, and the rest of that group does not train.
     """
     speakers = [
         name for name in corpora[0].speakers if all(name in each.speakers for each in corpora)
@@ -96,7 +99,10 @@ def _with_copies_barred(splits: Sequence[SpeakerSplit], jobs: Jobs) -> list[Spea
     }
     folds = {split.speaker: len(split.folds) for split in splits}
     tests = [recording for recording, place in places.items() if place in test_fold]
-    barred: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+    barred = {
+        split.speaker: defaultdict(set, {fold: set(split.barred[fold]) for fold in split.barred})
+        for split in splits
+    }
     copies: dict[str, dict[Copy, None]] = defaultdict(dict)
     for test, copy in find_copies(tests, list(places), jobs):
         speaker, index = places[copy]
@@ -127,9 +133,46 @@ def _split(speaker: str, corpora: Sequence[Corpus], rotate: bool) -> SpeakerSpli
         for name in names
         for piece in range(pieces)
     )
-    ends = range(len(sentences), 0, -TESTS_PER_FOLD)[: None if rotate else 1]
-    folds = tuple(tuple(range(max(0, end - TESTS_PER_FOLD), end)) for end in ends)
-    return SpeakerSplit(speaker, sentences, folds)
+    groups = _groups(sentences)
+    if len(groups) == 1:
+        folds = _in_twos(groups[0])[: None if rotate else 1]
+        return SpeakerSplit(speaker, sentences, tuple(folds), is_one_group=True)
+    alone = sorted(group[0] for group in groups if len(group) == 1)
+    held_out = {fold: fold for fold in _in_twos(alone)}
+    for group in sorted((group for group in reversed(groups) if len(group) > 1), key=len):
+        held_out |= dict.fromkeys(_in_twos(group), group)
+    # The first fold should leave half to train on, and then be full if it can.
+    most = max(TESTS_PER_FOLD, len(sentences) / 2)
+    folds = sorted(held_out, key=lambda fold: (len(held_out[fold]) > most, -len(fold)))
+    folds = folds[: None if rotate else 1]
+    barred = {number: set(held_out[fold]) for number, fold in enumerate(folds)}
+    return SpeakerSplit(speaker, sentences, tuple(folds), barred)
+
+
+def _groups(sentences: Sequence[Sentence]) -> list[tuple[int, ...]]:
+    """The sentences that were recorded together: in one chapter, video or session, or one file."""
+    groups = defaultdict(list)
+    for index, sentence in enumerate(sentences):
+        first = next(filter(None, sentence.recordings))
+        groups[first.group or first.path].append(index)
+    return list(map(tuple, groups.values()))
+
+
+def _in_twos(indices: Sequence[int]) -> list[tuple[int, ...]]:
+    ends = range(len(indices), 0, -TESTS_PER_FOLD)
+    return [tuple(indices[max(0, end - TESTS_PER_FOLD) : end]) for end in ends]
+
+
+def group_notes(splits: Sequence[SpeakerSplit]) -> list[str]:
+    """What a result must say where training and test speech could not be kept apart."""
+    names = [split.speaker for split in splits if split.is_one_group]
+    if not names:
+        return []
+    return [
+        f"For {len(names):,} of {len(splits):,} speakers, such as {names[0]}, all speech was "
+        "recorded together, in one chapter, video, session or file. The split cannot keep that "
+        "group on one side, so the recording's own sound may help to identify them."
+    ]
 
 
 def _by_sentence(corpus: Corpus, speaker: str, sessions: set[str]) -> dict[str, Utterance]:

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from handsetlab.audio.signal import Audio
+from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.model import Corpus, Utterance, with_broken_links
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.recognize.background import (
@@ -40,11 +41,11 @@ Speaker = tuple[str, Sequence[Utterance]]
 
 @checked
 def enrol(
-    corpus: StrPath | Corpus,
+    corpus: CorpusLike,
     *,
     front_end: str | FrontEnd = DEFAULT_FRONT_END,
     components: int = COMPONENTS,
-    background: Sequence[StrPath | Corpus] = (),
+    background: Sequence[CorpusLike] = (),
     background_components: int = BACKGROUND_COMPONENTS,
     detector: StrPath | Detector | None = None,
     selection: Selection = EVERYONE,

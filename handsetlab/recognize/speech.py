@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from handsetlab.audio.files import rate_of
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.audio.spectra import HOP_S
 from handsetlab.corpus.model import Utterance
@@ -20,10 +19,10 @@ F = TypeVar("F", bound=Sized)
 def shared_band(utterances: Iterable[Utterance]) -> Band:
     """The band that the sample rates of all these files allow."""
     rates = {16_000}
-    for path in {utterance.path for utterance in utterances}:
+    for utterance in {utterance.path: utterance for utterance in utterances}.values():
         # A bad file is reported when its turn comes.
         with suppress(HandsetlabError):
-            rates.add(rate_of(path))
+            rates.add(utterance.read_rate())
     return full_band(min(rates))
 
 

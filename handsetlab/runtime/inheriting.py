@@ -17,7 +17,7 @@ from handsetlab.runtime.results import require_known_format
 from handsetlab.runtime.writing import PARTIAL_SUFFIX
 
 LISTING_FILE = ".handsetlab-files"
-_LOGS = ("degrade.jsonl", "degrade.unfinished.jsonl")
+DEGRADE_LOGS = ("degrade.jsonl", "degrade.unfinished.jsonl")
 # The file that a run renamed last has the time of the run's end as its ctime, to within a tick of
 # the clock. A copy's ctime is the time of copying; then we allow the run a little after its mtime.
 _TICK_S, _WRITING_S = 0.02, 2.0
@@ -34,18 +34,18 @@ def earlier_owner(folder: Path) -> str | None:
     marker = folder / RECORD_FILE
     if marker.is_file() and 0 < marker.stat().st_size < 100:
         return os.fsdecode(marker.read_bytes())
-    return "degrade" if any((folder / name).is_file() for name in _LOGS) else None
+    return "degrade" if any((folder / name).is_file() for name in DEGRADE_LOGS) else None
 
 
 def inherit(folder: Path, record: Record) -> None:
     """Enter the folder's files, but for those that are newer than its last run: a user's."""
-    for log in _LOGS:
+    for log in DEGRADE_LOGS:
         record.put(_logged(folder / log))
     listing = folder / LISTING_FILE
     together = set(listing.read_text("utf-8").splitlines()) if listing.is_file() else set()
-    last = next((path for path in (listing, folder / _LOGS[0]) if path.is_file()), None)
+    last = next((path for path in (listing, folder / DEGRADE_LOGS[0]) if path.is_file()), None)
     ended = math.inf
-    if last and not (folder / _LOGS[1]).exists():
+    if last and not (folder / DEGRADE_LOGS[1]).exists():
         ended = min(last.stat().st_ctime + _TICK_S, last.stat().st_mtime + _WRITING_S)
     for path in _files(folder):
         name = path.relative_to(folder).as_posix()
@@ -55,7 +55,9 @@ def inherit(folder: Path, record: Record) -> None:
             unchanged = path.lstat().st_mtime <= ended
             if unchanged or name in together:
                 digest = file_hash(path) if unchanged else ""
-                record.put([Entry(name, digest, name in together, inherited=name not in _LOGS)])
+                record.put(
+                    [Entry(name, digest, name in together, inherited=name not in DEGRADE_LOGS)]
+                )
 
 
 def _logged(log: Path) -> Iterator[Entry]:

@@ -10,7 +10,7 @@ from handsetlab.audio.files import wav_bytes
 from handsetlab.audio.signal import Channel, require_size
 from handsetlab.corpus.kaldi import read_sexes
 from handsetlab.corpus.labels import labels_by_key, transcripts
-from handsetlab.corpus.layouts import COLLECTION_FILE
+from handsetlab.corpus.layouts import COLLECTION_FILE, CorpusLike
 from handsetlab.corpus.model import Corpus, key_of
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike
@@ -36,7 +36,7 @@ from handsetlab.runtime.writing import StrPath
 
 @checked
 def collect_playback(
-    corpus: StrPath | Corpus,
+    corpus: CorpusLike,
     out: StrPath,
     channel: Channel | ChainLike,
     *,
@@ -199,5 +199,5 @@ def _label_paths(corpus: Corpus) -> dict[str, list[Path]]:
             for name in listed(each.path.parent).get(key_of(each.path.name).lower(), [])
         ]
         for each in corpus.utterances
-        if each.start_s == 0 and each.end_s is None
+        if not (each.is_segment or each.load)
     }

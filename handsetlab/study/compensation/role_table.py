@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import TypeVar
 
-from handsetlab.corpus.model import Corpus, Utterance
-from handsetlab.corpus.selection import SEXES
+from handsetlab.corpus.model import SEXES, Corpus, Utterance
 from handsetlab.runtime.errors import HandsetlabError, concerning, unknown
 from handsetlab.runtime.tables import Row, read_table
 

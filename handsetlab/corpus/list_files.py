@@ -1,0 +1,187 @@
+"""The files in which corpora list their audio: their lines, their rows, and where paths start."""
+
+import bz2
+import codecs
+import csv
+import gzip
+import lzma
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from handsetlab.audio.files import AUDIO_SUFFIXES
+from handsetlab.runtime.errors import HandsetlabError, concerning
+from handsetlab.runtime.tables import decode_text
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".manifest")
+TABLE_SUFFIXES = (".csv", ".tsv", ".psv", ".txt", ".lst", ".list")
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+# A time stamp in gzip's header would make two runs' files differ.
+PACKERS: dict[str, Callable[[IO[bytes], str], Any]] = {
+    ".gz": lambda file, mode: gzip.GzipFile("", mode, 6, file, mtime=0),
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+_CHUNK_BYTES = 1 << 20
+# A table's header may stand below a title and some notes, but not pages of them.
+OPENING_LINES = 50
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[IO[bytes]]:
+    """A file's content, through gzip, bzip2 or xz if its name ends so."""
+    packer = PACKERS.get(path.suffix.lower())
+    try:
+        with path.open("rb") as file:
+            yield packer(file, "rb") if packer else file
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise HandsetlabError(f"{path}: cannot be read: {cause}.") from None
+
+
+def plain_suffix(name: str) -> str:
+    """A name's suffix in lower case, apart from that of its packing."""
+    stem, suffix = os.path.splitext(name.lower())  # noqa: PTH122
+    return os.path.splitext(stem)[1] if suffix in PACKERS else suffix  # noqa: PTH122
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a list of any length, each with a newline."""
+    count = 0
+    for chunk in chunks_of(path):
+        with concerning(f"{path}, counting from line {count + 1}" if count else path):
+            lines = decode_text(chunk).removesuffix("\n").split("\n")
+        count += len(lines)
+        yield from (line + "\n" for line in lines)
+
+
+def is_manifest(path: Path) -> bool:
+    """Whether a file is named as a list of audio is, and not as audio."""
+    return path.is_file() and plain_suffix(path.name) in JSON_SUFFIXES + TABLE_SUFFIXES
+
+
+def chunks_of(path: Path) -> Iterator[bytes]:
+    """The bytes of a list, many whole lines at a time."""
+    with unpacked(path) as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            # Only its first bytes say that a file is UTF-16, so that is taken whole.
+            yield chunk + (file.read() if chunk.startswith(UTF16_MARKS) else file.readline())
+
+
+def names_audio(text: object) -> bool:
+    return isinstance(text, str) and text[text.rfind(".") :].lower() in AUDIO_SUFFIXES
+
+
+def joined(base: str, spelt: str) -> str:
+    """Plain strings, since pathlib would take most of the time of reading a long list."""
+    return os.path.normpath(os.path.join(base, spelt.replace("\\", "/")))  # noqa: PTH118
+
+
+class Locator:
+    """From a path as a list in `folder` spells it to the file's absolute path.
+
+    Relative paths start in that folder; or in `clips`, as Common Voice's do; or where a script
+    ran, which for Kaldi and lhotse is usually two folders up. The first file found settles the
+    `base` for all, so that a missing file is never taken for another of its name.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = os.path.abspath(folder)  # noqa: PTH100
+        above = [str(parent) for parent in folder.resolve().parents]
+        likely = [self.folder, joined(self.folder, "clips"), *above[:2], str(Path.cwd())]
+        self._bases = list(dict.fromkeys([*likely, *above[2:]]))
+        self.base: str | None = None
+
+    def __call__(self, spelt: str) -> str:
+        if self.base is None and not os.path.isabs(spelt):  # noqa: PTH117
+            found = (base for base in self._bases if os.path.lexists(joined(base, spelt)))
+            self.base = next(found, None)
+        return joined(self.base or self.folder, spelt)
+
+    def name_of(self, path: str) -> str:
+        """A file's name in the corpus: its path from the nearest folder above it and the list."""
+        home = self.folder
+        while not path.startswith(prefix := home.rstrip(os.sep) + os.sep):
+            if home == (home := os.path.dirname(home)):  # noqa: PTH120
+                break
+        name = path.removeprefix(prefix).replace(os.sep, "/").replace(":/", "/")
+        # A hidden folder would be passed over in a copy of the corpus.
+        return f"/{name}".replace("/.", "/_")[1:]
+
+
+def heading(cell: str) -> str:
+    """A column's name, whatever its case, spacing and unit: `Start time (s)` is `start_time`."""
+    words = re.findall(r"[a-z\d]+", re.sub(r"(?i)[(\[](s|sec|seconds|hz)[)\]]", "", cell).lower())
+    return "_".join(words)
+
+
+@dataclass(frozen=True)
+class TableForm:
+    """How a table that lists audio is laid out. `first` counts the lines above its first row."""
+
+    separator: str
+    headings: Sequence[str]
+    first: int
+    width: int
+
+    def records(self, lines: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+        """Each row as it is written, and its cells."""
+        return _records(lines, self.separator)
+
+
+def table_form(lines: Iterable[str], known: Mapping[str, object]) -> TableForm | None:
+    """The form of a table, from the first row that names audio; None if there is no such row.
+
+    The row above it is the header if it has any of the `known` headings.
+    """
+    above = ""
+    for number, line in enumerate(islice(lines, OPENING_LINES)):
+        forms = []
+        for separator in "\t,;|":
+            cells, titles = (_cells(text, separator) for text in (line, above))
+            if files := [cell for cell in cells if names_audio(cell.strip(' "'))]:
+                headings = list(map(heading, titles))
+                if not any(name in known for name in headings):
+                    headings = []
+                # The wrong separator leaves headings unknown, and other cells stuck to the file.
+                fit = -sum(name in known for name in headings), min(map(len, files))
+                forms.append((fit, TableForm(separator, headings, number, len(cells))))
+        if forms and not line.startswith("#"):
+            return min(forms, key=lambda form: form[0])[1]
+        if re.search(r"[^\W\d]{2}", line):
+            above = line
+    return None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(_records([line], separator))[1] if line else []
+
+
+def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[str, list[str]]]:
+    remaining = iter(lines)
+    for line in remaining:
+        # With tabs or bars, as in Common Voice and LJSpeech, a quotation mark is plain text.
+        if '"' not in line or separator in "\t|":
+            yield line, line.rstrip("\r\n").split(separator)
+            continue
+        taken = [line]
+        try:
+            rows = csv.reader(_noting(taken, remaining), delimiter=separator, skipinitialspace=True)
+            cells = next(rows)
+        except csv.Error as error:
+            raise HandsetlabError(f"'{line.strip()}' cannot be split up: {error}.") from None
+        yield "".join(taken), cells
+
+
+def _noting(taken: list[str], more: Iterator[str]) -> Iterator[str]:
+    """The first line, and any more that a quoted cell runs over, which are added to `taken`."""
+    yield taken[0]
+    for line in more:
+        taken.append(line)
+        yield line

@@ -1,0 +1,350 @@
+"""Manifests: NeMo's JSON lines, lhotse's, Common Voice's TSV, and plain tables."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from handsetlab.audio.files import rate_of
+from handsetlab.corpus import lhotse
+from handsetlab.corpus.decoders import Recording
+from handsetlab.corpus.list_files import (
+    JSON_SUFFIXES,
+    TABLE_SUFFIXES,
+    Locator,
+    TableForm,
+    chunks_of,
+    heading,
+    names_audio,
+    plain_suffix,
+    read_lines,
+    table_form,
+)
+from handsetlab.corpus.model import Listed, Utterance, key_of, parts_of, sex_named
+from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.inheriting import DEGRADE_LOGS
+from handsetlab.runtime.lookup import Lookup
+
+# What each field is called by NeMo, Common Voice, SpeechBrain, Hugging Face and people; best first.
+_HEADINGS = {
+    "file": "audio_filepath audio_path wav_path wav_filename file_name filename file_path filepath "
+    "path file audio_file wav_file audio wav recording clip",
+    "id": "id utt_id utterance_id utt uid",
+    "speaker": "speaker speaker_id speakerid speaker_name spk spk_id client_id talker",
+    "label": "label",
+    "text": "text sentence transcript transcription words wrd normalized_text",
+    "sex": "sex gender",
+    "subset": "subset split",
+    "group": "group session session_id chapter_id video_id",
+    "channel": "channel channel_selector side",
+    "start": "offset start start_s start_sec start_time begin",
+    "end": "end end_s end_sec end_time",
+    "start_sample": "start_sample",
+    "end_sample": "end_sample stop",
+    "duration": "duration duration_s duration_sec duration_seconds dur seconds",
+    "duration_ms": "duration_ms",
+    "rate": "sampling_rate sample_rate samplerate sample_rate_hz rate_hz rate sr fs",
+    "samples": "num_samples n_samples samples sample_count num_frames n_frames frames",
+    "bytes": "wav_filesize filesize file_size size_bytes bytes",
+}
+FIELD_OF_HEADING = {name: field for field, names in _HEADINGS.items() for name in names.split()}
+_RANKS = {name: rank for rank, name in enumerate(FIELD_OF_HEADING)}
+_TIMES = {"start", "end", "start_sample", "end_sample"}
+_TIME_KEY = re.compile(
+    "|".join(f'"{name}"' for name in _RANKS if FIELD_OF_HEADING[name] in _TIMES).encode()
+)
+_SIDES = {"a": 1, "b": 2, "left": 1, "right": 2}
+
+Row = Mapping[str, Any]
+Parsed = tuple[str, list[Listed]]
+"""What no other row of the manifest may share, and what the row lists."""
+
+
+@lru_cache(maxsize=64)
+def fields_of(titles: tuple[str, ...]) -> dict[str, str]:
+    """For each field that a row with these keys has, the key that holds it."""
+    known = [title for title in titles if heading(title) in _RANKS]
+    best_last = sorted(known, key=lambda title: -_RANKS[heading(title)])
+    fields = {FIELD_OF_HEADING[heading(title)]: title for title in best_last}
+    # NeMo's speaker recipes call the speaker `label`. In other tables that is a class or a word.
+    label = fields.pop("label", None)
+    if label and "audio_filepath" in titles:
+        fields.setdefault("speaker", label)
+    # SpeechBrain's `start` and `stop` count samples.
+    if "end_sample" in fields and "start" in fields:
+        fields["start_sample"] = fields.pop("start")
+    return fields
+
+
+class BadRow(NamedTuple):
+    """A row that is passed over. `number` is its line, or its place in a JSON list."""
+
+    path: Path
+    number: int
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.path}, line {self.number}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A file that lists utterances. `kind` is `table`, `json`, or one of lhotse's three."""
+
+    path: Path
+    kind: str
+    form: TableForm | None = None
+
+    @cached_property
+    def parts(self) -> tuple["Manifest", ...]:
+        """Itself; or lhotse's recordings and their supervisions, if it is one of such a pair."""
+        other = lhotse.companion(self.path, self.kind)
+        if other is None:
+            return (self,)
+        if self.kind == "recordings":
+            return self, Manifest(other, "supervisions")
+        return Manifest(other, "recordings"), self
+
+    @cached_property
+    def has_segments(self) -> bool:
+        """Whether any row may be just a stretch of its file. It is told without parsing them."""
+        if self.form:
+            return not _TIMES.isdisjoint(fields_of(tuple(self.form.headings)))
+        found = (_TIME_KEY.search(chunk.replace(b"\0", b"")) for chunk in chunks_of(self.path))
+        return len(self.parts) > 1 or any(found)
+
+    def rows(self) -> Iterator[tuple[int, Row | None]]:
+        """Each row with its line, or None in place of one that cannot be parsed."""
+        return _table_rows(self.path, self.form) if self.form else _json_rows(self.path)
+
+    def read(self) -> Iterator[Listed | BadRow]:
+        """Its recordings and utterances. One that has no speaker listed has an empty one."""
+        locate, recordings = Locator(self.path.parent), Lookup()
+        for part in self.parts:
+            parse, seen = self._parser(part.kind, recordings), Lookup()
+            for number, row in part.rows():
+                try:
+                    if row is None:
+                        raise HandsetlabError("this is not a row like the others.")
+                    identity, listed = parse(row, locate)
+                    if not seen.add(identity):
+                        raise HandsetlabError(f"'{identity}' is listed twice.")
+                except HandsetlabError as error:
+                    yield BadRow(part.path, number, str(error))
+                except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
+                    yield BadRow(part.path, number, f"a field is wrong or missing: {error}.")
+                else:
+                    yield from listed
+
+    def _parser(self, kind: str, recordings: Lookup) -> Callable[[Row, Locator], Parsed]:
+        if kind == "cuts":
+            return lambda row, locate: (str(row["id"]), list(lhotse.read_cut(row, locate)))
+        if kind == "recordings":
+            return partial(_recording, recordings if len(self.parts) > 1 else None)
+        if kind != "supervisions":
+            return partial(_utterance, self.has_segments, self._first_channel())
+        if len(self.parts) == 1:
+            raise UsageError(
+                f"{self.path}: these supervisions name no files. Put their recordings beside them, "
+                "under the same name but with 'recordings' for 'supervisions'."
+            )
+        return partial(_supervision, recordings)
+
+    def _first_channel(self) -> int:
+        """NeMo counts channels from 0, and so does any other list that has a channel 0."""
+        rows = (row for _, row in self.rows() if row)
+        first = next(rows, {})
+        title = fields_of(tuple(first)).get("channel")
+        if title and any(str(row.get(title)) == "0" for row in chain([first], rows)):
+            return 0
+        return 1
+
+
+def open_manifest(path: Path) -> Manifest | None:
+    """The manifest in a file, told by its first rows; None if the file is something else."""
+    suffix = plain_suffix(path.name)
+    if suffix in TABLE_SUFFIXES:
+        form = table_form(read_lines(path), FIELD_OF_HEADING)
+        return Manifest(path, "table", form) if form else None
+    if suffix not in JSON_SUFFIXES:
+        return None
+    for _, row in islice(_json_rows(path), 10):
+        if row and (kind := lhotse.kind_of(row) or ("json" if file_in(row) else None)):
+            return Manifest(path, kind)
+    return None
+
+
+def manifests_among(paths: Iterable[Path]) -> Iterator[Manifest]:
+    """The manifests among a corpus's other files, with each pair of lhotse's once."""
+    for path in paths:
+        manifest = None
+        # Whatever cannot be read as a list is some other file.
+        with suppress(HandsetlabError):
+            manifest = None if path.name in DEGRADE_LOGS else open_manifest(path)
+        if manifest and manifest.kind != "supervisions":
+            yield manifest
+
+
+def require_manifest(path: Path) -> Manifest:
+    if manifest := open_manifest(path):
+        return manifest
+    raise UsageError(
+        f"{path}: this file lists no audio. A corpus is a folder or a manifest: JSON lines from "
+        "NeMo or lhotse, or a CSV or TSV table with the columns file, speaker and text."
+    )
+
+
+def holds_json_lines(lines: Iterable[str]) -> bool:
+    """Whether JSON has a row on each line. NeMo calls such a file .json too."""
+    opening = list(islice(filter(str.strip, lines), 10))
+    rows = [line for line in opening if line[0] == "{" and line.rstrip().endswith("}")]
+    return len(rows) > 1 or (len(rows) == 1 and opening[0][0] != "[" and len(opening[0]) > 2)
+
+
+def _json_rows(path: Path) -> Iterator[tuple[int, Row | None]]:
+    if not holds_json_lines(read_lines(path)):
+        yield from enumerate(_rows_in(parse_json("".join(read_lines(path)))), start=1)
+        return
+    for number, line in enumerate(read_lines(path), start=1):
+        if line.strip():
+            yield from ((number, row) for row in _rows_in(parse_json(line)))
+
+
+def parse_json(text: str) -> Any:
+    """None if it is not JSON."""
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        # Python's own writer puts NaN where the standard has none.
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return None
+
+
+def _rows_in(value: Any) -> Iterator[Row | None]:
+    """One row, a list of rows, or SpeechBrain's rows by their ids."""
+    if isinstance(value, list):
+        yield from (row if isinstance(row, dict) else None for row in value)
+    elif not isinstance(value, dict):
+        yield None
+    elif all(isinstance(row, dict) for row in value.values()) and not file_in(value):
+        yield from ({"id": name} | row for name, row in value.items())
+    else:
+        yield value
+
+
+def _table_rows(path: Path, form: TableForm) -> Iterator[tuple[int, Row | None]]:
+    titles, number = list(form.headings), form.first + 1
+    for written, cells in form.records(islice(read_lines(path), form.first, None)):
+        cells = [_unquoted(cell.strip()) for cell in cells]
+        if any(cells) and not written.startswith("#"):
+            titles = titles or _unheaded(cells)
+            row = dict(zip(titles, cells, strict=False))
+            yield number, None if any(cells[len(titles) :]) else row
+        number += written.count("\n")
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1] if cell.startswith('"') and cell.endswith('"') and len(cell) > 1 else cell
+
+
+def _unheaded(cells: list[str]) -> list[str]:
+    """Only the documented order, file, speaker and text, tells more than which cell is the file."""
+    if names_audio(cells[0]) and len(cells) <= 3 and " " not in "".join(cells[1:2]):
+        return ["file", "speaker", "text"]
+    return ["file" if names_audio(cell) else f"column {at}" for at, cell in enumerate(cells)]
+
+
+def file_in(row: Row) -> str | None:
+    named = row.get(fields_of(tuple(row)).get("file", ""))
+    if isinstance(named, dict):
+        named = named.get("path")
+    if isinstance(named, str) and ("audio_filepath" in row or names_audio(named)):
+        return named
+    return next(filter(names_audio, row.values()), None)
+
+
+def _utterance(segmented: bool, first_channel: int, row: Row, locate: Locator) -> Parsed:
+    spelt = file_in(row)
+    if not spelt or "\0" in spelt:
+        raise HandsetlabError("it names no audio file.")
+    given = {
+        field: value
+        for field, title in fields_of(tuple(row)).items()
+        if (value := row[title]) is not None and value != ""
+    }
+    path = locate(spelt)
+    start_s, end_s = _times(given, path) if segmented else (0.0, None)
+    channel = _channel(given.get("channel"), 0 if "channel_selector" in row else first_channel)
+    stretch = (f":{channel}" if channel else "") + (f"@{start_s:.10g}" if start_s else "")
+    key = str(given["id"]) if "id" in given else key_of(locate.name_of(path)) + stretch
+    utterance = Utterance(
+        Path(path),
+        key,
+        str(given.get("speaker", "")).lower(),
+        parts_of(key)[-1],
+        sex=sex_named(given.get("sex")),
+        subset=str(given["subset"]).lower() if "subset" in given else None,
+        channel=channel,
+        start_s=start_s,
+        end_s=end_s,
+        group=str(given["group"]) if "group" in given else None,
+        text=str(given["text"]) if "text" in given else None,
+    )
+    return key if "id" in given else path + stretch, [Listed(Recording(path), utterance)]
+
+
+def _times(given: Row, path: str) -> tuple[float, float | None]:
+    end_s = None
+    if "start_sample" in given and "end_sample" in given:
+        rate_hz = rate_of(Path(path))
+        start_s, end_s = int(given["start_sample"]) / rate_hz, int(given["end_sample"]) / rate_hz
+    else:
+        start_s = parse_number(given.get("start", 0))
+        if "end" in given:
+            end_s = None if parse_number(given["end"]) == -1 else parse_number(given["end"])
+        elif parse_number(given.get("duration", 0)) > 0:
+            end_s = start_s + parse_number(given["duration"])
+    if not 0 <= start_s < (math.inf if end_s is None else end_s) or end_s == math.inf:
+        raise HandsetlabError("start and end are in seconds from 0, and the end comes later.")
+    return start_s, end_s
+
+
+def parse_number(value: Any) -> float:
+    return float(value.replace(",", ".") if isinstance(value, str) else value)
+
+
+def _channel(value: Any, first: int) -> int | None:
+    """The side, from 1. Many tables use the word for something else, such as a kind of line."""
+    text = str(value).lower()
+    return (int(text) + 1 - first or 1) if text.isdecimal() else _SIDES.get(text)
+
+
+def _recording(kept: Lookup | None, row: Row, locate: Locator) -> Parsed:
+    """It is `kept` for the supervisions that follow. With none, it is one utterance."""
+    recording = msgspec.convert(row, lhotse.Sources)
+    listed = recording.files(locate)
+    if kept:
+        kept.add(recording.id, json.dumps(row))
+    else:
+        channels = recording.sources[0].channels
+        whole = lhotse.Supervision(recording.id, recording.id, 0.0, recording.duration, channels)
+        listed.append(lhotse.utterance_of(whole, recording, locate))
+    return recording.id, listed
+
+
+def _supervision(recordings: Lookup, row: Row, locate: Locator) -> Parsed:
+    supervision = msgspec.convert(row, lhotse.Supervision)
+    recording = recordings.get(supervision.recording_id)
+    if recording is None:
+        raise HandsetlabError(f"the recording '{supervision.recording_id}' is not listed.")
+    sources = msgspec.json.decode(recording, type=lhotse.Sources)
+    return supervision.id, [lhotse.utterance_of(supervision, sources, locate)]

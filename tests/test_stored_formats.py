@@ -11,6 +11,7 @@ from sounds import tone
 
 import handsetlab as hl
 from handsetlab.degrade.files import journal
+from handsetlab.runtime.folders import hold
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -63,11 +64,9 @@ def test_a_chain_with_each_kind_of_step_opens_whole():
 
 def test_a_log_of_degrade_opens(tmp_path):
     shutil.copy(SAMPLES / "degrade.jsonl", tmp_path)
-    entries = [entry for entry, _ in journal.earlier_lines(tmp_path)]
-    assert [(each.output, bool(each.error)) for each in entries] == [
-        ("a.wav", False),
-        ("b.wav", True),
-    ]
+    with hold(tmp_path, "degrade") as folder:
+        made = [entry for entry in folder.record.entries() if entry.note]
+    assert [(entry.name, journal.origin_of(entry.note).key) for entry in made] == [("a.wav", "a")]
 
 
 def test_a_loaded_fit_does_not_pass_for_its_model():

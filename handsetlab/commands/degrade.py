@@ -1,6 +1,5 @@
 """`degrade` and `chains`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +7,8 @@ import typer
 
 from handsetlab.commands import options as o
 from handsetlab.commands.bundles import bundled
-from handsetlab.commands.output import fail_if_any
-from handsetlab.runtime.errors import UsageError, refuse_unused
+from handsetlab.commands.output import Overwrite, fail_if_any, say
+from handsetlab.runtime.errors import UsageError, refuse_unused, unknown
 
 app = typer.Typer()
 
@@ -18,7 +17,7 @@ app = typer.Typer()
 @bundled
 def degrade(
     *,
-    source: Annotated[Path, typer.Argument(metavar="IN", help="An audio file, a corpus, or -.")],
+    source: Annotated[Path, typer.Argument(metavar="IN", help="A file, corpus, manifest, or -.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A file, a folder, or -.")],
     chain: o.ChainOption = "ntimit",
     format: Annotated[str | None, o.option("[default: as it came]", "wav|flac|sph")] = None,
@@ -33,26 +32,32 @@ def degrade(
         float | None,
         o.option("The level of speech that goes from a pipe to a pipe.  [default: -26]", "DB"),
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace OUT if it is a single file.")
-    ] = False,
+    draw_per: Annotated[
+        str,
+        o.option("What has draws of its own, where a list names segments.", "segment|recording"),
+    ] = "segment",
+    overwrite: Overwrite = False,
     seed: o.Seed = 0,
     jobs: o.Workers,
 ) -> None:
     """Send a file or a corpus through a chain.
 
-    A corpus keeps its tree, names and label files, and gets a log, degrade.jsonl. Run it again to
-    go on after an interruption. With - for IN or OUT, WAV comes from a pipe or goes to one.
+    A corpus keeps its tree, names and labels, its lists lead to the new audio, and it gets a log,
+    degrade.jsonl. Run it again to go on after an interruption. With - for IN or OUT, WAV comes
+    from a pipe or goes to one.
 
     Example: handsetlab degrade TIMIT simulated-ntimit --chain ntimit
     """
+    from handsetlab.corpus.list_files import is_manifest
     from handsetlab.degrade.chain_file import load_chain
 
     if str(source) != "-" and not source.exists():
         raise UsageError(f"{source}: no such file or folder.")
     loaded = load_chain(chain, speech_db=speech_db)
     format, encoding = format and format.lower(), encoding and encoding.lower()
-    if str(source) == "-" or not source.is_dir():
+    if (draw_per := draw_per.lower()) not in ("segment", "recording"):
+        raise unknown("--draw-per", draw_per, ("segment", "recording"))
+    if str(source) == "-" or not (source.is_dir() or is_manifest(source)):
         from handsetlab.audio.pipes import is_pipe
         from handsetlab.degrade.files.one_file import degrade_file
 
@@ -70,7 +75,7 @@ def degrade(
             speech_dbov=speech_dbov,
             overwrite=overwrite,
             jobs=jobs if isinstance(jobs, int) else None,
-            say=partial(typer.echo, err=True),
+            say=say,
         )
         clipped = log.get("clipped_samples")
         note = f"{clipped:,} samples saturated." if clipped else ""
@@ -92,6 +97,9 @@ def degrade(
         seed=seed,
         format=format,
         encoding=encoding,
+        raw=raw,
+        draw_per="recording" if draw_per == "recording" else "segment",
+        overwrite=overwrite,
         jobs=jobs,
     )
     counts = {
@@ -102,6 +110,8 @@ def degrade(
     }
     notes = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
     typer.echo(f"Utterances through {loaded.name}: {done.made:,} made{notes}. Log: {done.log}")
+    for note in done.notes:
+        say(note)
     fail_if_any(done.failures, "failed")
 
 

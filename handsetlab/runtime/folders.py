@@ -64,9 +64,9 @@ class Staged(NamedTuple):
     entry: Entry
 
 
-def scratch_path(out: StrPath, suffix: str = "") -> str:
+def scratch_path(out: StrPath) -> str:
     """A new path at which any process may write a file for the held folder `out`."""
-    return f"{os.fspath(out)}/{_SCRATCH_FOLDER}/{unique_name()}{suffix}"
+    return f"{os.fspath(out)}/{_SCRATCH_FOLDER}/.{unique_name()}"
 
 
 def stage(out: StrPath, name: str, content: bytes, note: bytes | None = None) -> Staged:

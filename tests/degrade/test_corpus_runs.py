@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import wave
 
@@ -200,7 +199,7 @@ def test_a_rerun_redoes_only_what_is_stale(tmp_path):
 
     assert (run(), run()) == (4, 0)
     (tmp_path / "out/a.wav").unlink()
-    shutil.copy(tmp_path / "out/c.wav", tmp_path / "out/b.wav")
+    os.truncate(tmp_path / "out/b.wav", 1001)
     put(tmp_path, "in/c.wav", audio=tone(600, seconds=0.25))
     assert (run(), run(seed=1), run()) == (3, 4, 4)
     table.write_text("1000,-10\n")

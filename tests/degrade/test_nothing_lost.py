@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 from sounds import put, tone, tree
 
+import handsetlab as hl
+from handsetlab.runtime.folders import hold
+
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
@@ -83,7 +86,9 @@ def test_a_full_disk_leaves_earlier_results_whole(tmp_path, cli):
     )
     assert "a.wav: cannot be written" in done.stderr
     assert before.items() <= tree(tmp_path / "out").items()
-    assert not list((tmp_path / "out").glob(".*"))
+    cli("degrade", tmp_path / "in", tmp_path / "out")
+    assert tree(tmp_path / "out") == before
+    assert [path.name for path in (tmp_path / "out").glob(".*")] == [".handsetlab"]
 
 
 def kill_a_worker(pid):
@@ -123,7 +128,7 @@ def test_a_stopped_run_resumes_to_the_same_bytes(
     assert finished.items() <= unbroken.items()
     assert "already done" in cli(*arguments).stdout
     assert tree(tmp_path) == unbroken
-    assert not list(tmp_path.rglob(".*"))
+    assert [path.name for path in tmp_path.rglob(".*")] == [".handsetlab"]
 
 
 def test_links_between_input_and_output_are_refused(tmp_path, cli):
@@ -139,8 +144,87 @@ def test_links_between_input_and_output_are_refused(tmp_path, cli):
     assert tree(tmp_path / "in") == before
 
 
-def test_another_corpus_does_not_replace_an_earlier_output(tmp_path, cli):
-    for number, name in enumerate(["one/a.wav", "one/b.wav", "two/a.wav", "two/b.wav"]):
-        put(tmp_path, name, audio=tone(500 + number, seconds=0.1))
-    cli("degrade", "one", "out", cwd=tmp_path)
-    assert "another corpus" in cli("degrade", "two", "out", status=2, cwd=tmp_path).stderr
+def corpus_of(root, *frequencies_hz):
+    for number, frequency_hz in enumerate(frequencies_hz):
+        put(root, f"{number}.wav", audio=tone(frequency_hz, seconds=0.1))
+    return root
+
+
+def degrade(source, out, **options):
+    return hl.degrade_corpus(source, out, jobs=1, **options)
+
+
+@pytest.mark.parametrize(
+    ("home", "frequencies_hz"),
+    [("two", (500, 601, 701)), ("two", (500, 600, 701)), ("one", (500, 601, 701))],
+    ids=["one file alike", "one file unlike", "in its place"],
+)
+def test_another_corpus_replaces_an_earlier_output_only_when_asked(tmp_path, home, frequencies_hz):
+    degrade(corpus_of(tmp_path / "one", 500, 600, 700), tmp_path / "out")
+    before, other = tree(tmp_path / "out"), corpus_of(tmp_path / home, *frequencies_hz)
+    with pytest.raises(hl.HandsetlabError, match="another corpus"):
+        degrade(other, tmp_path / "out")
+    assert tree(tmp_path / "out") == before
+    assert degrade(other, tmp_path / "out", overwrite=True).made > 0
+
+
+def test_a_corpus_that_has_moved_and_grown_goes_on(tmp_path):
+    degrade(corpus_of(tmp_path / "one", 500, 600), tmp_path / "out")
+    done = degrade(corpus_of(tmp_path / "moved", 500, 600, 700), tmp_path / "out")
+    assert (done.made, done.already_done) == (1, 2)
+
+
+def test_what_the_user_changed_or_added_outlasts_every_rerun(tmp_path):
+    source, out = corpus_of(tmp_path / "in", 500, 600), tmp_path / "out"
+    for name in ("0.txt", "README", "list.csv"):
+        (source / name).write_text("file\n0.wav\n")
+    degrade(source, out)
+    put(out, "0.wav", "2.wav", "mine.wav")
+    for name in ("0.txt", "README", "list.csv", "degrade.jsonl"):
+        (out / name).write_text("edited\n")
+    edited = tree(out)
+    same = degrade(source, out)
+    assert (len(same.notes), same.failures, tree(out)) == (5, (), edited)
+    changed = degrade(corpus_of(source, 500, 600, 700), out, seed=1)
+    assert [failure.partition(":")[0] for failure in changed.failures] == ["0.wav", "2.wav"]
+    assert [name for name in edited if tree(out)[name] != edited[name]] == ["1.wav"]
+    degrade(source, out, overwrite=True)
+    degrade(source, tmp_path / "fresh")
+    assert tree(out) == tree(tmp_path / "fresh") | {"mine.wav": edited["mine.wav"]}
+
+
+def test_a_second_run_at_once_is_refused(tmp_path, cli):
+    with hold(tmp_path / "out", "degrade"):
+        done = cli("degrade", corpus_of(tmp_path / "in", 500), tmp_path / "out", status=2)
+    assert "another run" in done.stderr
+
+
+def test_broken_links_are_named_and_the_rest_are_done(tmp_path):
+    source = corpus_of(tmp_path / "in", 500)
+    for name, target in {
+        "loop": "loop",
+        "gone.wav": "x",
+        "a.txt": "b.txt",
+        "b.txt": "a.txt",
+    }.items():
+        (source / name).symlink_to(target)
+    (source / "here").symlink_to(".")
+    for made in (1, 0):
+        done = degrade(source, tmp_path / "out")
+        assert (done.made, len(done.failures)) == (made, 4)
+        assert "loop: a link to itself" in done.failures[-1]
+    assert set(tree(tmp_path / "out")) == {"0.wav", "degrade.jsonl"}
+
+
+def test_a_folder_of_0_1_0_is_brought_up_to_date_and_keeps_its_edits(tmp_path):
+    source, out = corpus_of(tmp_path / "in", 500, 600), tmp_path / "out"
+    degrade(source, out, seed=1)
+    # That release left the same files and log, and no record.
+    (out / ".handsetlab").unlink()
+    put(out, "0.wav")
+    edited = tree(out)
+    with pytest.raises(hl.HandsetlabError, match="another corpus"):
+        degrade(corpus_of(tmp_path / "other", 500, 601), out)
+    done = degrade(source, out)
+    assert (done.made, len(done.failures)) == (1, 1)
+    assert (tree(out)["0.wav"], set(tree(out))) == (edited["0.wav"], set(edited))

@@ -12,7 +12,6 @@ import pytest
 from sounds import put, tone, tree
 
 import handsetlab as hl
-from handsetlab.runtime.spool import Spool
 from handsetlab.runtime.workers import parallel_map, worker_count
 
 BY_SPAWN = """
@@ -111,15 +110,6 @@ def test_a_cluster_that_loses_every_worker_is_reported(cluster, monkeypatch):
         worker.kill()
     with pytest.raises(hl.HandsetlabError, match="Check its workers"):
         list(naps)
-
-
-def test_a_spool_that_has_moved_to_disk_reaches_workers_whole_and_in_order():
-    names = [f"{number:0500}" for number in range(5000)]
-    spool = Spool(names[:3000])
-    assert next(iter(spool)) == names[0]
-    spool.extend(names[3000:])
-    assert list(parallel_map(int, spool, jobs=2, label="")) == list(range(5000))
-    assert list(spool) == names
 
 
 def test_windows_gets_no_more_workers_than_it_can_wait_for(monkeypatch):

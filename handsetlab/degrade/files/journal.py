@@ -1,90 +1,66 @@
-"""The log of a degraded corpus, which also lets a rerun go on where the last one stopped."""
+"""The log of a degraded corpus: a line for each audio file."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
-import xxhash
 
-from handsetlab.runtime.results import require_known_format
-from handsetlab.runtime.writing import remove_partials, replacing, writing_to
+from handsetlab.runtime.folders import Folder, Staged
+from handsetlab.runtime.hashing import content_hash, file_hash
+from handsetlab.runtime.inheriting import DEGRADE_LOGS
+from handsetlab.runtime.record import Entry
+from handsetlab.runtime.writing import writing_to
 
-LOG_FILE = "degrade.jsonl"
-UNFINISHED_FILE = "degrade.unfinished.jsonl"
+LOG_FILE, UNFINISHED_FILE = DEGRADE_LOGS
 FORMAT_VERSION = 1
 
 
-class Entry(msgspec.Struct, frozen=True):
-    """What a rerun needs of a line of the log."""
+class Origin(msgspec.Struct, frozen=True):
+    """The part of a line that decides the file. The folder's record keeps the line as its note."""
 
-    output: str
-    format_version: int
     recipe: str
-    source_hash: str = ""
+    source_hash: str
+    key: str
     source_channel: int | None = None
-    output_hash: str = ""
-    error: str | None = None
+    listing_hash: str | None = None
 
 
-_DECODER = msgspec.json.Decoder(Entry)
+origin_of = msgspec.json.Decoder(Origin).decode
 
 
-def parse_entry(line: bytes) -> Entry:
-    return _DECODER.decode(line)
+def has_log(corpus: Path) -> bool:
+    return any((_home(corpus) / name).is_file() for name in DEGRADE_LOGS)
 
 
-def has_log(out: Path) -> bool:
-    return (out / LOG_FILE).is_file() or (out / UNFINISHED_FILE).is_file()
-
-
-def made_by(root: Path) -> str:
+def made_by(corpus: Path) -> str:
     """What tells a corpus that `degrade` made from its source; empty for any other.
 
     It keys the draws of a further pass, which would otherwise add the very same noise again.
     """
-    if not (root / LOG_FILE).is_file():
+    if not (log := _home(corpus) / LOG_FILE).is_file():
         return ""
-    with (root / LOG_FILE).open("rb") as log:
-        return xxhash.xxh3_64_hexdigest(log.readline())
+    with log.open("rb") as lines:
+        return content_hash(lines.readline())
 
 
-def earlier_lines(out: Path) -> Iterator[tuple[Entry, bytes]]:
-    """The lines of earlier runs, finished or not. For each output, the latest comes last."""
-    for path in (out / LOG_FILE, out / UNFINISHED_FILE):
-        if path.is_file():
-            with path.open("rb") as file:
-                for line in file:
-                    try:
-                        entry = parse_entry(line)
-                    except (msgspec.DecodeError, UnicodeDecodeError):
-                        continue  # A kill may cut a line short; that file is simply made again.
-                    require_known_format(path, entry.format_version, FORMAT_VERSION)
-                    yield entry, line.rstrip() + b"\n"
+def _home(corpus: Path) -> Path:
+    return corpus.parent if corpus.is_file() else corpus
 
 
 @contextmanager
-def logging_to(out: Path, *, tidy: bool) -> Iterator[Callable[[bytes, bool], None]]:
-    """A function that takes each line in order, and whether it is new.
-
-    New lines reach the disk at once. The log takes its final name when the last line is in.
-    `tidy` looks for half-written files even after a first run: a cluster may have lost a worker.
-    """
-    resuming = has_log(out)
-    with writing_to(out / UNFINISHED_FILE):
-        out.mkdir(parents=True, exist_ok=True)
-        with (
-            (out / UNFINISHED_FILE).open("ab", buffering=0) as unfinished,
-            replacing(out / LOG_FILE) as log,
-        ):
-            unfinished.write(b"\n" * resuming)
-
-            def record(line: bytes, is_new: bool) -> None:
-                log.write(line)
-                if is_new:
-                    unfinished.write(line)
-
-            yield record
-        (out / UNFINISHED_FILE).unlink()
-        if resuming or tidy:
-            remove_partials(out)
+def logging_to(folder: Folder, kept: Callable[[str], None]) -> Iterator[Callable[[bytes], object]]:
+    """A function that takes lines. The log has its final name only when the last one is in."""
+    path = folder.path / UNFINISHED_FILE
+    folder.record.forget(UNFINISHED_FILE)
+    try:
+        with writing_to(path):
+            path.unlink(missing_ok=True)
+            with path.open("wb", buffering=0) as log:
+                yield log.write
+    except BaseException:
+        if folder.record.is_empty():
+            path.unlink(missing_ok=True)
+        raise
+    for name in folder.place([Staged(str(path), Entry(LOG_FILE, file_hash(path)))]):
+        kept(name)

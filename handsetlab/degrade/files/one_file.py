@@ -1,6 +1,5 @@
 """One file through a chain, in blocks. Either side may be a pipe."""
 
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -22,18 +21,17 @@ from handsetlab.audio.files import (
 from handsetlab.audio.headerless import unless_named
 from handsetlab.audio.pipes import ClosedPipe, create_pipe, is_pipe, is_same_file, open_pipe
 from handsetlab.audio.writer import AudioWriter
-from handsetlab.corpus.labels import rescale_labels
 from handsetlab.corpus.model import key_of
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.files.flows import Flow, Segment, measured_flow
 from handsetlab.degrade.files.live_flow import live_flow
-from handsetlab.runtime.errors import HandsetlabError, UsageError, refuse_unused
+from handsetlab.runtime.errors import UsageError, refuse_unused
 from handsetlab.runtime.folders import hold_file
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.progress import Say, silently
 from handsetlab.runtime.workers import worker_count
-from handsetlab.runtime.writing import StrPath, replacing, write_bytes
+from handsetlab.runtime.writing import StrPath
 
 
 @dataclass(frozen=True)
@@ -112,20 +110,6 @@ def _written(
         "clipped_samples": writer.clipped,
         **flow.log(),
     }
-
-
-def copy_beside(source: Path, target: Path, rates_hz: tuple[int, int] | None = None) -> None:
-    """Copy a file that is not audio. With two rates, it is a label file whose offsets follow."""
-    try:
-        file = source.open("rb")
-    except OSError as error:
-        raise HandsetlabError(f"{source}: cannot be read: {error.strerror}.") from None
-    with file:
-        if rates_hz:
-            write_bytes(target, rescale_labels(file.read(), *rates_hz, source.suffix))
-        else:
-            with replacing(target) as copy:
-                shutil.copyfileobj(file, copy)
 
 
 def degrade_file(

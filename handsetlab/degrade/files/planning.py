@@ -1,141 +1,293 @@
-"""Which output each file of a corpus becomes."""
+"""Which output each recording of a corpus becomes, and which segments it has."""
 
+import json
+import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from handsetlab.audio.files import AUDIO_SUFFIXES, CONTAINER_OF_SUFFIX, READ_ONLY_SUFFIXES
 from handsetlab.corpus import kaldi
+from handsetlab.corpus.decoders import Recording, archive_place
 from handsetlab.corpus.labels import labels_by_key
-from handsetlab.corpus.model import key_of
-from handsetlab.corpus.walk import walk
+from handsetlab.corpus.list_files import Locator, chunks_of
+from handsetlab.corpus.manifests import BadRow, Manifest, manifests_among, require_manifest
+from handsetlab.corpus.model import Listed, Utterance, key_of
+from handsetlab.corpus.walk import is_unknown_binary, walk
+from handsetlab.degrade.files.flows import Segment
+from handsetlab.degrade.files.one_file import output_name
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.folders import require_apart
-from handsetlab.runtime.spool import Spool
+from handsetlab.runtime.hashing import content_hash
+from handsetlab.runtime.inheriting import DEGRADE_LOGS
+from handsetlab.runtime.lookup import Lookup, blob, temporary_database, unblob
 
 # They describe the clean audio, and would be wrong beside the degraded audio.
 _KALDI_DERIVED = (".scp", ".ark")
+_BATCH = 256
+# A place is a source's path, written backwards so that the index finds it by its last parts.
+_TABLES = """
+    CREATE TABLE jobs (output BLOB UNIQUE, job TEXT);
+    CREATE TABLE places (place BLOB PRIMARY KEY, output BLOB) WITHOUT ROWID;
+    CREATE TABLE segments (
+        output BLOB, start_s REAL, channel INTEGER, end_s REAL, key BLOB,
+        PRIMARY KEY (output, start_s, channel)
+    ) WITHOUT ROWID;
+    CREATE TABLE others (name BLOB);
+"""
 
 
 class Job(NamedTuple):
-    """One audio file. Its paths are relative to the input and output folders."""
+    """One recording. `source` is its name in the log, and `output` its path in the output folder.
+
+    A row that cannot be used is a job too, with only an `error`, so that the log keeps its order.
+    """
 
     source: str
-    output: str
-    key: str
+    output: str = ""
+    key: str = ""
+    recording: Recording = Recording("")
     labels: tuple[str, ...] = ()
-    channel: int | None = None
     duplicate: bool = False
-    decoded: bool = False
-    """Whether a Kaldi list had it through a decoder, and so expects plain WAV."""
-    earlier_line: bytes = b""
-    """What the log of an earlier run says of it."""
+    error: str = ""
+    segments: tuple[Segment, ...] = ()
 
 
-@dataclass(frozen=True)
 class Plan:
-    """The audio to degrade, the other files to copy, and the files to write anew."""
+    """The jobs of a tree, a Kaldi directory or a manifest, and its files that are not audio.
 
-    jobs: Spool[Job]
-    copies: Spool[str]
-    written: dict[str, bytes]
+    It is kept on disk. A manifest of whole files is read only as its jobs are taken, so that work
+    starts at once; anything else is read first, since a recording's segments may be anywhere.
+    """
 
+    def __init__(self, source: Path, out: Path, container: str | None, raw: bool) -> None:
+        self.manifest = require_manifest(source) if source.is_file() else None
+        self.home = Path(os.path.abspath(source.parent if self.manifest else source))  # noqa: PTH100
+        self.out = Path(os.path.abspath(out))  # noqa: PTH100
+        self.bad_rows = Lookup()
+        self.outside: list[str] = []
+        """The first few files of a manifest that lie outside its folder."""
+        self._container, self._raw = container, raw
+        self._run = temporary_database(self, _TABLES).execute
+        self._count = self._rows = 0
+        if self.manifest:
+            self._planning = self._listed(self.manifest)
+        else:
+            self._planning = self._kaldi() if kaldi.is_kaldi(source) else self._tree()
+        if self.manifest and not self.manifest.has_segments:
+            self._rows = sum(chunk.count(b"\n") + 1 for chunk in chunks_of(source))
+        else:
+            self.complete()
+            if not self._count:
+                raise HandsetlabError(f"{source}: no audio files here. Check the path.")
 
-def plan_corpus(root: Path, out: Path, container: str | None) -> Plan:
-    plan = (
-        _plan_kaldi(root, out, container)
-        if kaldi.is_kaldi(root)
-        else _plan_tree(root, out, container)
-    )
-    if not plan.jobs:
-        raise HandsetlabError(f"{root}: no audio files here. Check the path.")
-    return plan
+    def complete(self) -> None:
+        for _ in self._planning:
+            pass
+        self._rows = 0
 
+    def __len__(self) -> int:
+        """Until the plan is complete, the number of lines stands in for that of jobs."""
+        return self._rows or self._count
 
-def output_name(name: str, container: str | None) -> str:
-    """The name as it came, unless another format is asked for or its own cannot be written."""
-    suffix = name[name.rfind(".") :].lower()
-    wanted = container or ("wav" if suffix in READ_ONLY_SUFFIXES else None)
-    if wanted is None or CONTAINER_OF_SUFFIX.get(suffix) == wanted:
-        return name
-    return f"{name.rpartition('.')[0] if suffix in AUDIO_SUFFIXES else name}.{wanted}"
+    def __iter__(self) -> Iterator[Job]:
+        query, done = "SELECT job FROM jobs WHERE rowid > ? LIMIT ?", 0
+        while sum(1 for _ in islice(self._planning, _BATCH)) or done < self._count:
+            for (saved,) in self._run(query, (done, _BATCH)).fetchall():
+                done += 1
+                job = Job(*json.loads(saved))
+                recording, segments = Recording(*job.recording), self.segments_of(job.output)
+                yield job._replace(recording=recording, segments=segments)
 
+    def others(self) -> Iterator[str]:
+        """The files that are not audio, or its labels, by their paths from `home`."""
+        return (unblob(name) for (name,) in self._run("SELECT name FROM others"))
 
-def _plan_tree(root: Path, out: Path, container: str | None) -> Plan:
-    plan = Plan(Spool(), Spool(), {})
-    lists: list[str] = []
-    for prefix, audio, others in walk(root):
-        if (root / prefix).is_symlink():
-            require_apart(out, [root / prefix])
-        labels = labels_by_key(others)
+    def has_output(self, output: str) -> bool:
+        return bool(self._run("SELECT 1 FROM jobs WHERE output = ?", [blob(output)]).fetchone())
+
+    def segments_of(self, output: str) -> tuple[Segment, ...]:
+        query = "SELECT key, start_s, end_s, channel FROM segments WHERE output = ?"
+        return tuple(
+            Segment(unblob(key), start_s, end_s, channel or None)
+            for key, start_s, end_s, channel in self._run(query, [blob(output)])
+        )
+
+    def is_segmented(self, output: str) -> bool:
+        return bool(self._run("SELECT 1 FROM segments WHERE output = ?", [blob(output)]).fetchone())
+
+    def converted_output_of(self, recording: Recording) -> str | None:
+        """The output that is just what a list's line asks for, with its channel and its rate."""
+        return self._output_at(_by_name(recording)) or self._output_at(_converted(recording))
+
+    def output_of(self, path: str) -> str | None:
+        return self._output_at(path) or self._output_at(os.path.realpath(path))
+
+    def outputs_ending(self, tail: str) -> list[str]:
+        """Up to two outputs whose sources have these last parts."""
+        first = blob(tail[::-1])
+        query = "SELECT DISTINCT output FROM places WHERE place >= ? AND place < ? LIMIT 2"
+        bounds = first + blob(os.sep), first + blob(chr(ord(os.sep) + 1))
+        return [unblob(output) for (output,) in self._run(query, bounds)]
+
+    def _output_at(self, place: str) -> str | None:
+        found = self._run("SELECT output FROM places WHERE place = ?", [blob(place[::-1])])
+        return next((unblob(output) for (output,) in found), None)
+
+    def _add(self, job: Job, *places: str) -> None:
+        self._count += 1
+        output = blob(job.output) or None
+        self._run("INSERT INTO jobs VALUES (?, ?)", (output, json.dumps(job)))
+        for place in places:
+            self._run("INSERT OR IGNORE INTO places VALUES (?, ?)", (blob(place[::-1]), output))
+
+    def _add_segment(self, output: str | None, spoken: Utterance | None) -> None:
+        if output and spoken and spoken.is_segment:
+            row = blob(output), spoken.start_s, spoken.channel or 0, spoken.end_s, blob(spoken.key)
+            self._run("INSERT OR IGNORE INTO segments VALUES (?, ?, ?, ?, ?)", row)
+
+    def _add_others(self, prefix: str, names: Iterable[str]) -> None:
+        """wav.scp goes first, since what it has to leave out is then left out of Kaldi's others."""
+        names = [name for name in names if prefix + name not in DEGRADE_LOGS]
+        if kaldi.RECORDINGS_FILE in names:
+            names = [kaldi.RECORDINGS_FILE, *(n for n in names if not n.endswith(_KALDI_DERIVED))]
+        for name in names:
+            self._run("INSERT INTO others VALUES (?)", [blob(prefix + name)])
+
+    def _free_name(self, name: str) -> str:
+        """Of two files that would have one output, as a.wav and a.mp3, the later is a.mp3.wav."""
+        output = output_name(name, self._container)
+        suffix = output[output.rfind(".") :]
+        if self.has_output(output):
+            output = name + suffix
+        while self.has_output(output):
+            output = f"{key_of(name)}-{content_hash(blob(output))[:6]}{suffix}"
+        return output
+
+    def _tree(self) -> Iterator[None]:
+        unlisted: list[str] = []
+        for prefix, audio, others in walk(self.home, unlisted):
+            if (self.home / prefix).is_symlink():
+                require_apart(self.out, [self.home / prefix])
+            unknown = (name for name in others if is_unknown_binary(self.home / (prefix + name)))
+            headerless = set(unknown) if self._raw else set()
+            others = [name for name in others if name not in headerless]
+            labels = self._add_folder(prefix, {*audio, *headerless}, headerless, others)
+            self._add_others(prefix, (name for name in others if prefix + name not in labels))
+        for message in unlisted:
+            self._add(Job(message.partition(": ")[0], error=message))
+        for listed in self._lists_in_tree():
+            if listed.utterance and listed.utterance.is_segment:
+                self._add_segment(self.output_of(listed.recording.path), listed.utterance)
+        yield
+
+    def _add_folder(
+        self, prefix: str, audio: set[str], headerless: set[str], others: list[str]
+    ) -> set[str]:
+        """Add one folder's audio, and return the label files that go with it."""
+        labels, real = labels_by_key(others), os.path.realpath(self.home / prefix)
         jobs: dict[str, Job] = {}
         keys: set[str] = set()
-        for name in sorted(audio, key=len):
+        for name in sorted(audio, key=_claim):
+            container = self._container or ("wav" if name in headerless else None)
             key, output = key_of(name), output_name(name, container)
-            converted_copy = key in keys and name.count(".") > key.count(".") + 1
-            if converted_copy and container and output != name:
+            if self._container and output != name and key in keys and _suffixes(name) > 1:
                 continue
+            if first := jobs.get(output):
+                if self._container:
+                    raise UsageError(
+                        f"{first.source} and {prefix}{name} would both become {first.output}. "
+                        "Rename one, or leave out --format."
+                    )
+                output = name + output[output.rfind(".") :]
+            while output in jobs or (output != name and output in audio and not self._container):
+                output += ".wav"
             beside = tuple(prefix + label for label in labels.pop(key.lower(), ()))
-            job = Job(prefix + name, prefix + output, prefix + key, beside, None, key in keys)
-            keys.add(key)
-            _add(jobs, job)
-        plan.jobs.extend(sorted(jobs.values()))
-        taken = {label for job in jobs.values() for label in job.labels}
-        derived = _KALDI_DERIVED if kaldi.RECORDINGS_FILE in others else ()
-        kept = (prefix + name for name in others if not name.endswith(derived))
-        plan.copies.extend(name for name in kept if name not in taken)
-        lists += [prefix] * bool(derived)
-    if lists:
-        outputs = {(root / job.source).resolve(): job.output for job in plan.jobs}
-        for prefix in lists:
-            plan.written[prefix + kaldi.RECORDINGS_FILE] = _relisted(root / prefix, out, outputs)
-    return plan
-
-
-def _relisted(data: Path, out: Path, outputs: dict[Path, str]) -> bytes:
-    """A wav.scp inside the tree, made to list the degraded audio in place of the clean."""
-    lines = []
-    for name, recording in kaldi.read_recordings(data).items():
-        if recording.path.resolve() not in outputs:
-            raise UsageError(
-                f"{data / kaldi.RECORDINGS_FILE}: {recording.path} is not part of the corpus, so "
-                f"it would stay clean. Degrade {data} by itself."
+            file = Recording(os.path.join(self.home, os.path.normpath(prefix + name)))  # noqa: PTH118
+            jobs[output] = Job(
+                prefix + name, prefix + output, prefix + key, file, beside, key in keys
             )
-        lines.append((name, recording.entry_for(out.resolve() / outputs[recording.path.resolve()])))
-    return _listing(lines)
+            keys.add(key)
+        for job in sorted(jobs.values()):
+            path = job.recording.path
+            if os.path.islink(path):  # noqa: PTH114
+                self._add(job, path, os.path.realpath(path))
+            else:
+                self._add(job, *{path, real + path[path.rfind(os.sep) :]})
+        return {label for job in jobs.values() for label in job.labels}
+
+    def _lists_in_tree(self) -> Iterator[Listed]:
+        """The lists that may have segments. Their faults are named when they are copied."""
+        for name in self.others():
+            path = self.home / name
+            if path.name == kaldi.RECORDINGS_FILE and path.with_name("segments").is_file():
+                yield from kaldi.read_kaldi(path.parent, problems=[])
+        for manifest in manifests_among(self.home / name for name in self.others()):
+            with suppress(HandsetlabError):
+                if manifest.has_segments:
+                    yield from (row for row in manifest.read() if isinstance(row, Listed))
+
+    def _kaldi(self) -> Iterator[None]:
+        for recording, utterance in kaldi.read_kaldi(self.home):
+            if (output := self._output_at(_by_name(recording))) is None:
+                # Escaped, so that no recording's name can lead out of the folder.
+                name = re.sub(r"^\.|[/\\:%\0]", lambda bad: f"%{ord(bad[0]):02X}", recording.name)
+                suffix = Path(recording.path).suffix if _is_plain(recording) else ""
+                output = self._free_name(f"audio/{name}{suffix or '.wav'}")
+                job = Job(Path(recording.path).as_posix(), output, recording.name, recording)
+                self._add(job, _by_name(recording), _converted(recording))
+            self._add_segment(output, utterance)
+        self._add_others("", next(walk(self.home))[2])
+        yield
+
+    def _listed(self, manifest: Manifest) -> Iterator[None]:
+        locate = Locator(self.home)
+        self._add_others("", [part.path.name for part in manifest.parts])
+        for row in manifest.read():
+            if isinstance(row, BadRow):
+                self.bad_rows.add(f"{row.number}:{row.path.name}")
+                self._add(Job(row.path.name, error=str(row)))
+            else:
+                output = self._output_at(_converted(row.recording)) or self._add_file(row, locate)
+                self._add_segment(output, row.utterance)
+            yield
+
+    def _add_file(self, row: Listed, locate: Locator) -> str:
+        recording, spoken = row
+        if recording.path.startswith(f"{self.out}{os.sep}"):
+            require_apart(self.out, [recording.path])
+        name = source = locate.name_of(recording.path)
+        if not _is_plain(recording):
+            name = key_of(name) + (f"-{recording.channel}" if recording.channel else "") + ".wav"
+        is_whole = spoken and not (spoken.is_segment or spoken.channel)
+        key = spoken.key if spoken and is_whole else recording.name or key_of(name)
+        output = self._free_name(name)
+        if not recording.path.startswith(locate.folder.rstrip(os.sep) + os.sep):
+            source = Path(recording.path).as_posix()
+            self.outside = [*self.outside, f"{source} is at {output}"][:3]
+        self._add(Job(source, output, key, recording), _converted(recording))
+        return output
 
 
-def _plan_kaldi(root: Path, out: Path, container: str | None) -> Plan:
-    recordings = kaldi.read_recordings(root)
-    require_apart(out, {recording.path for recording in recordings.values()})
-    jobs: dict[str, Job] = {}
-    for name, recording in recordings.items():
-        # Escaped, so that no recording's name can lead out of the folder.
-        file = "audio/" + re.sub(r"^\.|[/\\:%\0]", lambda bad: f"%{ord(bad[0]):02X}", name)
-        decoded = bool(recording.command)
-        output = output_name(
-            file + (".wav" if decoded else recording.path.suffix or ".wav"), container
-        )
-        _add(
-            jobs,
-            Job(recording.path.as_posix(), output, name, (), recording.channel, decoded=decoded),
-        )
-    _, _, lists = next(walk(root))
-    copies = [name for name in lists if not name.endswith(_KALDI_DERIVED)]
-    listing = _listing((job.key, out.resolve() / job.output) for job in jobs.values())
-    return Plan(Spool(jobs.values()), Spool(copies), {kaldi.RECORDINGS_FILE: listing})
+def _claim(name: str) -> tuple[int, bool, int, str]:
+    """A file comes before its converted copies, and one that keeps its name before the others."""
+    return _suffixes(name), name != output_name(name, None), len(name), name
 
 
-def _listing(entries: Iterable[tuple[str, object]]) -> bytes:
-    return "".join(f"{name} {entry}\n" for name, entry in entries).encode(errors="surrogateescape")
+def _suffixes(name: str) -> int:
+    return name.count(".") - key_of(name).count(".")
 
 
-def _add(jobs: dict[str, Job], job: Job) -> None:
-    first = jobs.setdefault(job.output, job)
-    if first is not job:
-        raise UsageError(
-            f"{first.source} and {job.source} would both become {job.output}. Rename one, or leave "
-            "out --format."
-        )
+def _is_plain(recording: Recording) -> bool:
+    return not recording.decoder and archive_place(recording.path)[1] is None
+
+
+def _converted(recording: Recording) -> str:
+    conversion = recording.channel, recording.rate_hz, recording.mixed
+    return f"{recording.path}\0{conversion}" if any(conversion) else recording.path
+
+
+def _by_name(recording: Recording) -> str:
+    return f"{recording.path}\0{recording.name}"

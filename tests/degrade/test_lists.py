@@ -1,0 +1,222 @@
+"""Every list in the output of `degrade` leads to the degraded audio, and tells the truth of it."""
+
+import csv
+import gzip
+import json
+import zipfile
+
+import numpy as np
+import pytest
+import soundfile
+from sounds import put, tone, tree
+
+import handsetlab as hl
+from handsetlab.degrade.steps.resample import Resample
+
+HALVED = hl.Chain([Resample(rate_hz=8000)])
+
+
+def degrade(source, out, chain=HALVED, **options):
+    return hl.degrade_corpus(source, out, chain, jobs=1, **options)
+
+
+def write_rows(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def rows_of(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.jsonl", '{"audio_filepath": "{abs}", "text": "a, b"}\n{"wav": "{rel}"}\n'),
+        ("list.json", '{\n "data": [\n  {"audio": {"path": "{abs}"}}\n ]\n}\n'),
+        ("words.json", '{\n "{rel}": "yes"\n}\n'),
+        ("list.csv", 'text,Path\r\n"one, two",{abs}\r\nthree,{rel}\r\n'),
+        ("list.tsv", 'path\tsentence\n{rel}\t"Say it\n'),
+        ("lists/filelist.txt", "{abs}|words|0\n"),
+        ("lists/trials.txt", "1 {abs} {abs}\n"),
+        ("lists/up.lst", "../{rel}\n"),
+        ("meta/bare.csv", "name,class\n{bare},dog\n"),
+        ("all.m3u", "#EXTM3U\n{abs}\n"),
+        ("train.tsv", "{root}\n{rel}\t4000\n"),
+        ("recipe.yaml", "data: {root}/audio\nprompt: '{abs}'\nlike: {root}-old\n"),
+    ],
+)
+def test_a_list_of_any_form_in_a_tree_changes_in_its_paths_alone(tmp_path, name, text):
+    def filled(root, file):
+        words = {"abs": f"{root}/audio/{file}", "rel": f"audio/{file}", "bare": file}
+        filling = text.replace("{root}-old", f"{tmp_path}/in-old").replace("{root}", str(root))
+        for word, path in words.items():
+            filling = filling.replace(f"{{{word}}}", path)
+        return filling
+
+    put(tmp_path, "in/audio/a b.wav")
+    (tmp_path / "in" / name).parent.mkdir(exist_ok=True)
+    (tmp_path / "in" / name).write_bytes(filled(tmp_path / "in", "a b.wav").encode())
+    assert degrade(tmp_path / "in", tmp_path / "out", format="flac").failures == ()
+    written, expected = tree(tmp_path / "out")[name].decode(), filled(tmp_path / "out", "a b.flac")
+    if name.endswith(".json"):
+        written, expected = json.loads(written), json.loads(expected)
+    assert written == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_list_keeps_its_encoding_and_its_packing(tmp_path, encoding):
+    put(tmp_path, "in/a.wav")
+    text = "file;text;duration\r\n{}/a.wav;café;{}\r\n"
+    packed = gzip.compress(text.format(tmp_path / "in", "9,5").encode(encoding))
+    (tmp_path / "in/list.csv.gz").write_bytes(packed)
+    degrade(tmp_path / "in", tmp_path / "out")
+    written = gzip.decompress((tmp_path / "out/list.csv.gz").read_bytes())
+    assert written == text.format(tmp_path / "out", "0,25").encode(encoding)
+
+
+def test_a_list_reaches_the_corpus_by_a_link_from_above_or_from_where_it_once_was(tmp_path):
+    put(tmp_path, "in/s/a.wav")
+    (tmp_path / "alias").symlink_to("in")
+    paths = {"link": f"{tmp_path}/alias/s/a.wav", "above": "in/s/a.wav", "old": "D:\\old\\s\\a.wav"}
+    for name, path in paths.items():
+        write_rows(tmp_path / f"in/{name}.jsonl", [{"file": path}])
+    degrade(tmp_path / "in", tmp_path / "out")
+    for name in paths:
+        assert rows_of(tmp_path / f"out/{name}.jsonl") == [{"file": f"{tmp_path}/out/s/a.wav"}]
+
+
+def test_a_row_that_would_stay_clean_is_named_and_left_out(tmp_path):
+    put(tmp_path, "in/a.wav", "elsewhere/b.wav")
+    (tmp_path / "in/bad.wav").touch()
+    prose = f"We tried it on {tmp_path}/elsewhere/b.wav, and on https://example.org/a.wav too.\n"
+    (tmp_path / "in/README").write_text(prose)
+    (tmp_path / "in/list.csv").write_text(f"file\n{tmp_path}/elsewhere/b.wav\nbad.wav\na.wav\n")
+    bad, foreign = degrade(tmp_path / "in", tmp_path / "out", format="flac").failures
+    assert ("bad.wav" in bad, "b.wav is not part of the corpus" in foreign) == (True, True)
+    assert (tmp_path / "out/list.csv").read_text() == "file\na.flac\n"
+    assert (tmp_path / "out/README").read_text() == prose
+
+
+def test_nothing_that_may_hold_clean_audio_is_copied(tmp_path):
+    pcm = (tone(500).samples * 32767).astype("<i2")
+    put(tmp_path, "in/a.wav")
+    for name in ("a.sln16", "a.mulaw", "b.dat", "c"):
+        pcm.tofile(tmp_path / "in" / name)
+    np.save(tmp_path / "in/d.npy", pcm)
+    with zipfile.ZipFile(tmp_path / "in/e.zip", "w") as archive:
+        archive.write(tmp_path / "in/a.wav")
+    (tmp_path / "in/guide.pdf").write_bytes(b"%PDF\0\1")
+    done = degrade(tmp_path / "in", tmp_path / "out")
+    assert [note.split()[0] for note in done.notes] == ["b.dat", "c", "d.npy", "e.zip"]
+    names = {"a.wav", "a.sln16.wav", "a.mulaw.wav", "guide.pdf", "degrade.jsonl"}
+    assert set(tree(tmp_path / "out")) == names
+    degrade(tmp_path / "in", tmp_path / "raw", raw="pcm16:16000")
+    assert set(tree(tmp_path / "raw")) == names | {"b.dat.wav", "c.wav"}
+
+
+def test_a_nemo_manifest_gives_one_with_true_figures_and_its_other_fields(tmp_path):
+    put(tmp_path, "wavs/ann/1.wav", "wavs/bob/1.wav")
+    rows = [
+        {"audio_filepath": f"{tmp_path}/wavs/{name}/1.wav", "duration": 9, "sample_rate": 16000}
+        | {"text": "café", "extra": [1, None]}
+        for name in ("ann", "bob")
+    ]
+    manifest = write_rows(tmp_path / "manifests/train.json", rows)
+    degrade(manifest, tmp_path / "out")
+    for old, new in zip(rows, rows_of(tmp_path / "out/train.json"), strict=True):
+        path = old["audio_filepath"].replace("/wavs/", "/out/wavs/")
+        assert new == old | {"audio_filepath": path, "duration": 0.25, "sample_rate": 8000}
+        assert soundfile.info(path).samplerate == 8000
+    clean, made = hl.open_corpus(manifest), hl.open_corpus(tmp_path / "out/train.json")
+    assert [spoken.key for spoken in clean.utterances] == [spoken.key for spoken in made.utterances]
+    assert list(made.speakers) == ["ann", "bob"]
+
+
+def test_common_voice_keeps_its_clips_folder(tmp_path, cli):
+    (tmp_path / "cv/clips").mkdir(parents=True)
+    for name in "ab":
+        soundfile.write(tmp_path / f"cv/clips/{name}.mp3", tone(500, seconds=0.3).samples, 16000)
+    text = 'client_id\tpath\tsentence\tup_votes\nx\ta.mp3\t"Go," he said\t2\ny\tb.mp3\t"No\t3\n'
+    (tmp_path / "cv/train.tsv").write_text(text)
+    for source, out in (("cv/train.tsv", "cv/by-list"), ("cv/by-list", "by-folder")):
+        cli("degrade", source, out, "--jobs", 1, cwd=tmp_path)
+        assert (tmp_path / out / "train.tsv").read_text() == text.replace(".mp3", ".wav")
+        assert list(hl.open_corpus(tmp_path / out).speakers) == ["x", "y"]
+
+
+def test_wrong_rows_are_named_and_nothing_leaves_the_output(tmp_path):
+    put(tmp_path, "deep/in/a.wav", "deep/in/b.wav", "deep/a.wav")
+    files = {"1": "a.wav", "2": "missing.wav", "../../3": "../a.wav", "4": "b.wav"}
+    rows = [{"id": name, "file": file} for name, file in [*files.items(), ("1", "b.wav")]]
+    manifest = write_rows(tmp_path / "deep/in/list.jsonl", rows)
+    manifest.write_text(manifest.read_text() + '{"id": "5", "fi\n')
+    before = tree(tmp_path)
+    done = degrade(manifest, tmp_path / "out")
+    causes = ["missing.wav: cannot be read", "line 5: '1' is listed twice", "line 6: this is not"]
+    assert all(cause in failure for cause, failure in zip(causes, done.failures, strict=True))
+    assert f"{tmp_path}/deep/a.wav" in done.notes[0]
+    assert {
+        name: content for name, content in tree(tmp_path).items() if name[:4] != "out/"
+    } == before
+    written = rows_of(tmp_path / "out/list.jsonl")
+    assert [row["id"] for row in written] == ["1", "../../3", "4"]
+    paths = {(tmp_path / "out" / row["file"]).resolve() for row in written}
+    assert paths == set((tmp_path / "out").glob("*.wav"))
+    assert len(paths) == 3
+
+
+def test_two_manifests_of_one_folder_share_an_output(tmp_path):
+    for name in ("train", "dev"):
+        put(tmp_path, f"in/{name}.wav")
+        (tmp_path / f"in/{name}.csv").write_text(f"file,speaker\n{name}.wav,ann\n")
+        assert degrade(tmp_path / f"in/{name}.csv", tmp_path / "out").made == 1
+    assert len(hl.open_corpus(tmp_path / "out").utterances) == 2
+
+
+def test_offsets_in_samples_follow_the_rate(tmp_path):
+    put(tmp_path, "in/a.wav")
+    (tmp_path / "in/list.csv").write_text("ID,wav,start,stop\nu,a.wav,1000,3000\n")
+    degrade(tmp_path / "in/list.csv", tmp_path / "out")
+    with (tmp_path / "out/list.csv").open() as file:
+        assert list(csv.reader(file))[1] == ["u", "a.wav", "500", "1500"]
+
+
+def segmented(root, form):
+    """One recording whose second half is 20 dB quieter, with a segment for each half."""
+    samples = tone(500, 0.3).samples * np.repeat([1, 0.1], 16000)
+    put(root, "a.wav", audio=hl.Audio(samples, 16000), encoding="float")
+    data = root / "data"
+    data.mkdir()
+    if form == "kaldi":
+        (data / "wav.scp").write_text(f"a {root}/a.wav\n")
+        (data / "segments").write_text("u0 a 0 1\nu1 a 1 2\n")
+        return data
+    if form == "csv":
+        (data / "list.csv").write_text("file,start,end\n../a.wav,1,2\n../a.wav,0,1\n")
+        return data / "list.csv"
+    rows = [{"audio_filepath": f"{root}/a.wav", "duration": 1} | at for at in ({}, {"offset": 1})]
+    return write_rows(data / "list.json", rows)
+
+
+@pytest.mark.parametrize("form", ["kaldi", "csv", "nemo"])
+@pytest.mark.parametrize("whole_tree", [False, True])
+def test_each_segment_has_its_own_level_unless_the_recording_is_to_have_one(
+    tmp_path, form, whole_tree
+):
+    listed, chain = segmented(tmp_path / "in", form), hl.Chain([hl.Noise(snr_db=20)])
+    clean = hl.read(tmp_path / "in/a.wav").samples
+    for draw_per, step_db in (("segment", 20), ("recording", 0), ("segment", 20)):
+        source = tmp_path / "in" if whole_tree else listed
+        assert degrade(source, tmp_path / "out", chain, draw_per=draw_per).made == 1
+        noise = hl.read(next((tmp_path / "out").rglob("*.wav"))).samples - clean
+        loud, quiet = 10 * np.log10(noise.reshape(2, -1).var(axis=1))
+        assert loud - quiet == pytest.approx(step_db, abs=0.5)
+
+
+def test_a_rerun_notices_an_edited_segment(tmp_path):
+    data = segmented(tmp_path / "in", "kaldi")
+    assert [degrade(data, tmp_path / "out").made for _ in range(2)] == [1, 0]
+    (data / "segments").write_text("u0 a 0 0.5\nu1 a 1 2\n")
+    assert degrade(data, tmp_path / "out").made == 1

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.processors import NO_SAMPLES, Divisible
+from handsetlab.audio.processors import NO_SAMPLES, Divisible, Fifo, Parallel, Processor
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, irfft, rfft
 
 # numpy transforms this many rows at once, in the time of two by themselves.
 LANES = 4
+_LIVE_BLOCK_S = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +31,9 @@ class Filter:
     out_rate_hz: int | None = None
 
     @property
-    def reach_s(self) -> float:
-        """How far the taps extend from time zero, on the longer side."""
-        return max(self.delay, len(self.taps) - 1 - self.delay) / self.rate_hz
+    def tail_s(self) -> float:
+        """How far the taps extend after time zero."""
+        return (len(self.taps) - 1 - self.delay) / self.rate_hz
 
     def response(
         self, frequencies_hz: Sequence[float] | NDArray[np.floating]
@@ -91,6 +92,44 @@ class Filtering(Divisible):
             return lambda: NO_SAMPLES
         count = stop - first_tick * cascade.tick_out
         return lambda: _overlap_save(cascade, (earlier, block), start, count)[done:]
+
+
+def live_filtering(rate_hz: int, filters: tuple[Filter, ...]) -> Processor:
+    """What `Filtering` gives, at less cost for short blocks where a filter is as long as a room.
+
+    The late part of that filter is not needed at once, so it is applied to longer blocks.
+    """
+    at = max(range(len(filters)), key=lambda index: filters[index].tail_s)
+    long, ticks_per_s = filters[at], _cascade(rate_hz, filters).ticks_per_s
+    # This split makes the two parts cost about the same.
+    ticks = math.ceil(math.sqrt(long.tail_s * _LIVE_BLOCK_S) * ticks_per_s)
+    if ticks / ticks_per_s >= long.tail_s / 3:
+        return Filtering(rate_hz, filters)
+    split = long.delay + ticks * long.rate_hz // ticks_per_s
+    early, late = (
+        Filtering(rate_hz, (*filters[:at], part, *filters[at + 1 :]))
+        for part in (
+            replace(long, taps=long.taps[:split]),
+            replace(long, taps=long.taps[split:], delay=0),
+        )
+    )
+    both = Parallel(np.add, early, _Delayed(late, ticks * rate_hz // ticks_per_s))
+    both.out_rate_hz = early.out_rate_hz
+    return both
+
+
+class _Delayed(Processor):
+    """Gives `inner` its input `delay` samples late, and so can wait for that many at a time."""
+
+    def __init__(self, inner: Processor, delay: int) -> None:
+        self._inner, self._delay, self._waiting = inner, delay, Fifo()
+        self._waiting.push(np.zeros(delay, np.float32))
+
+    def process(self, block: Samples, last: bool = False) -> Samples:
+        self._waiting.push(block)
+        if len(self._waiting) < self._delay and not last:
+            return NO_SAMPLES
+        return self._inner.process(self._waiting.pop(len(self._waiting)), last)
 
 
 def apply_filters(audio: Audio, filters: tuple[Filter, ...], length: int | None = None) -> Audio:

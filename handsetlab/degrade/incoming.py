@@ -44,7 +44,7 @@ _OFFSET_WITHIN_DB = 20
 
 # The levels of the stand-in's syllables. With them, its loudest 20 ms is as far above its active
 # level as in a read sentence.
-_SYLLABLES_DB = (0, -12, -6, -16, -9, -4, -14, -8, -18, -10)
+_SYLLABLES_DB = (0, -9, -3, -12, -6, -2, -10, -4, -14, -7)
 _SYLLABLE_S = 0.2
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
 
-from handsetlab.audio.filters import Filter, Filtering
+from handsetlab.audio.filters import Filter, Filtering, live_filtering
 from handsetlab.audio.processors import Processor
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.degrade import fields, steps
@@ -258,7 +258,8 @@ class LinearStep(Step):
             rate_hz = filters[-1].out_rate_hz or rate_hz
             with concerning(f"then {step.label}"):
                 filters.append(cast(LinearStep, step).design(rate_hz, its_draw))
-        return Filtering(incoming.rate_hz, tuple(filters))
+        filtering = live_filtering if incoming.live else Filtering
+        return filtering(incoming.rate_hz, tuple(filters))
 
 
 def step_class(kind: str, built_in: bool = False) -> type[Step]:

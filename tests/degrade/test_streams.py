@@ -178,6 +178,24 @@ def test_each_side_of_a_stereo_stream_is_as_in_the_file():
     assert difference_db(streamed(stream, cut(audio.samples, 0)), expected) < -80
 
 
+@pytest.mark.parametrize("rate_hz", [8000, 44100])
+def test_a_room_among_other_filters_streams_as_it_runs(rate_hz):
+    steps = [hl.Bandlimit(), hl.Resample(rate_hz=16000), hl.Room(), hl.Resample(rate_hz=11025)]
+    chain, audio = hl.Chain(steps), babble(rate_hz)
+    got = streamed(chain.stream(rate_hz, key="call"), cut(audio.samples, 0))
+    assert difference_db(got, chain(audio, key="call").samples) < -80
+
+
+def test_a_stated_level_gives_about_the_noise_that_real_speech_gets(shared_data):
+    chain, misses_db = hl.load_chain("ntimit"), []
+    for path in sorted((shared_data / "librispeech-text").rglob("*.flac"))[::3]:
+        audio = hl.read(path)
+        stream = chain.stream(16000, key="call", speech_dbov=active_level_dbov(audio))
+        logs = stream.steps, chain.run(audio, key="call").steps
+        misses_db.append(np.subtract(*(log[-1]["reference_dbov"] for log in logs)))
+    assert np.median(misses_db) == pytest.approx(0, abs=2)
+
+
 def test_a_source_may_fill_the_same_array_again():
     chain, audio, buffer = hl.Chain([hl.Bandlimit()]), babble(16000), np.empty(320, np.float32)
 

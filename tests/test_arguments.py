@@ -44,7 +44,7 @@ def test_every_argument_of_the_wrong_kind_is_named(function, tmp_path, monkeypat
         (lambda: hl.study_steps("x", seed=1.5), "seed should be a whole number"),
         (lambda: hl.study_steps("x", rotate="no"), "rotate should be True or False"),
         (lambda: hl.study_population("x", sizes="10,20"), "each a whole number"),
-        (lambda: hl.enrol_robust({"ann": [np.ones(800)]}), "each an Audio"),
+        (lambda: hl.enrol_robust({"ann": [np.ones(800)]}), "Give it as Audio"),
     ],
 )
 def test_the_advice_says_what_to_give(call, advice):

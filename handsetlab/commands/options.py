@@ -21,7 +21,7 @@ def option(about: str, metavar: str | None = None, **more: Any) -> Any:
 
 CorpusArgument = Annotated[
     Path,
-    typer.Argument(metavar="CORPUS", help="A TIMIT, LibriSpeech, Kaldi or speaker-folder tree."),
+    typer.Argument(metavar="CORPUS", help="A folder of speech, or a manifest."),
 ]
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Audio, or folders of it.")]
 Out = Annotated[Path, option("A new or empty folder, or this command's earlier one.", "DIR")]

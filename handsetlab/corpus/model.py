@@ -173,7 +173,7 @@ def pair(first: Corpus, second: Corpus) -> list[tuple[Utterance, Utterance]]:
     return pairs
 
 
-def with_broken_links(problems: Sequence[str], corpora: Iterable[Corpus]) -> tuple[str, ...]:
+def with_left_out(problems: Sequence[str], corpora: Iterable[Corpus]) -> tuple[str, ...]:
     """`problems`, and whatever else these corpora had to leave out."""
     named = {problem.partition(": ")[0] for problem in problems}
     others = dict.fromkeys(cause for corpus in corpora for cause in corpus.left_out)

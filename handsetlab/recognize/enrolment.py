@@ -9,7 +9,7 @@ import numpy as np
 
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.layouts import CorpusLike
-from handsetlab.corpus.model import Corpus, Utterance, with_broken_links
+from handsetlab.corpus.model import Corpus, Utterance, with_left_out
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.recognize.background import (
     BACKGROUND_COMPONENTS,
@@ -71,7 +71,7 @@ def enrol(
     samples = min(10, max(2, math.ceil(COHORT_UTTERANCES / len(impostors))))
     task = partial(_voice, recognizer, universal, labeller, samples, seed)
     done = list(parallel_map(task, everyone, jobs=jobs, label="enrolling"))
-    left_out = with_broken_links([problem for _, some in done for problem in some], corpora)
+    left_out = with_left_out([problem for _, some in done for problem in some], corpora)
     voices, behind = (
         tuple(voice for voice, _ in part if voice)
         for part in (done[: len(enrolled)], done[len(enrolled) :])

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from handsetlab.audio.signal import Band, common_band
-from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
 from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import REAL, Comparison
 from handsetlab.study.core.engine import Experiment
 from handsetlab.study.core.idle import idle_impairments
@@ -61,10 +60,10 @@ class BlameResult(HeardResult):
 
 @checked
 def study_blame(
-    corpus: StrPath | Corpus,
+    corpus: CorpusLike,
     chain: ChainLike = DEFAULT_CHAIN,
     *,
-    real: StrPath | Corpus | None = None,
+    real: CorpusLike | None = None,
     beyond: Sequence[str] = (),
     orders: int = ORDERS,
     selection: Selection = EVERYONE,

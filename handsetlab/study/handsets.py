@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Band
+from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
-from handsetlab.corpus.split import SpeakerSplit, split_speakers
+from handsetlab.corpus.split import SpeakerSplit, group_notes, split_speakers
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.degrade.steps.resample import Resample
@@ -20,7 +21,6 @@ from handsetlab.recognize.speech_detector import speech_mask
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.engine import Experiment, run_experiments
 from handsetlab.study.core.handset_corpus import (
     RATE_HZ,
@@ -79,11 +79,11 @@ class HandsetsResult(StudyResult, ClosedSet):
 
 @checked
 def study_handsets(
-    corpus: StrPath | Corpus,
+    corpus: CorpusLike,
     *,
     simulate: bool | Sequence[ChainLike] = False,
     handsets: Sequence[str] | None = None,
-    clean: StrPath | Corpus | None = None,
+    clean: CorpusLike | None = None,
     selection: Selection = EVERYONE,
     recognizer: RecognizerLike = None,
     speech_db: float | None = None,
@@ -124,6 +124,7 @@ def study_handsets(
     run = run_experiments(splits, list(experiments.values()), seed=seed, jobs=jobs)
 
     copies = [copy for split in splits for copy in split.copies]
+    caveats = [*speech.caveats(splits), *group_notes(splits)]
     count, sexes = len(speech.handsets), speech.sexes
     of_sex = {sex: np.array([sexes.get(name) == sex for name in run.speakers]) for sex in "mf"}
     return HandsetsResult(
@@ -149,7 +150,7 @@ def study_handsets(
         },
         speakers=len(run.speakers),
         trials=len(run.trials),
-        **findings(corpora, run.problems, copies, run.clipping, speech.caveats(splits)),
+        **findings(corpora, run.problems, copies, run.clipping, caveats),
         experiments=tuple(experiments),
         run=run,
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.recognize.recognizer import GmmOptions
@@ -13,7 +13,6 @@ from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import REAL, Comparison
 from handsetlab.study.core.provenance import describe
 from handsetlab.study.core.scores import Run, StudyResult
@@ -41,10 +40,10 @@ class PopulationResult(StudyResult):
 
 @checked
 def study_population(
-    corpus: StrPath | Corpus,
+    corpus: CorpusLike,
     chain: ChainLike = "ntimit",
     *,
-    real: StrPath | Corpus | None = None,
+    real: CorpusLike | None = None,
     sizes: Sequence[int] | None = None,
     selection: Selection = EVERYONE,
     recognizer: RecognizerLike = None,

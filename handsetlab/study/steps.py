@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
@@ -11,7 +11,6 @@ from handsetlab.recognize.recognizer import GmmRecognizer
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import REAL, Comparison
 from handsetlab.study.core.conditions import Condition, measure_conditions
 from handsetlab.study.core.scores import HeardResult
@@ -40,11 +39,11 @@ class StepsResult(HeardResult):
 
 @checked
 def study_steps(
-    corpus: StrPath | Corpus,
+    corpus: CorpusLike,
     chain: ChainLike | None = None,
     *,
     conditions: Sequence[str] | None = None,
-    real: StrPath | Corpus | None = None,
+    real: CorpusLike | None = None,
     selection: Selection = EVERYONE,
     recognizer: RecognizerLike = None,
     speech_db: float | None = None,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.varying import parse_values, varied
@@ -11,7 +11,6 @@ from handsetlab.runtime import limits
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
 from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import Comparison
 from handsetlab.study.core.conditions import Condition, measure_conditions
 from handsetlab.study.core.scores import HeardResult
@@ -38,7 +37,7 @@ class SweepResult(HeardResult):
 
 @checked
 def study_sweep(
-    corpus: StrPath | Corpus,
+    corpus: CorpusLike,
     chain: ChainLike = "ntimit",
     *,
     vary: str,

@@ -73,3 +73,14 @@ def test_two_corpora_with_the_same_names_are_told_apart():
 def test_what_is_no_corpus_gets_advice(speech, advice):
     with pytest.raises(hl.HandsetlabError, match=advice):
         hl.open_corpus(speech)
+
+
+def test_a_study_of_rows_says_that_it_could_not_keep_a_group_apart(voices, tmp_path):
+    speech = held(voices)
+    rows = [
+        {"audio": audio, "speaker": name, "session": 1} for name in speech for audio in speech[name]
+    ]
+    result = hl.study_steps(rows, conditions=["clean"], jobs=2)
+    assert (result.speakers, result.left_out) == (8, ())
+    assert any("For 8 of 8 speakers" in caveat for caveat in result.caveats)
+    assert "cannot keep that group" in hl.write_report(result, tmp_path).read_text()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from handsetlab.corpus.copies import find_copies
 from handsetlab.corpus.model import Corpus
-from handsetlab.corpus.split import Copy, split_speakers
+from handsetlab.corpus.split import Copy, group_notes, split_speakers
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.sequences import spread
@@ -38,6 +38,7 @@ class Protocol:
     tests: Sequence[Take]
     cohort: Sequence[Take]
     copies: Sequence[Copy]
+    notes: Sequence[str] = ()
 
     @property
     def size(self) -> int:
@@ -88,7 +89,9 @@ def crossed(
     speakers = [split.speaker for split in splits]
     groups = _halves(speakers, speech.sexes)
     copies = [copy for split in splits for copy in split.copies]
-    return Protocol(speakers, speech.sexes, groups, enrolments, tests, cohort, copies)
+    return Protocol(
+        speakers, speech.sexes, groups, enrolments, tests, cohort, copies, group_notes(splits)
+    )
 
 
 def listed(corpus: Corpus, roles: Mapping[str, tuple[str, str]], jobs: Jobs) -> Protocol:

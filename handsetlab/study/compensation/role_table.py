@@ -27,6 +27,16 @@ _SEXES = {"": None, **SEXES}
 _SIDES = {"": None, "1": 1, "2": 2, "a": 1, "b": 2}
 
 
+def is_role_table(path: Path, if_headed: bool) -> bool:
+    """Any file; or with `if_headed`, only one that has the columns."""
+    if not (path.is_file() and if_headed):
+        return path.is_file()
+    try:
+        return all(row["role"].lower() in _ROLES for row in read_table(path, _COLUMNS, _OPTIONAL))
+    except HandsetlabError:
+        return False
+
+
 def read_roles(table: Path) -> tuple[Corpus, dict[str, tuple[str, str]]]:
     """The listed speech, and each key's handset and role. Paths start from the table's folder."""
     listed: dict[Utterance, tuple[str, str]] = {}

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 from handsetlab.audio.signal import Band
 from handsetlab.audio.spectra import HOP_S
-from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.recognize.detector.model import Detector
@@ -26,7 +27,7 @@ from handsetlab.study.compensation.judging import STRANGER, Outcome, Trials
 from handsetlab.study.compensation.own_detector import own_detector
 from handsetlab.study.compensation.protocol import MIN_GROUP, crossed, listed
 from handsetlab.study.compensation.protocol_run import Amounts, run_protocol
-from handsetlab.study.compensation.role_table import read_roles
+from handsetlab.study.compensation.role_table import is_role_table, read_roles
 from handsetlab.study.compensation.systems import (
     BEST_LINEAR,
     OneByOne,
@@ -58,7 +59,7 @@ class CompensationResult(StudyResult):
 
 @checked
 def study_compensation(
-    corpus: StrPath | Corpus,
+    corpus: CorpusLike,
     *,
     simulate: bool | Sequence[ChainLike] = False,
     handsets: Sequence[str] | None = None,
@@ -90,7 +91,8 @@ def study_compensation(
     if systems:
         refuse_unused("--systems names each front end", front_end=front_end != BEST_LINEAR)
         _refuse_unused_by(names, components, band, detector)
-    if not isinstance(corpus, Corpus) and Path(corpus).is_file():
+    # Any other manifest is a corpus like a folder, and needs simulated handsets.
+    if isinstance(corpus, str | PathLike) and is_role_table(Path(corpus), bool(simulate)):
         if simulate or handsets or enrol_on or split != 1 or speech_db is not None:
             raise UsageError(
                 "a table says what trains and what tests, so --simulate, --chain, --handsets, "
@@ -115,7 +117,7 @@ def study_compensation(
         compared.append(System(str(own), OneByOne(own.within(band_hz)), "others"))
         jobs = safe_jobs([own], jobs)
     compared = for_scale(compared, protocol.size)
-    notes = speech.caveats()
+    notes = [*speech.caveats(), *protocol.notes]
     labeller = None if detector is None else Detector.load(detector)
     if labeller is None and any(system.norm == "hnorm" for system in compared):
         labeller = own_detector(protocol, speech, band_hz, notes, seed, jobs)

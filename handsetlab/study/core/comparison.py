@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from handsetlab.audio.signal import Audio, Band, common_band
+from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import Selection
-from handsetlab.corpus.split import SpeakerSplit, split_speakers
+from handsetlab.corpus.split import SpeakerSplit, group_notes, split_speakers
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.files.journal import made_by
 from handsetlab.recognize.filterbank import TOP_HZ
@@ -16,7 +17,6 @@ from handsetlab.recognize.recognizer import Recognizer
 from handsetlab.recognize.speech import shared_band
 from handsetlab.runtime.errors import refuse_unused
 from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.engine import Experiment, run_experiments
 from handsetlab.study.core.provenance import describe, findings, simulated_notes, synthetic_note
 from handsetlab.study.core.real_band import carried_band
@@ -42,8 +42,8 @@ class Comparison:
     @classmethod
     def open(
         cls,
-        corpus: StrPath | Corpus,
-        real: StrPath | Corpus | None,
+        corpus: CorpusLike,
+        real: CorpusLike | None,
         chain: Chain,
         selection: Selection,
         recognizer: RecognizerLike,
@@ -143,6 +143,7 @@ class Comparison:
         caveats = [
             *synthetic_note(self.corpora),
             *simulated_notes(self.corpora),
+            *group_notes(self.splits),
             *self._unpaired(),
             *self._narrowed(),
         ]

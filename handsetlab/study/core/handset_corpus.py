@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from handsetlab.corpus.handset_trees import (
     paired_by_order,
     recorded_handsets,
 )
+from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.split import SpeakerSplit
@@ -23,7 +25,6 @@ from handsetlab.measure.collect.collection import is_simulated
 from handsetlab.recognize.filterbank import full_band
 from handsetlab.recognize.speech import shared_band
 from handsetlab.runtime.errors import UsageError, unknown
-from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.provenance import simulated_notes, synthetic_note
 from handsetlab.study.core.sources import Source
 
@@ -71,7 +72,7 @@ class HandsetCorpus:
 
 
 def open_handsets(
-    corpus: StrPath | Corpus,
+    corpus: CorpusLike,
     *,
     simulate: bool | Sequence[ChainLike] = False,
     handsets: Sequence[str] | None = None,
@@ -90,7 +91,9 @@ def open_handsets(
         return HandsetCorpus(clean.root, [clean], sources)
     if speech_db is not None:
         raise UsageError("--speech-db sets the level into simulated handsets. Add --simulate.")
-    root = corpus.root if isinstance(corpus, Corpus) else Path(corpus)
+    given_root = corpus.root if isinstance(corpus, Corpus) else corpus
+    if not isinstance(given_root, str | PathLike) or (root := Path(given_root)).is_file():
+        raise UsageError(f"only folders tell recorded handsets apart. {LAYOUT_HINT}")
     found = recorded_handsets(root)
     names = chosen(found, handsets)
     heard = [set(found[name].speakers) for name in names]

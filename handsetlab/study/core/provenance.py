@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from handsetlab.corpus.model import Corpus, with_broken_links
+from handsetlab.corpus.model import Corpus, with_left_out
 from handsetlab.corpus.split import Copy
 from handsetlab.corpus.voices import is_synthetic
 from handsetlab.measure.collect.collection import is_simulated
@@ -22,7 +22,7 @@ def findings(
 ) -> dict[str, Any]:
     """The fields of a StudyResult that say what was amiss with its speech."""
     return {
-        "left_out": with_broken_links(problems, corpora),
+        "left_out": with_left_out(problems, corpora),
         "copies": tuple(copies),
         "clipping": tuple(clipping),
         "caveats": (*caveats, *_copies_note(copies), *clipping_note(clipping)),

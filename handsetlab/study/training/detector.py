@@ -8,7 +8,8 @@ from functools import partial
 
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.corpus.handset_trees import PAPER_HANDSETS
-from handsetlab.corpus.model import Corpus, with_broken_links
+from handsetlab.corpus.layouts import CorpusLike
+from handsetlab.corpus.model import Corpus, with_left_out
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain
@@ -45,7 +46,7 @@ class DetectorTraining:
 
 @checked
 def train_detector(
-    corpus: StrPath | Corpus | None = None,
+    corpus: CorpusLike | None = None,
     *,
     carbon: Sequence[StrPath] = (),
     electret: Sequence[StrPath] = (),
@@ -96,7 +97,7 @@ def train_detector(
     features = TransducerFeatures(chosen_front_end, equalise=front_end is None).within(band_hz)
     detector, problems = detector_from(takes, is_carbon, features, components, seed, jobs)
     simulated = simulate or any(is_simulated(each.root) for each in corpora)
-    problems = with_broken_links(problems, corpora)
+    problems = with_left_out(problems, corpora)
     return DetectorTraining(
         replace(detector, simulated=simulated), tuple(named[0]), tuple(named[1]), problems
     )

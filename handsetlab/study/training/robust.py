@@ -9,7 +9,8 @@ import numpy as np
 
 from handsetlab.audio.levels import gain_to_active_db
 from handsetlab.audio.signal import Audio
-from handsetlab.corpus.model import Corpus, Utterance
+from handsetlab.corpus.layouts import CorpusLike
+from handsetlab.corpus.model import Utterance
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.recognize.filterbank import Features
@@ -31,7 +32,6 @@ from handsetlab.runtime.errors import concerning
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs, parallel_map
-from handsetlab.runtime.writing import StrPath
 from handsetlab.study.training.random_handsets import random_handset
 
 COPIES = 4
@@ -46,7 +46,7 @@ Recordings = Sequence[Audio | Utterance]
 
 @checked
 def enrol_robust(
-    speech: StrPath | Corpus | Mapping[str, Sequence[Audio]],
+    speech: CorpusLike,
     *,
     selection: Selection = EVERYONE,
     seed: int = 0,
@@ -56,9 +56,11 @@ def enrol_robust(
 
     `selection` chooses among a corpus's speakers. `save` stores the result.
     """
-    recordings: Mapping[str, Recordings] = (
-        speech if isinstance(speech, Mapping) else selection.open(speech).speakers
-    )
+    recordings = selection.open(speech).speakers
+    if isinstance(speech, Mapping):
+        # The caller's own spelling of each name is the one to answer with.
+        spelt = {str(name).lower(): str(name) for name in speech}
+        recordings = {spelt.get(name, name): own for name, own in recordings.items()}
     require_cohort(len(recordings))
     speakers = list(recordings.items())
     batches = [speakers[at : at + _BATCH] for at in range(0, len(speakers), _BATCH)]

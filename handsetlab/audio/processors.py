@@ -3,17 +3,10 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import copy_context
-from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from handsetlab.audio.signal import Audio, Samples, require_size
-from handsetlab.runtime.threads import MOST_THREADS
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 BLOCK_SAMPLES = 1 << 17
 """Long enough to hide Python's cost for each call, and short enough to stay in a core's cache."""
@@ -107,13 +100,13 @@ class Series(Processor):
     """Processors one after another. With none, audio passes unchanged."""
 
     def __init__(self, *processors: Processor) -> None:
-        self._processors = processors
+        self.members = processors
         for processor in processors:
             self.latency_s += processor.latency_s
             self.out_rate_hz = processor.out_rate_hz or self.out_rate_hz
 
     def process(self, block: Samples, last: bool = False) -> Samples:
-        for processor in self._processors:
+        for processor in self.members:
             if len(block) or last:
                 block = processor.process(block, last)
         return block
@@ -123,17 +116,21 @@ class Parallel(Processor):
     """The same input through each branch, and `combine` on their outputs, brought into step."""
 
     def __init__(self, combine: Callable[..., Samples], *branches: Processor) -> None:
-        self._combine = combine
-        self._branches = [(branch, Fifo()) for branch in branches]
+        self._combine, self.branches = combine, branches
+        self._waiting = [Fifo() for _ in branches]
         self.latency_s = max(branch.latency_s for branch in branches)
 
     def process(self, block: Samples, last: bool = False) -> Samples:
-        for branch, waiting in self._branches:
-            waiting.push(branch.process(block, last))
-        ready = min(len(waiting) for _, waiting in self._branches)
+        return self.combined(*(branch.process(block, last) for branch in self.branches))
+
+    def combined(self, *blocks: Samples) -> Samples:
+        """What is ready once each branch has given its next block."""
+        for waiting, block in zip(self._waiting, blocks, strict=True):
+            waiting.push(block)
+        ready = min(map(len, self._waiting))
         if not ready:
             return NO_SAMPLES
-        outputs = [waiting.pop(ready) for _, waiting in self._branches]
+        outputs = [waiting.pop(ready) for waiting in self._waiting]
         return self._combine(*outputs).astype(np.float32, copy=False)
 
 
@@ -216,33 +213,6 @@ class InBlocks(Processor):
         if last:
             outputs.append(self._inner.process(self._waiting.pop(len(self._waiting)), last))
         return joined(outputs)
-
-
-class InBackground(Processor):
-    """Runs `inner` a few blocks behind, while the caller goes on.
-
-    It has a thread of its own, or up to `threads` if it is `Divisible`.
-    """
-
-    def __init__(self, inner: Processor, threads: int) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
-        self._inner, self.out_rate_hz = inner, inner.out_rate_hz
-        workers = min(threads, MOST_THREADS) if isinstance(inner, Divisible) else 1
-        self._pool, self._blocks_behind = ThreadPoolExecutor(workers), 2 * workers
-        self._running: deque[Future[Samples]] = deque()
-
-    def process(self, block: Samples, last: bool = False) -> Samples:
-        if isinstance(self._inner, Divisible):
-            work = self._inner.work_for(block, last)
-        else:
-            work = partial(self._inner.process, block, last)
-        # The context carries numpy's settings for overflow.
-        self._running.append(self._pool.submit(copy_context().run, work))
-        if last:
-            self._pool.shutdown()
-        due = len(self._running) - (0 if last else self._blocks_behind)
-        return joined([self._running.popleft().result() for _ in range(due)])
 
 
 class Fifo:

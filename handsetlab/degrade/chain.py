@@ -11,6 +11,7 @@ from typing import Any
 
 import xxhash
 
+from handsetlab.audio.background import Crew
 from handsetlab.audio.signal import (
     Audio,
     Band,
@@ -136,7 +137,8 @@ class Chain:
         It is read now for each level that a step needs. Given the same blocks, the stream then
         gives exactly what `run` would.
         """
-        sides = [Reread.of_channel(read, rate_hz, number, threads) for number in range(channels)]
+        crew = Crew(threads) if threads > 1 else None
+        sides = [Reread.of_channel(read, rate_hz, number, crew) for number in range(channels)]
         return self._stream(sides, seed, key, channel)
 
     def _stream(self, sides: Sequence[Incoming], seed: Seed, key: str, channel: int) -> Stream:
@@ -241,7 +243,16 @@ def _listed(given: Any) -> list[Any]:
 
 def key_of_samples(samples: Samples) -> str:
     """The key of audio that has no name: a hash of its first `KEYED_SAMPLES`."""
-    return xxhash.xxh3_128_hexdigest(samples.reshape(-1)[:KEYED_SAMPLES].data)
+    return key_of_blocks([samples])
+
+
+def key_of_blocks(blocks: Iterable[Samples]) -> str:
+    digest, left = xxhash.xxh3_128(), KEYED_SAMPLES
+    for block in blocks:
+        digest.update(block.reshape(-1)[:left].data)
+        if (left := left - block.size) <= 0:
+            break
+    return digest.hexdigest()
 
 
 def checked_speech_db(level: object) -> float | None:

@@ -12,6 +12,7 @@ from numbers import Real
 
 import numpy as np
 
+from handsetlab.audio.background import Crew, InBackground
 from handsetlab.audio.filter_design import from_gains, gain_grid_hz, resample
 from handsetlab.audio.gaussian import GaussianNoise
 from handsetlab.audio.levels import (
@@ -23,7 +24,6 @@ from handsetlab.audio.levels import (
 )
 from handsetlab.audio.processors import (
     Gain,
-    InBackground,
     InBlocks,
     Processor,
     Series,
@@ -143,15 +143,15 @@ class Reread(Incoming):
         read: Callable[[], Iterable[Samples]],
         rate_hz: int,
         live: bool = False,
-        threads: int = 1,
+        crew: Crew | None = None,
         processors: tuple[Processor, ...] = (),
     ) -> None:
         self._read, self.rate_hz, self.live = read, rate_hz, live
-        self._threads, self.processors = threads, processors
+        self._crew, self.processors = crew, processors
 
     @staticmethod
     def of_channel(
-        read: Callable[[], Iterable[Samples]], rate_hz: int, channel: int, threads: int
+        read: Callable[[], Iterable[Samples]], rate_hz: int, channel: int, crew: Crew | None
     ) -> "Reread":
         def column() -> Iterator[Samples]:
             for block in read():
@@ -159,7 +159,7 @@ class Reread(Incoming):
                 require_finite(Audio.unchecked(samples, rate_hz))
                 yield samples
 
-        return Reread(column, rate_hz, threads=threads)
+        return Reread(column, rate_hz, crew=crew)
 
     def blocks(self) -> Iterator[Samples]:
         return recut(self._read())
@@ -169,7 +169,7 @@ class Reread(Incoming):
             lambda: outputs_of(self._paced(reopen()), self._read()),
             processor.out_rate_hz or self.rate_hz,
             self.live,
-            self._threads,
+            self._crew,
             (*self.processors, processor if self.live else self._paced(processor)),
         )
         out.is_stated = self.is_stated
@@ -178,7 +178,7 @@ class Reread(Incoming):
     def _paced(self, processor: Processor) -> Processor:
         if isinstance(processor, Gain):
             return processor
-        return InBlocks(InBackground(processor, self._threads) if self._threads > 1 else processor)
+        return InBlocks(InBackground(processor, self._crew) if self._crew else processor)
 
     def processor_from(self, earlier: Incoming) -> Processor:
         known = len(earlier.processors) if isinstance(earlier, Reread) else 0

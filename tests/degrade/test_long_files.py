@@ -8,7 +8,7 @@ from sounds import needs
 
 import handsetlab as hl
 from handsetlab.audio import ffmpeg
-from handsetlab.degrade.chain_file import load_chain
+from handsetlab.degrade.chain_file import load_chain, preset_descriptions
 from handsetlab.degrade.files import flows
 from handsetlab.degrade.files.flows import Segment
 from handsetlab.degrade.files.one_file import Recipe
@@ -43,6 +43,16 @@ def test_blocks_give_what_the_whole_array_gives(
     log = hl.degrade_file(tmp_path / name, tmp_path / "out", preset, seed=3, jobs=jobs)
     assert log["output"].read_bytes() == (tmp_path / "whole" / name).read_bytes()
     assert (log["steps"], log["samples"]) == (whole.steps, len(whole.audio))
+
+
+@pytest.mark.parametrize("preset", preset_descriptions())
+def test_threads_change_no_bit(tmp_path, nothing_held, preset):
+    hl.write(tmp_path / "x.wav", bursts(9), encoding="float")
+    logs = [
+        hl.degrade_file(tmp_path / "x.wav", tmp_path / f"{jobs}.wav", preset, jobs=jobs)
+        for jobs in (1, 3)
+    ]
+    assert logs[0] | {"output": None} == logs[1] | {"output": None}
 
 
 def test_a_long_file_is_keyed_as_its_array_is(tmp_path):
@@ -106,7 +116,6 @@ def test_long_segments_of_an_mp3_share_one_decoding(tmp_path, monkeypatch, nothi
     hl.write(tmp_path / "x.wav", bursts(20))
     subprocess.run(["ffmpeg", "-v", "error", "-i", "x.wav", "x.mp3"], cwd=tmp_path, check=True)
     decoded, convert = [], ffmpeg._samples
-    monkeypatch.setattr(flows, "KEYED_SAMPLES", 1000)
     monkeypatch.setattr(
         ffmpeg, "_samples", lambda frame: decoded.append(frame.samples) or convert(frame)
     )

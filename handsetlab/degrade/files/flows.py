@@ -10,7 +10,7 @@ from handsetlab.audio.filters import resampled_length
 from handsetlab.audio.processors import Fifo, joined
 from handsetlab.audio.reader import AudioReader
 from handsetlab.audio.signal import Audio, Samples, mono_blocks
-from handsetlab.degrade.chain import KEYED_SAMPLES, Chain, key_of_samples
+from handsetlab.degrade.chain import Chain, key_of_blocks
 from handsetlab.degrade.running import Degraded
 from handsetlab.degrade.stream import Stream
 from handsetlab.runtime.errors import HandsetlabError, concerning
@@ -95,15 +95,20 @@ def _flow_of_stretch(
         every_side = reader.blocks(start_s, end_s)
         return mono_blocks(every_side, side) if side else every_side
 
-    opening = leading(blocks(), max(HELD_SAMPLES, KEYED_SAMPLES) + 1)
-    if not opening:
-        return None
-    if sum(block.size for block in opening) <= HELD_SAMPLES:
-        run = chain.run(Audio(joined(opening), reader.rate_hz), seed, key, channel=first)
-        out = run.audio
-        return Flow(reader, out.rate_hz, channels, iter([out.samples]), lambda: _log(run), len(out))
-    key = key_of_samples(joined(opening)) if key is None else key
-    del opening
+    start, stop = reader.frames_between(start_s, end_s)
+    # Where the file states no length, only reading can tell that it is short.
+    if reader.frames is None or stop is None or (stop - start) * channels <= HELD_SAMPLES:
+        opening = leading(blocks(), HELD_SAMPLES + 1)
+        if not opening:
+            return None
+        if sum(block.size for block in opening) <= HELD_SAMPLES:
+            run = chain.run(Audio(joined(opening), reader.rate_hz), seed, key, channel=first)
+            out = run.audio.samples
+            return Flow(
+                reader, run.audio.rate_hz, channels, iter([out]), lambda: _log(run), len(out)
+            )
+        del opening
+    key = key_of_blocks(blocks()) if key is None else key
     stream = chain.stream_over(
         blocks, reader.rate_hz, seed, key, channels=channels, channel=first, threads=threads
     )

@@ -1,10 +1,11 @@
 """Each codec beside its bare library, and a corpus through it beside sox and ffmpeg.
 
-python benchmarks/codec_speed.py [library] [corpus] [--codecs gsm,opus] [--files 600] [--rounds 3]
+python benchmarks/codec_speed.py [library] [corpus] [--codecs gsm,opus] [--files N] [--cpu]
 """
 
 import argparse
 import compileall
+import os
 import sys
 import tempfile
 import time
@@ -12,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 from bare_codecs import RATES_HZ, ROUND_TRIPS
-from harness import DATA, HANDSETLAB, HERE, heading, race, row, speech, write_corpus
-from peer_codecs import IN_BATCHES, PEERS
+from harness import DATA, HANDSETLAB, HERE, heading, race, row, seconds, speech, write_corpus
+from peer_codecs import PEERS
 
 import handsetlab as hl
 
@@ -50,9 +51,22 @@ def library(options: argparse.Namespace, voices: list[np.ndarray]) -> None:
         row(f"`{codec}`", f"{60 / bare:,.0f}", *shares)
 
 
+def cpu_race(commands: dict[str, list], out: Path, rounds: int) -> dict[str, float]:
+    """Like `race`, by half the CPU time of all processes, which other work disturbs less."""
+
+    def half_cpu_s(command: list) -> float:
+        before = sum(os.times()[2:4])
+        seconds(command, out)
+        return (sum(os.times()[2:4]) - before) / 2
+
+    times = [[half_cpu_s(command) for command in commands.values()] for _ in range(rounds)]
+    return dict(zip(commands, np.median(times, axis=0), strict=True))
+
+
 def corpus(options: argparse.Namespace, voices: list[np.ndarray]) -> None:
     """The last column is the ratio that the fastest peer would leave to a program that spent no
     time outside the codec's library."""
+    timed = cpu_race if options.cpu else race
     heading("Codec", "Ours", "The library's part", *PEERS, "Ceiling")
     with tempfile.TemporaryDirectory() as scratch:
         source, out, chain = (Path(scratch, name) for name in ("in", "out", "chain.toml"))
@@ -64,9 +78,7 @@ def corpus(options: argparse.Namespace, voices: list[np.ndarray]) -> None:
             }
             for peer in (peer for peer in PEERS if codec in PEERS[peer]):
                 commands[peer] = [sys.executable, HERE / "peer_codecs.py", peer, codec, source, out]
-            # A process for each file takes ffmpeg minutes, and is never near the others.
-            once = {"ffmpeg": commands.pop("ffmpeg")} if IN_BATCHES in commands else {}
-            times = race(commands, out, options.rounds) | race(once, out, 1)
+            times = timed(commands, out, options.rounds)
             ours, clips = times.pop("ours"), clips_for(codec, voices[:20], FILE_S)
             floor = min(bare_s(codec, clips) for _ in range(3)) / len(clips) * options.files / 2
             ratios = [f"{times[peer] / ours:.1f}" if peer in times else "" for peer in PEERS]
@@ -81,8 +93,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parser.add_argument("--codecs", type=lambda text: text.split(","), default=list(ROUND_TRIPS))
-    parser.add_argument("--files", type=int, default=600)
+    parser.add_argument("--files", type=int, default=1200)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cpu", action="store_true", help="for a machine that has other work")
     parser.add_argument("--data", type=Path, default=DATA, help="holds librispeech-many/")
     options = parser.parse_args()
     compileall.compile_dir(Path(hl.__file__).parent, quiet=1)

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 FFMPEG = "ffmpeg -nostdin -v error"
+# Starting ffmpeg for each file, as is usual, makes it 7 to 16 times as slow.
 BATCH = 50
 # For each codec: how to write it, and how to read it.
 SOX = {
@@ -29,8 +30,7 @@ FFMPEG_FORMS = {
     "mp3": ("-b:a 32k -compression_level 7 -f mp3", "-f mp3"),
     "aac": ("-b:a 32k -f adts", "-f aac"),
 }
-IN_BATCHES = f"ffmpeg, {BATCH} files a process"
-PEERS = {"sox": SOX, "ffmpeg": FFMPEG_FORMS, IN_BATCHES: FFMPEG_FORMS}
+PEERS = {"sox": SOX, "ffmpeg": FFMPEG_FORMS}
 
 
 def shell_lines(peer: str, codec: str, pairs: list[tuple[Path, Path]], scratch: str) -> list[str]:
@@ -38,8 +38,6 @@ def shell_lines(peer: str, codec: str, pairs: list[tuple[Path, Path]], scratch: 
     if peer == "sox":
         back = "-r 16000 -e signed -b 16"
         return [f"sox -V1 -D {a} {write} - | sox -V1 -D {read} - {back} {b}" for a, b in pairs]
-    if peer == "ffmpeg":
-        return [f"{FFMPEG} -i {a} {write} - | {FFMPEG} {read} -i - -ar 16000 {b}" for a, b in pairs]
     lines = []
     for first in range(0, len(pairs), BATCH):
         batch = [

@@ -1,5 +1,6 @@
 """One file after each of a chain's impairments in turn."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -123,8 +124,10 @@ class _Cut(NamedTuple):
 
 def _cuts(log: Log) -> Iterator[_Cut]:
     """The end of each impairment that the run met."""
-    count = 0
-    for name, run in groupby(zip(log.used, log.steps, strict=True), lambda pair: pair[1]["name"]):
+    count, runs = 0, Counter[str]()
+    for label, run in groupby(zip(log.used, log.steps, strict=True), lambda pair: pair[1]["name"]):
+        runs[label] += 1
+        name = label if runs[label] == 1 else f"{label}-{runs[label]}"
         waiting: list[dict[str, Any]] = []
         for (step, _, draw), entry in run:
             count += 1

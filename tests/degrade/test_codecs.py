@@ -1,10 +1,13 @@
 import ctypes
 import dataclasses
+import io
 import pickle
+import struct
 
 import av
 import numpy as np
 import pytest
+import soundfile
 from calls import coded, installed, lag_ms, level_db, streamed, vowel
 from pystoi import stoi
 from scipy.signal import welch
@@ -167,6 +170,20 @@ def test_ffmpeg_decodes_the_bitstream_to_the_same_speech(name, kbps, sentence):
     assert abs(lag_ms(theirs, heard)) <= 1
 
 
+# At 40 kbit/s, libsndfile and FFmpeg cannot follow each other's bitstreams.
+@pytest.mark.parametrize(("kbps", "encoding"), [(24, 25), (32, 23)])
+def test_libsndfile_decodes_g726_to_the_same_speech(kbps, encoding, sentence):
+    coder, width = CODERS["g726"](Settings(8000, kbps)), kbps // 8
+    packets = coder.encode(pcm_of(resample(sentence, 8000), coder.frame))
+    # An AU file has each code's lowest bit first.
+    codes = np.unpackbits(np.frombuffer(b"".join(packets), np.uint8)).reshape(-1, width)
+    content = np.packbits(codes[:, ::-1], bitorder="little").tobytes()
+    header = struct.pack(">4s5I", b".snd", 24, len(content), encoding, 8000, 1)
+    theirs = soundfile.read(io.BytesIO(header + content))[0][:20000]
+    ours = coder.decode(packets)[:20000] / 32768
+    assert level_db(theirs - ours) < level_db(ours) - 20
+
+
 @pytest.mark.parametrize(
     ("name", "kbps"),
     [setting for setting in SETTINGS if setting[0].startswith(("amr", "g729", "mp3"))],
@@ -265,6 +282,13 @@ def test_our_comfort_noise_has_the_level_and_colour_of_the_pause():
     spectra = [welch(audio.samples[12000:23000], nperseg=32)[1] for audio in (call, heard)]
     assert 10 * np.log10(spectra[1] / spectra[0])[1:12] == pytest.approx(0, abs=2)
     assert np.array_equal(heard.samples[:8000], coded("alaw")(call).samples[:8000])
+
+
+def test_an_offset_is_no_speech_and_stays_through_a_pause():
+    call, chain = talk_spurts(8000), coded("alaw", dtx=True)
+    done = chain.run(call.with_samples(call.samples + 0.03))
+    assert done.steps[0]["paused_pct"] == chain.run(call).steps[0]["paused_pct"] > 10
+    assert done.audio.samples[16000:23000].mean() == pytest.approx(0.03, abs=0.001)
 
 
 def test_a_steady_tone_is_no_pause():

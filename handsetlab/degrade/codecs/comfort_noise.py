@@ -38,7 +38,7 @@ class ComfortNoise:
         self.paused = bytearray()
         self._powers: deque[float] = deque(maxlen=_FLOOR_FRAMES)
         self._recent: deque[Samples] = deque(maxlen=_UPDATE_FRAMES)
-        self._loudest, self._quiet_frames = 0.0, 0
+        self._loudest, self._offset, self._quiet_frames = 0.0, 0.0, 0
         self._white = GaussianNoise(rng)
         self._envelope = np.zeros(self.frame + 1, np.float32)
         self._tail = np.zeros(self.frame, np.float32)
@@ -54,7 +54,9 @@ class ComfortNoise:
             pause = self._quiet_frames >= _UPDATE_FRAMES
             was_pause = bool(self.paused and self.paused[-1])
             if pause and self._quiet_frames % _UPDATE_FRAMES == 0:
-                self._envelope = _predicted_gains(np.concatenate(self._recent), 2 * self.frame)
+                recent = np.concatenate(self._recent)
+                self._envelope = _predicted_gains(recent, 2 * self.frame)
+                self._offset = float(recent.mean())
             if pause and was_pause:
                 out[:] = self._noise()
             elif pause:
@@ -79,7 +81,8 @@ class ComfortNoise:
         size = 2 * self.frame
         piece = irfft(rfft(self._white.take(size)) * self._envelope, size) * self._window
         noise, self._tail = self._tail + piece[: self.frame], piece[self.frame :]
-        return noise
+        # Without the input's DC offset, each end of a pause would be a thump.
+        return noise + self._offset
 
 
 def _predicted_gains(samples: Samples, size: int) -> Samples:

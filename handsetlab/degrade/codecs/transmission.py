@@ -17,8 +17,9 @@ from handsetlab.degrade.parts.losses import Losses, Mask
 from handsetlab.degrade.step import Draw
 from handsetlab.degrade.steps.packet_loss import PacketLoss
 
-# It looks 16 ms ahead, which is latency. From 80 Hz up, its gain is then within 0.4 dB of 1.
-_EQUALISER_SPACING_HZ = 31.25
+# How far it looks ahead to undo one high-pass or two. That is latency, and keeps its gain within
+# 0.4 dB of 1 from 80 Hz up.
+_EQUALISER_REACH_S = {1: 0.0125, 2: 0.016}
 
 
 def transmission(
@@ -104,6 +105,7 @@ class _Call:
 @cache
 def _undoing_phase(corners_hz: tuple[float, ...], rate_hz: int) -> Filter:
     """An all-pass with the opposite phase to these Butterworth high-passes."""
-    ratios = np.outer(1 / np.array(corners_hz), gain_grid_hz(rate_hz, _EQUALISER_SPACING_HZ))
+    hz = gain_grid_hz(rate_hz, 0.5 / _EQUALISER_REACH_S[len(corners_hz)])
+    ratios = np.outer(1 / np.array(corners_hz), hz)
     lead = np.arctan2(np.sqrt(2) * ratios, ratios**2 - 1).sum(axis=0)
     return from_gains(np.exp(-1j * lead), rate_hz)

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from handsetlab.audio.processors import NO_SAMPLES, Divisible, Fifo, Parallel, Processor
 from handsetlab.audio.signal import Audio, Samples
-from handsetlab.audio.spectra import frames, irfft, rfft
+from handsetlab.audio.spectra import fast_size, frames, irfft, rfft
 
 # numpy transforms this many rows at once, in the time of two by themselves.
 LANES = 4
+_LONE_ROW_COST = 2.5
 _LIVE_BLOCK_S = 0.02
 
 
@@ -202,7 +203,7 @@ def _power_of_two(least: float) -> int:
 def _overlap_save(cascade: _Cascade, pieces: Sequence[Samples], start: int, count: int) -> Samples:
     """`count` outputs, of which the first has its history from `start` on in the joined pieces."""
     margins, ticks = cascade.behind + cascade.ahead, -(-count // cascade.tick_out)
-    size = min(cascade.best_size, _power_of_two(margins + ticks))
+    size = _transform_size(ticks, margins, cascade.best_size)
     hop, gains = size - margins, _gains(cascade, size)
     rows, size_out = _row_count(ticks, hop), size * cascade.tick_out
     span = _gathered(pieces, start, start + (rows * hop + margins) * cascade.tick_in)
@@ -215,6 +216,19 @@ def _overlap_save(cascade: _Cascade, pieces: Sequence[Samples], start: int, coun
         spectra = heard[:, : len(gains)] * gains
     first = cascade.behind * cascade.tick_out
     return irfft(spectra, size_out)[:, first : first + hop * cascade.tick_out].ravel()[:count]
+
+
+@lru_cache(maxsize=1024)
+def _transform_size(ticks: int, margins: int, best_size: int) -> int:
+    """`best_size` for many rows. For a few, the size whose rows waste the least."""
+    if ticks > 2 * LANES * best_size:
+        return best_size
+
+    def cost(size: int) -> float:
+        together, alone = divmod(_row_count(ticks, size - margins), LANES)
+        return size * (LANES * together + _LONE_ROW_COST * alone)
+
+    return min((fast_size(margins + -(-ticks // rows)) for rows in (1, LANES, 2 * LANES)), key=cost)
 
 
 def _row_count(length: int, hop: int) -> int:
@@ -256,7 +270,7 @@ def _gains(cascade: _Cascade, size: int) -> NDArray[np.complex64]:
 
 @lru_cache(maxsize=64)
 def _spectrum(design: Filter, size: int) -> NDArray[np.complex64]:
-    wrapped = np.zeros(size)
+    wrapped = np.zeros(size, design.taps.dtype)
     wrapped[: len(design.taps) - design.delay] = design.taps[design.delay :]
     wrapped[size - design.delay :] = design.taps[: design.delay]
-    return np.fft.rfft(wrapped).astype(np.complex64)
+    return rfft(wrapped) * np.float32(math.sqrt(size))

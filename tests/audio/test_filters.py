@@ -7,7 +7,7 @@ from sounds import amplitudes, db, tone
 from handsetlab import Audio
 from handsetlab.audio.filter_design import resample
 from handsetlab.audio.filters import Filter
-from handsetlab.audio.oversampling import oversampled
+from handsetlab.audio.oversampling import oversampling
 
 RATES = [(16000, 8000), (44100, 8000), (48000, 16000), (8000, 16000), (8000, 44100), (11127, 8000)]
 
@@ -38,10 +38,20 @@ def test_aliases_are_80_db_down(from_hz, to_hz, above_hz):
 
 def test_oversampling_leaves_no_seams_between_blocks():
     audio = tone(1000, 0.5, 8000, seconds=20)
-    squared = oversampled(audio, 8, np.square).samples
+    squared = oversampling(np.square, audio.rate_hz, 8).run(audio).samples
     np.testing.assert_allclose(squared[500:-500], audio.samples[500:-500] ** 2, atol=1e-4)
 
 
 def test_oversampling_keeps_harmonics_from_folding_back():
-    spectrum = amplitudes(oversampled(tone(3100, 0.8, 8000), 8, lambda x: np.tanh(3 * x)))
+    spectrum = amplitudes(
+        oversampling(lambda x: np.tanh(3 * x), 8000, 8).run(tone(3100, 0.8, 8000))
+    )
     assert db(np.delete(spectrum, 3100).max() / spectrum[3100]) < -80
+
+
+@pytest.mark.parametrize("factor", [3, 4, 6, 8, 32])
+def test_oversampling_gives_a_cubes_own_terms_under_the_nyquist_frequency(factor):
+    # sin^3 = (3 sin t - sin 3t) / 4, of which only the first term fits at 8 kHz.
+    audio = tone(3700, 1, 8000)
+    cubed = oversampling(lambda samples: samples**3, 8000, factor).run(audio)
+    np.testing.assert_allclose(cubed.samples[500:-500], 0.75 * audio.samples[500:-500], atol=3e-4)

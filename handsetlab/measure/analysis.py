@@ -5,9 +5,8 @@ from functools import partial
 from statistics import median
 from typing import TypeVar
 
-import numpy as np
-
 from handsetlab.measure import repeats
+from handsetlab.measure.frequency_shift import Detuning, detuning_of
 from handsetlab.measure.linearity import linearity
 from handsetlab.measure.readings import ANALYSED, Reading, read_recording
 from handsetlab.measure.recordings import (
@@ -26,6 +25,8 @@ from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
 
 T = TypeVar("T")
+
+_MISFIT_HZ = 3.0
 
 
 @checked
@@ -48,8 +49,15 @@ def analyse(
     loudspeaker = rig if rig is None or isinstance(rig, Rig) else load_rig(rig)
     session = load_session(folder)
     found = [each for each in find_recordings(folder) if each.take.signal.kind in ANALYSED]
-    task = partial(read_recording, channel=channel, checked=session is not None)
-    everything = list(parallel_map(task, found, jobs=jobs, label="Analysing"))
+    task = partial(read_recording, channel=channel, checked=session is not None, shifts_hz={})
+    # The tones come first, since they show any frequency shift, which would smear a sweep.
+    steady = [each for each in found if each.take.signal.frequencies_hz]
+    everything = list(parallel_map(task, steady, jobs=jobs, label="Analysing tones"))
+    detunings = _detunings(everything)
+    task = partial(task, shifts_hz={repeat: each.shift_hz for repeat, each in detunings.items()})
+    swept = [each for each in found if not each.take.signal.frequencies_hz]
+    everything += parallel_map(task, swept, jobs=jobs, label="Analysing sweeps")
+    detuning = max(detunings.values(), key=lambda each: abs(each.shift_hz), default=None)
     problems = [reading.problem for reading in everything if reading.problem]
     warnings = [reading.warning for reading in everything if reading.warning]
     readings = [reading for reading in everything if not reading.take.recheck]
@@ -99,11 +107,12 @@ def analyse(
         rig=rig_path,
         notes=notes or made.notes,
         latency_s=round(median(each.delay_s for each in timed) - made.lead_s, 5),
-        drift_ppm=_drift_ppm(readings),
+        drift_ppm=detuning.drift_ppm if detuning else None,
+        frequency_shift_hz=detuning.shift_hz if detuning else None,
         recheck=_recheck(everything),
         missing=_missing(found, session),
         problems=problems,
-        warnings=[*made.warnings, *warnings],
+        warnings=[*_tuning_warnings(detuning, readings), *made.warnings, *warnings],
     )
 
 
@@ -129,17 +138,33 @@ def _responses(readings: Sequence[Reading]) -> list[Response]:
     return [by_level[level_db] for level_db in sorted(by_level)]
 
 
-def _drift_ppm(readings: Sequence[Reading]) -> float | None:
-    """Drift moves every tone by one ratio, and a line's frequency shift by one amount."""
-    heard_hz: dict[float, list[float]] = {}
+def _detunings(readings: Sequence[Reading]) -> dict[int, Detuning]:
+    """For each repeat, since a chain draws its shift anew for each."""
+    heard_hz: dict[int, list[tuple[float, float]]] = {}
     for each in readings:
-        if each.tone and each.heard_hz and each.tone.fundamental_db > each.tone.noise_floor_db:
-            heard_hz.setdefault(each.tone.frequency_hz, []).append(each.heard_hz)
-    if not heard_hz:
-        return None
-    sent, heard = np.array([(hz, median(values)) for hz, values in heard_hz.items()]).T
-    ratio = np.polyfit(heard, sent, 1)[0] if np.ptp(sent) > 200 else np.mean(sent / heard)
-    return round(1e6 * float(ratio - 1), 1) + 0.0
+        if not (each.tone and each.tone.fundamental_db <= each.tone.noise_floor_db):
+            heard_hz.setdefault(each.take.repeat, []).extend(each.heard_hz)
+    return {repeat: found for repeat, pairs in heard_hz.items() if (found := detuning_of(pairs))}
+
+
+def _tuning_warnings(detuning: Detuning | None, readings: Sequence[Reading]) -> list[str]:
+    warnings = []
+    if detuning and detuning.misfit_hz > _MISFIT_HZ:
+        warnings.append(
+            "The tones came back at other frequencies, which neither one frequency shift nor a "
+            "clock explains. Each is read where it came back."
+        )
+    elif detuning and detuning.shift_hz:
+        warnings.append(
+            f"The channel has a frequency shift of {detuning.shift_hz:+.1f} Hz. Each reading is "
+            "given against the frequency that was sent."
+        )
+    if wavering := sum(not (each.is_steady or each.warning) for each in readings):
+        warnings.append(
+            f"In {wavering} of the takes the tone wavers, as with flutter, jitter or lost packets. "
+            "Its level there includes its sidebands, and the sweeps may read low."
+        )
+    return warnings
 
 
 def _recheck(readings: Sequence[Reading]) -> Recheck | None:

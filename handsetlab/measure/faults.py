@@ -15,7 +15,7 @@ from handsetlab.audio.spectra import frames
 from handsetlab.measure.align import Alignment, align, aligned
 from handsetlab.measure.signals import SWEEPS, Signal
 from handsetlab.measure.sweeps import deconvolve, require_whole
-from handsetlab.measure.tones import CutShortError, Envelope, Lines, NotFoundError
+from handsetlab.measure.tones import CutShortError, Envelope, Lines, NotFoundError, find_offset_hz
 
 LEAST_MATCH = 0.12
 _BUILD_UP_S = 0.3
@@ -77,7 +77,8 @@ def find_dropout(
     heard = found.undo(recorded, sent.duration_s)
     times_s = [_hole_s(sent, heard), _frozen_s(sent, recorded, found)]
     if signal and signal.frequencies_hz:
-        times_s += [_phase_jump_s(heard, frequency) for frequency in signal.frequencies_hz]
+        offset_hz = find_offset_hz(recorded, signal)
+        times_s += [_phase_jump_s(heard, hz + offset_hz) for hz in signal.frequencies_hz]
     else:
         times_s.append(_slip_s(sent, heard, signal))
     found_s = [time_s for time_s in times_s if time_s is not None]

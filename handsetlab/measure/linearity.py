@@ -12,6 +12,7 @@ from handsetlab.measure.sweeps import READABLE_DB
 MAX_CHANGE_DB = 1.0
 # The 1995 paper calls its line linear with the second harmonic this far down.
 MIN_HARMONIC_MARGIN_DB = 35.0
+_STEADY_WITHIN_DB = 4.0
 # The variance in dB of a level read through noise of its own power.
 _NOISE_VARIANCE = (20 / np.log(10)) ** 2 / 2
 
@@ -25,7 +26,8 @@ def linearity(tones: Sequence[Tone], responses: Sequence[Response]) -> Linearity
         (round(tone.fundamental_db - level_db, 3), at + 2, tone.frequency_hz, tone.input_db)
         for tone in tones
         for at, level_db in enumerate(tone.harmonics_db)
-        if not tone.at_floor[at] and not (tone.rig_explains and tone.rig_explains[at])
+        if (not tone.at_floor[at] or _follows_the_level(tone, at + 2, tones))
+        and not (tone.rig_explains and tone.rig_explains[at])
     ]
     margin_db, order, frequency_hz, input_db = min(harmonics, default=(None, None, None, None))
     distorts = margin_db is not None and margin_db < MIN_HARMONIC_MARGIN_DB
@@ -39,6 +41,21 @@ def linearity(tones: Sequence[Tone], responses: Sequence[Response]) -> Linearity
         harmonic_frequency_hz=frequency_hz,
         harmonic_input_db=input_db,
     )
+
+
+def _follows_the_level(tone: Tone, order: int, tones: Sequence[Tone]) -> bool:
+    """Whether a line resolved under the floor is the tone's own. Hum is the same at every level."""
+    level_db = tone.reading_db(order)
+    others_db = [
+        other.harmonics_db[order - 2]
+        for other in tones
+        if other is not tone
+        and other.frequency_hz == tone.frequency_hz
+        and order - 2 < len(other.harmonics_db)
+    ]
+    if level_db is None or not others_db:
+        return False
+    return all(abs(other_db - level_db) > _STEADY_WITHIN_DB for other_db in others_db)
 
 
 def _gain_changes_db(tones: Sequence[Tone]) -> list[float]:

@@ -1,10 +1,12 @@
 """What one recording of one calibration signal shows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from handsetlab.audio.signal import Audio
 from handsetlab.measure.align import Alignment
 from handsetlab.measure.faults import find_dropout, is_clipped
+from handsetlab.measure.frequency_shift import unshifted
 from handsetlab.measure.recordings import Recording, Take
 from handsetlab.measure.results import HarmonicCurve, Response, Tone, TwoTone
 from handsetlab.measure.signals import SWEEPS
@@ -21,24 +23,32 @@ class Reading:
 
     take: Take
     tone: Tone | None = None
-    heard_hz: float | None = None
+    heard_hz: tuple[tuple[float, float], ...] = ()
+    """Each steady tone's frequency as sent and as heard."""
     two_tone: TwoTone | None = None
     response: Response | None = None
     curves: tuple[HarmonicCurve, ...] = ()
     alignment: Alignment | None = None
+    is_steady: bool = True
     problem: str | None = None
     warning: str | None = None
 
 
-def read_recording(recording: Recording, channel: int | None, checked: bool) -> Reading:
-    """`checked` recordings were looked over for clipping and dropouts when they were made."""
+def read_recording(
+    recording: Recording, channel: int | None, checked: bool, shifts_hz: Mapping[int, float]
+) -> Reading:
+    """`checked` recordings were looked over for clipping and dropouts when they were made.
+
+    `shifts_hz` has the frequency shift to take out of each repeat.
+    """
     take, name = recording.take, recording.path.name
     try:
         audio = recording.read(channel)
         with concerning(recording.path):
             if not (checked or audio.samples.any()):
                 raise HandsetlabError("it is silent. Record it again.")
-            reading = _reading(take, audio)
+            in_tune = unshifted(audio, shifts_hz.get(take.repeat, 0.0))
+            reading = _reading(take, in_tune)
     except NotFoundError as error:
         return Reading(take, warning=f"{error} It is left out.")
     except HandsetlabError as error:
@@ -47,7 +57,7 @@ def read_recording(recording: Recording, channel: int | None, checked: bool) -> 
         return reading
     if is_clipped(audio):
         doubt = "the recorder clipped, so its distortion is not the device's alone"
-    elif dropout := find_dropout(take.signal.audio(), audio, reading.alignment, take.signal):
+    elif dropout := find_dropout(take.signal.audio(), in_tune, reading.alignment, take.signal):
         doubt = f"it breaks off {dropout.time_s:.2f} s into the signal, as after a dropout"
     else:
         return reading
@@ -65,8 +75,9 @@ def _reading(take: Take, audio: Audio) -> Reading:
             alignment=Alignment(impulse.delay_s(audio)),
         )
     lines = Lines(audio, signal)
-    alignment = Alignment(lines.start_s)
+    reading = Reading(
+        take, heard_hz=lines.heard_hz, alignment=Alignment(lines.start_s), is_steady=lines.is_steady
+    )
     if signal.kind == "twotone":
-        return Reading(take, two_tone=two_tone_of(lines, signal), alignment=alignment)
-    heard_hz = lines.fundamentals[0][0]
-    return Reading(take, tone=tone_of(lines, signal), heard_hz=heard_hz, alignment=alignment)
+        return replace(reading, two_tone=two_tone_of(lines, signal))
+    return replace(reading, tone=tone_of(lines, signal))

@@ -16,6 +16,7 @@ def merge_tones(takes: Sequence[Tone]) -> Tone:
         fundamental_db=_mean(fundamentals_db),
         harmonics_db=_means([take.harmonics_db for take in takes]),
         at_floor=_mostly([take.at_floor for take in takes]),
+        resolved=_mostly([take.resolved or [] for take in takes]),
         noise_floor_db=_mean([take.noise_floor_db for take in takes]),
         thd_pct=float(np.mean([take.thd_pct for take in takes])),
         takes=len(takes),
@@ -43,18 +44,22 @@ def merge_curves(takes: Sequence[HarmonicCurve]) -> HarmonicCurve:
         frequency_hz=takes[0].frequency_hz[: len(level_db)],
         level_db=level_db,
         at_floor=_mostly([take.at_floor for take in takes]),
+        resolved=_mostly([take.resolved or [] for take in takes]),
     )
 
 
 def merge_two_tones(takes: Sequence[TwoTone]) -> TwoTone:
     levels_db = _means([[product.level_db for product in take.products] for take in takes])
     at_floor = _mostly([[product.at_floor for product in take.products] for take in takes])
+    resolved = _mostly([[bool(product.resolved) for product in take.products] for take in takes])
     return replace(
         takes[0],
         fundamentals_db=_means([take.fundamentals_db for take in takes]),
         products=[
-            replace(product, level_db=level_db, at_floor=low)
-            for product, level_db, low in zip(takes[0].products, levels_db, at_floor, strict=False)
+            replace(product, level_db=level_db, at_floor=low, resolved=clear)
+            for product, level_db, low, clear in zip(
+                takes[0].products, levels_db, at_floor, resolved, strict=False
+            )
         ],
         noise_floor_db=_mean([take.noise_floor_db for take in takes]),
     )

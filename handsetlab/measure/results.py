@@ -14,8 +14,10 @@ from handsetlab.runtime.results import Result
 class Tone:
     """One steady tone. The lists run from the second harmonic to the last that was recorded.
 
-    A harmonic `at_floor` is no higher than the noise. One that `rig_explains` is within 6 dB of
-    what the loudspeaker alone would give. `spread_db` is the range of the fundamental over repeats.
+    A harmonic `at_floor` is no higher than the whole band's noise. It is still a good reading if it
+    is `resolved`: well clear of the noise at its own frequency. One that `rig_explains` is within
+    6 dB of what the loudspeaker alone would give. `spread_db` is the fundamental's range over
+    repeats.
     """
 
     frequency_hz: float
@@ -25,6 +27,7 @@ class Tone:
     at_floor: list[bool]
     noise_floor_db: float
     thd_pct: float
+    resolved: list[bool] | None = None
     rig_explains: list[bool] | None = None
     takes: int = 1
     spread_db: float | None = None
@@ -35,6 +38,11 @@ class Tone:
             return self.fundamental_db
         heard = self.at_floor[order - 2 : order - 1] == [False]
         return self.harmonics_db[order - 2] if heard else None
+
+    def reading_db(self, order: int) -> float | None:
+        """Like `level_db`, but also for a harmonic that is resolved under the floor."""
+        faint = order > 1 and (self.resolved or [])[order - 2 : order - 1] == [True]
+        return self.harmonics_db[order - 2] if faint else self.level_db(order)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +72,13 @@ class HarmonicCurve:
     frequency_hz: list[float]
     level_db: list[float]
     at_floor: list[bool]
+    resolved: list[bool] | None = None
     rig_explains: list[bool] | None = None
+
+    @property
+    def is_read(self) -> list[bool]:
+        """Where the level is a good reading, over the floor or resolved under it."""
+        return self.resolved or [not low for low in self.at_floor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +89,7 @@ class Product:
     frequency_hz: float
     level_db: float
     at_floor: bool
+    resolved: bool | None = None
     rig_explains: bool | None = None
 
 
@@ -135,6 +150,7 @@ class Measurement(Result):
     notes: str = ""
     latency_s: float | None = None
     drift_ppm: float | None = None
+    frequency_shift_hz: float | None = None
     recheck: Recheck | None = None
     missing: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

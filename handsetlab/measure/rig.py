@@ -76,7 +76,7 @@ class Rig:
                 passed_db -= _gain(handset, tone.frequency_hz, tone.input_db)
                 expected_db = own.harmonics_db[at] - own.fundamental_db + passed_db
                 found_db = tone.harmonics_db[at] - tone.fundamental_db
-                explains[at] = not tone.at_floor[at] and bool(
+                explains[at] = tone.reading_db(at + 2) is not None and bool(
                     found_db <= expected_db + EXPLAINS_WITHIN_DB
                 )
         return replace(
@@ -98,7 +98,7 @@ class Rig:
         return replace(
             curve,
             level_db=rounded(curve.level_db - self.gain_db(inputs_hz, curve.input_db)),
-            rig_explains=(explains & ~np.array(curve.at_floor)).tolist(),
+            rig_explains=(explains & np.array(curve.is_read)).tolist(),
         )
 
     def divide_two_tone(self, pair: TwoTone, handset: Sequence[Response]) -> TwoTone:
@@ -110,7 +110,7 @@ class Rig:
         for product in pair.products:
             expected_db = heard_db.get(product.name, -np.inf)
             expected_db += float(_gain(handset, product.frequency_hz, pair.input_db))
-            explains = not product.at_floor and product.level_db <= expected_db + EXPLAINS_WITHIN_DB
+            explains = product.resolved and product.level_db <= expected_db + EXPLAINS_WITHIN_DB
             level_db = round(product.level_db - float(rig_db.mean()), 3)
             products.append(replace(product, level_db=level_db, rig_explains=explains))
         return replace(

@@ -188,14 +188,15 @@ def analyse_expsweep(recorded: Audio, signal: Signal) -> list[HarmonicCurve]:
         gain_db = impulse.gain_db(order * inputs_hz, -rise_s * math.log(order))
         # Above the sweep's top, the gap holds the click of its end.
         hidden_db = impulse.noise_db(np.minimum(order * inputs_hz, 3800), gap_s) + READABLE_DB
-        hidden_db = np.maximum(hidden_db, max(floor_db, fundamental_db.max() - _LEAKAGE_DB))
+        hidden_db = np.maximum(hidden_db, fundamental_db.max() - _LEAKAGE_DB)
         curves.append(
             HarmonicCurve(
                 input_db=signal.level_db,
                 order=order,
                 frequency_hz=rounded(inputs_hz),
                 level_db=rounded(signal.level_db + gain_db),
-                at_floor=(gain_db <= hidden_db).tolist(),
+                at_floor=(gain_db <= np.maximum(hidden_db, floor_db)).tolist(),
+                resolved=(gain_db > hidden_db).tolist(),
             )
         )
     return curves

@@ -1,7 +1,9 @@
 """Steady tones: the fundamental, its harmonics, sum and difference tones, and the noise floor."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,8 +29,11 @@ PRODUCTS = {
 }
 _SETTLING_S = 0.1
 _SHORTEST_S = 0.25
-# Analogue lines shift every frequency by up to a few hertz.
-_SHIFT_HZ = 3.0
+# How far from its expected place a line is looked for, and how far a channel may have moved it.
+_REACH_HZ, _MAX_SHIFT_HZ = 3.0, 510.0
+_LINE_DB = 25.0
+# A wavering tone spreads over this share of its frequency, and its peak then falls this far short.
+_SPREAD, _SHORTFALL_DB = 0.04, 0.3
 # Below this, a line is the rounding of float32 samples.
 _RANGE_DB = 125.0
 
@@ -58,11 +63,33 @@ class Envelope:
         return cls(values * np.exp(step * hop * np.arange(len(values))), hop / audio.rate_hz)
 
 
-def find_tone(recorded: Audio, signal: Signal) -> tuple[float, float]:
+def find_offset_hz(recorded: Audio, signal: Signal) -> float:
+    """How far the channel has moved a steady signal, if that is further than lines are looked for.
+
+    The signal is the strongest line that is no harmonic and that, unlike hum, starts and stops.
+    """
+    size = fast_size(max(len(recorded), recorded.rate_hz))
+    powers = np.abs(np.fft.rfft(recorded.samples - recorded.samples.mean(), size)) ** 2
+    hz = np.fft.rfftfreq(size, 1 / recorded.rate_hz)
+    sent_hz = np.array(signal.frequencies_hz)[:, None]
+    near = (np.abs(hz - sent_hz) < _MAX_SHIFT_HZ).any(axis=0) & (hz > 20)
+    orders = np.rint(hz / sent_hz)
+    near &= ~((orders > 1) & (np.abs(hz / np.maximum(orders, 1) - sent_hz) < _REACH_HZ)).any(axis=0)
+    found_hz = float(hz[np.argmax(powers * near)])
+    offset_hz = min((found_hz - each for each in signal.frequencies_hz), key=abs)
+    around = np.median(powers[np.abs(hz - found_hz) < 100])
+    if abs(offset_hz) < _REACH_HZ - 1 or (powers * near).max() <= around * 10 ** (_LINE_DB / 10):
+        return 0.0
+    envelope = Envelope.of(recorded, found_hz)
+    heights = np.sort(np.abs(envelope.values))
+    silent = len(heights) - round((signal.duration_s + 0.04) / envelope.hop_s)
+    goes_on = silent > 0 and heights[silent // 2] > np.percentile(heights, 85) / 2
+    return 0.0 if goes_on else offset_hz
+
+
+def find_tone(recorded: Audio, signal: Signal, offset_hz: float) -> tuple[float, float]:
     """When a steady signal begins and ends in its recording, in seconds."""
-    if max(signal.frequencies_hz) > 0.95 * recorded.rate_hz / 2:
-        raise NotFoundError(f"a recording at {recorded.rate_hz} Hz cannot hold this frequency.")
-    envelopes = [Envelope.of(recorded, frequency) for frequency in signal.frequencies_hz]
+    envelopes = [Envelope.of(recorded, hz + offset_hz) for hz in signal.frequencies_hz]
     envelope = max(envelopes, key=lambda each: float(np.abs(each.values).sum()))
     if len(envelope.values) * envelope.hop_s < _SHORTEST_S + 2 * _SETTLING_S - 0.05:
         raise CutShortError(f"only {recorded.duration_s:.2f} s long. Record the whole signal.")
@@ -80,7 +107,12 @@ class Lines:
     """The spectrum of the settled part of a steady signal's recording."""
 
     def __init__(self, recorded: Audio, signal: Signal) -> None:
-        self.start_s, self.end_s = find_tone(recorded, signal)
+        if max(signal.frequencies_hz) > 0.95 * recorded.rate_hz / 2:
+            raise NotFoundError(f"a recording at {recorded.rate_hz} Hz cannot hold this frequency.")
+        offset_hz = find_offset_hz(recorded, signal) if len(recorded) else 0.0
+        if min(signal.frequencies_hz) + offset_hz < 20:
+            raise NotFoundError(f"a shift of {offset_hz:.0f} Hz takes it out of hearing.")
+        self.start_s, self.end_s = find_tone(recorded, signal, offset_hz)
         rate_hz = recorded.rate_hz
         start, stop = self.start_s + _SETTLING_S, self.end_s - _SETTLING_S / 2
         if not recorded.samples.any():
@@ -106,22 +138,64 @@ class Lines:
         self._density /= rate_hz * np.sum(steep**2)
         self._density_hz = np.fft.rfftfreq(size, 1 / rate_hz)
 
-        self.fundamentals = [
-            self.peak(frequency, _SHIFT_HZ + frequency * MAX_DRIFT_PPM / 1e6)
+        # A fast clock moves the higher of two tones further than the lower.
+        reach_hz = _REACH_HZ + min(2 * abs(offset_hz), 30) * (len(signal.frequencies_hz) - 1)
+        peaks = [
+            self.peak(frequency + offset_hz, reach_hz + frequency * MAX_DRIFT_PPM / 1e6)
             for frequency in signal.frequencies_hz
         ]
-        for frequency_hz, level_db in self.fundamentals:
+        for frequency_hz, level_db in peaks:
             if level_db < self.noise_near_db(frequency_hz) + CLEAR_OF_NOISE_DB + 3:
                 raise NotFoundError(f"no tone at {frequency_hz:.0f} Hz stands out of the noise.")
+        gathered = [self._gathered(*peak) for peak in peaks]
+        self.is_steady = all(
+            whole[1] - peak[1] < _SHORTFALL_DB for whole, peak in zip(gathered, peaks, strict=True)
+        )
+        self.fundamentals = peaks if self.is_steady else gathered
+        self._sent_hz = signal.frequencies_hz
 
-    def peak(self, frequency_hz: float, reach_hz: float = _SHIFT_HZ) -> tuple[float, float]:
+    @property
+    def heard_hz(self) -> tuple[tuple[float, float], ...]:
+        """Each tone's frequency as sent and as heard; none if it only wavers about its own."""
+        pairs = tuple(zip(self._sent_hz, (hz for hz, _ in self.fundamentals), strict=True))
+        moved = all(abs(heard - sent) > _REACH_HZ for sent, heard in pairs)
+        return pairs if self.is_steady or moved else ()
+
+    def peak(self, frequency_hz: float, reach_hz: float = _REACH_HZ) -> tuple[float, float]:
         """The frequency and level of the highest line near a frequency."""
         per_hz = self._size / self._rate_hz
-        first, last = (round((frequency_hz + side * reach_hz) * per_hz) for side in (-1, 1))
+        first, last = (
+            min(max(1, round((frequency_hz + side * reach_hz) * per_hz)), len(self._lines_db) - 2)
+            for side in (-1, 1)
+        )
         at = first + int(np.argmax(self._lines_db[first : last + 1]))
         left, middle, right = self._lines_db[at - 1 : at + 2]
         offset = vertex(left, middle, right) if middle >= max(left, right) else 0.0
         return (at + offset) / per_hz, float(middle - (left - right) * offset / 4)
+
+    def _gathered(self, frequency_hz: float, level_db: float) -> tuple[float, float]:
+        """The centre and the power of a line with its sidebands, if they stand out of the noise."""
+        hz = np.arange(len(self._lines_db)) * (self._rate_hz / self._size)
+        near = np.abs(hz - frequency_hz) < max(_REACH_HZ, _SPREAD * frequency_hz)
+        powers = 10 ** (self._lines_db[near] / 10)
+        if decibels(powers.mean()) < self.noise_near_db(frequency_hz) + CLEAR_OF_NOISE_DB + 3:
+            return frequency_hz, level_db
+        total_db = float(decibels(powers.sum() * hz[1] / self._line_width_hz))
+        return float(powers @ hz[near] / powers.sum()), max(level_db, total_db)
+
+    def places_hz(self, multiples: ArrayLike) -> NDArray[np.float64]:
+        """Where products stand, from their multiples of each tone; shaped (2, products).
+
+        Distortion after a frequency shift multiplies the shift, and distortion before it does not.
+        """
+        heard_hz, counts = [frequency for frequency, _ in self.fundamentals], np.asarray(multiples)
+        shift_hz = np.mean(np.subtract(heard_hz, self._sent_hz))
+        return np.abs([counts @ heard_hz, np.abs(counts @ self._sent_hz) + shift_hz])
+
+    def product(self, multiples: Sequence[int]) -> tuple[float, float]:
+        """The frequency and level of a harmonic, or of a sum or difference tone."""
+        found = max(map(self.peak, self.places_hz(multiples).tolist()), key=lambda peak: peak[1])
+        return found if self.is_steady else self._gathered(*found)
 
     def noise_near_db(self, frequency_hz: float) -> float:
         """The level that noise alone would show as a line at this frequency."""
@@ -135,8 +209,9 @@ class Lines:
         low_hz, high_hz = TELEPHONE_BAND_HZ[0], min(TELEPHONE_BAND_HZ[1], self.top_hz)
         band = (self._density_hz >= low_hz) & (self._density_hz <= high_hz)
         band_hz = self._density_hz[band]
-        distance_hz = np.abs(band_hz[:, None] - np.asarray(lines_hz)).min(axis=1)
-        between = distance_hz > min(_SHIFT_HZ + 8 / self._duration_s, distance_hz.max() / 2)
+        distance_hz = np.abs(band_hz[:, None] - np.ravel(lines_hz)).min(axis=1)
+        width_hz = _REACH_HZ + 8 / self._duration_s if self.is_steady else _SPREAD * high_hz
+        between = distance_hz > min(width_hz, distance_hz.max() / 2)
         power = self._density[band][between].mean() * (high_hz - low_hz)
         return float(decibels(power)) + FULL_SCALE_DB
 
@@ -154,10 +229,10 @@ def tone_of(lines: Lines, signal: Signal) -> Tone:
 
     THD counts every harmonic that stands clear of the noise at its own frequency.
     """
-    [(heard_hz, fundamental_db)] = lines.fundamentals
-    multiples_hz = heard_hz * np.arange(1, lines.top_hz // signal.frequencies_hz[0] + 2)
-    floor_db = lines.noise_floor_db(multiples_hz)
-    harmonics = [lines.peak(frequency) for frequency in multiples_hz[1:-1][: HIGHEST_HARMONIC - 1]]
+    [(_, fundamental_db)] = lines.fundamentals
+    highest = int(lines.top_hz // signal.frequencies_hz[0])
+    floor_db = lines.noise_floor_db(lines.places_hz(np.arange(1, highest + 2)[:, None]))
+    harmonics = [lines.product([order]) for order in range(2, min(highest, HIGHEST_HARMONIC) + 1)]
     resolved = [level for frequency, level in harmonics if lines.resolved(frequency, level)]
     return Tone(
         frequency_hz=signal.frequencies_hz[0],
@@ -165,27 +240,27 @@ def tone_of(lines: Lines, signal: Signal) -> Tone:
         fundamental_db=round(fundamental_db, 3),
         harmonics_db=rounded([level for _, level in harmonics]),
         at_floor=[level <= floor_db or level not in resolved for _, level in harmonics],
+        resolved=[level in resolved for _, level in harmonics],
         noise_floor_db=round(floor_db, 3),
         thd_pct=100 * math.sqrt(sum(10 ** ((level - fundamental_db) / 10) for level in resolved)),
     )
 
 
 def two_tone_of(lines: Lines, signal: Signal) -> TwoTone:
-    heard_hz = [frequency for frequency, _ in lines.fundamentals]
-    orders = np.arange(-9, 10)
-    floor_db = lines.noise_floor_db(np.add.outer(*np.outer(heard_hz, orders)).ravel())
+    floor_db = lines.noise_floor_db(lines.places_hz(list(product(range(-9, 10), repeat=2))))
     products = []
     for name, multiples in PRODUCTS.items():
         frequency_hz = abs(float(np.dot(multiples, signal.frequencies_hz)))
         if 50 <= frequency_hz <= lines.top_hz:
-            found_hz, level_db = lines.peak(abs(float(np.dot(multiples, heard_hz))))
-            at_floor = level_db <= floor_db or not lines.resolved(found_hz, level_db)
+            found_hz, level_db = lines.product(multiples)
+            resolved = lines.resolved(found_hz, level_db)
             products.append(
                 Product(
                     name=name,
                     frequency_hz=frequency_hz,
                     level_db=round(level_db, 3),
-                    at_floor=at_floor,
+                    at_floor=level_db <= floor_db or not resolved,
+                    resolved=resolved,
                 )
             )
     return TwoTone(

@@ -1,6 +1,6 @@
 """The 1995 paper's Figures 4 and 5, and their relatives, for one measurement or two.
 
-A second measurement is drawn in the same colours, with dashed lines and open markers.
+A second measurement is drawn in the same colours, with dashed lines and markers of other shapes.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,8 @@ from handsetlab.report.figures import COLOURS, GREY, drawing
 
 _CURVE_NAMES = ("fundamental", "second", "third", "fourth", "fifth")
 _LINES = ("-", (0, (4, 2)))
+# For the fundamental and the second harmonic of each measurement.
+_MARKERS = (("o", "s"), ("^", "D"))
 _DRAWN_OVER_NOISE_DB = 10.0
 _RIG_MARK: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": "", "markersize": 9}
 
@@ -50,6 +52,8 @@ def tones_figure(measurements: Sequence[Measurement]) -> Figure:
             _key("second harmonic", color="black", marker="s", lw=1),
             _key("noise floor", color=GREY, lw=2.5),
         ]
+        if any(t.reading_db(2) != t.level_db(2) for m in measurements for t in m.tones):
+            keys.insert(-1, _key("under the floor", color="black", marker="s", mfc="white", lw=1))
         if any(any(t.rig_explains or []) for m in measurements for t in m.tones):
             keys.append(_key("the rig could explain", **_RIG_MARK))
         figure.legend(handles=[*keys, *_names(measurements)], loc="outside right upper")
@@ -59,14 +63,16 @@ def tones_figure(measurements: Sequence[Measurement]) -> Figure:
 def _draw_tones(axes: Axes, tones: Sequence[Tone], colour: str, style: int) -> None:
     inputs_db = np.array([tone.input_db for tone in tones])
     look: dict[str, Any] = {"color": colour, "linestyle": _LINES[style], "markersize": 5}
-    look["markerfacecolor"] = "white" if style else colour
+    fundamental, second = _MARKERS[style]
     fundamentals_db = [tone.fundamental_db for tone in tones]
-    axes.plot(inputs_db, fundamentals_db, marker="o", **look)
+    axes.plot(inputs_db, fundamentals_db, marker=fundamental, **look)
     if any(tone.spread_db for tone in tones):
         halves_db = [(tone.spread_db or 0) / 2 for tone in tones]
         axes.errorbar(inputs_db, fundamentals_db, halves_db, fmt="none", ecolor=colour, capsize=4)
-    seconds_db = np.array([tone.level_db(2) for tone in tones], float)
-    axes.plot(inputs_db, seconds_db, marker="s", lw=1, **look)
+    seconds_db = np.array([tone.reading_db(2) for tone in tones], float)
+    axes.plot(inputs_db, seconds_db, marker=second, lw=1, markerfacecolor="white", **look)
+    over_floor_db = np.array([tone.level_db(2) for tone in tones], float)
+    axes.plot(inputs_db, over_floor_db, marker=second, **look | {"linestyle": ""})
     explained = np.array([(tone.rig_explains or [])[:1] == [True] for tone in tones], bool)
     axes.plot(inputs_db[explained], seconds_db[explained], **_RIG_MARK)
 
@@ -118,13 +124,13 @@ def harmonics_figure(measurements: Sequence[Measurement]) -> Figure:
 
 
 def _draw_curve(axes: Axes, curve: HarmonicCurve, style: int) -> None:
-    level_db = np.where(curve.at_floor, np.nan, curve.level_db)
+    level_db = np.where(curve.is_read, curve.level_db, np.nan)
     if curve.rig_explains:
         explained_db = np.where(curve.rig_explains, level_db, np.nan)
         axes.plot(curve.frequency_hz, explained_db, color=GREY, lw=6, alpha=0.5)
-    axes.plot(
-        curve.frequency_hz, level_db, color=COLOURS[curve.order - 1], ls=_LINES[style], lw=1.3
-    )
+    look: dict[str, Any] = {"color": COLOURS[curve.order - 1], "linestyle": _LINES[style]}
+    axes.plot(curve.frequency_hz, level_db, lw=0.8, alpha=0.45, **look)
+    axes.plot(curve.frequency_hz, np.where(curve.at_floor, np.nan, level_db), lw=1.3, **look)
 
 
 def log_frequency(axes: Axes, ticks_hz: Sequence[int]) -> None:

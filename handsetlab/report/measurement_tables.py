@@ -4,11 +4,16 @@ from handsetlab.measure.comparison import Overlay
 from handsetlab.measure.results import Measurement, Product, Tone
 from handsetlab.report.page import Cell, Table
 
-_KEY = "A dash is a reading at the noise floor, or one above the recording's band."
+_KEY = "A dash is a reading lost in the noise, or one above the recording's band."
 
 
 def _remarks(tone: Tone) -> str:
-    marks = {"at floor": tone.at_floor, "rig could explain": tone.rig_explains or []}
+    read = [tone.reading_db(at + 2) is not None for at in range(len(tone.at_floor))]
+    marks = {
+        "under the floor": [low and clear for low, clear in zip(tone.at_floor, read, strict=True)],
+        "in the noise": [not clear for clear in read],
+        "rig could explain": tone.rig_explains or [],
+    }
     return "; ".join(
         f"{', '.join(orders)} {what}"
         for what, flags in marks.items()
@@ -24,10 +29,10 @@ def tones_table(measured: Measurement) -> Table:
             _whole(tone.frequency_hz),
             _whole(tone.input_db),
             tone.fundamental_db,
-            tone.level_db(2),
-            tone.level_db(3),
+            tone.reading_db(2),
+            tone.reading_db(3),
             tone.noise_floor_db,
-            None if all(tone.at_floor) else tone.thd_pct,
+            tone.thd_pct or None,
             *[tone.spread_db] * repeated,
             _remarks(tone),
         ]
@@ -41,7 +46,8 @@ def two_tones_table(measured: Measurement) -> Table:
     columns = ["f1, f2 Hz", "In dB", "f1 dB", "f2 dB", *(f"{name} dB" for name in products)]
 
     def level_db(found: list[Product], name: str) -> float | None:
-        return next((p.level_db for p in found if p.name == name and not p.at_floor), None)
+        read = (p for p in found if p.name == name and (p.resolved or not p.at_floor))
+        return next((product.level_db for product in read), None)
 
     rows: list[list[Cell]] = [
         [
@@ -63,6 +69,7 @@ def two_tones_table(measured: Measurement) -> Table:
 
 def set_up_table(measured: Measurement) -> Table:
     recheck, latency_s, drift_ppm = measured.recheck, measured.latency_s, measured.drift_ppm
+    shift_hz = measured.frequency_shift_hz
     spreads_db = [each.spread_db for each in measured.responses if each.spread_db is not None]
     facts = {
         "Input": measured.settings.get("input"),
@@ -71,6 +78,7 @@ def set_up_table(measured: Measurement) -> Table:
         "Rig divided out": measured.rig,
         "Delay": None if latency_s is None else f"{round(1000 * latency_s, 1) + 0:.1f} ms",
         "Clock drift": None if drift_ppm is None else f"{round(drift_ppm)} ppm",
+        "Frequency shift": f"{shift_hz:+.1f} Hz" if shift_hz else None,
         "Spread of repeated sweeps": f"up to {max(spreads_db):.2f} dB" if spreads_db else None,
         "Closing check": recheck
         and f"the {recheck.frequency_hz:g} Hz tone at {recheck.input_db:g} dB came back "
@@ -87,9 +95,11 @@ def long_tables(measured: Measurement) -> list[Table]:
         for point in zip(each.frequency_hz, each.gain_db, each.noise_db, strict=True)
     ]
     harmonics: list[list[Cell]] = [
-        [each.input_db, each.order, hz, None if low else level_db, "yes" if low else "no"]
+        [each.input_db, each.order, hz, level_db if read else None, "yes" if low else "no"]
         for each in measured.harmonic_curves
-        for hz, level_db, low in zip(each.frequency_hz, each.level_db, each.at_floor, strict=True)
+        for hz, level_db, low, read in zip(
+            each.frequency_hz, each.level_db, each.at_floor, each.is_read, strict=True
+        )
     ]
     tables = [
         Table("responses", ["input_db", "frequency_hz", "gain_db", "noise_db"], responses),
@@ -109,8 +119,8 @@ def comparison_table(comparison: Overlay) -> Table:
             _whole(tone.input_db),
             tone.fundamental_db,
             other.fundamental_db,
-            tone.level_db(2),
-            other.level_db(2),
+            tone.reading_db(2),
+            other.reading_db(2),
         ]
         for tone in first.tones
         if (other := others.get((tone.frequency_hz, tone.input_db)))

@@ -57,13 +57,14 @@ def test_two_measurements_are_laid_over_each_other(cli, reports, tmp_path):
         assert "nohs" in drawn
 
 
-def test_a_harmonic_at_the_floor_is_not_drawn(reports):
+def test_only_a_harmonic_over_the_floor_is_drawn_solid(reports):
     from handsetlab.measure.results import Measurement
     from handsetlab.report.measurement_figures import tones_figure
     from handsetlab.runtime.results import load_result
 
     [axes] = tones_figure([load_result(reports / "nohs", Measurement)]).axes
-    seconds = [line.get_ydata() for line in axes.lines if line.get_marker() == "s"]
+    solid = (line for line in axes.lines if line.get_markerfacecolor() != "white")
+    seconds = [line.get_ydata() for line in solid if line.get_marker() == "s"]
     assert np.isfinite(seconds).tolist() == [[False, False, False, True, True]] * 3
 
 

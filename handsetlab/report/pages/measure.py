@@ -86,7 +86,8 @@ def figure_sections(
     if any(each.tones for each in measurements):
         caption = (
             "The fundamental and second harmonic of each tone, as in the left of the 1995 paper's "
-            "Figures 4 and 5. A harmonic at the noise floor is not drawn."
+            "Figures 4 and 5. A hollow marker is a harmonic under the whole band's noise, but "
+            "well clear of the noise at its own frequency. One lost in that noise is not drawn."
         )
         chart = Chart("tones", figures.tones_figure(measurements), caption)
         sections.append(Section("Level and distortion", [chart, *under["tones"]]))
@@ -99,7 +100,10 @@ def figure_sections(
         chart = Chart("responses", figures.responses_figure(measurements), caption)
         sections.append(Section("Response by level", [chart]))
     if any(each.harmonic_curves for each in measurements):
-        caption = "From the exponential sweep. Curves break off at the noise floor."
+        caption = (
+            "From the exponential sweep. Curves are faint under the noise floor, and break off "
+            "where they are lost in the noise."
+        )
         chart = Chart("harmonics", figures.harmonics_figure(measurements), caption)
         sections.append(Section("Harmonics against frequency", [chart]))
     if measurements[0].two_tones and "two-tones" in under:

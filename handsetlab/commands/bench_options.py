@@ -8,7 +8,7 @@ import typer
 
 from handsetlab.commands.bundles import Bundle
 from handsetlab.commands.options import numbers, option, words
-from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.errors import UsageError, refuse_unused
 
 if TYPE_CHECKING:
     from handsetlab.measure.card.soundcard import SoundCard
@@ -21,6 +21,9 @@ OutputDevice = Annotated[str | None, option("Play on this card.  [default: --dev
 InputChannel = Annotated[int, option("The card's input, from 1.", "N", min=1)]
 OutputChannel = Annotated[int, option("The card's output, from 1.", "N", min=1)]
 CardRate = Annotated[int | None, option("[default: a rate that the card takes]", "HZ", min=8000)]
+Buffer = Annotated[
+    float | None, option("The card's buffer; more cures dropouts.  [default: the driver's]", "MS")
+]
 Calibrate = Annotated[
     bool, typer.Option("--calibrate", help="First set the level against a sound level meter.")
 ]
@@ -49,6 +52,15 @@ def chosen_signals(
     )
 
 
+def sides(
+    device: str | None, input_device: str | None, output_device: str | None
+) -> tuple[str | None, str | None]:
+    """The devices to record on and to play on."""
+    if input_device and output_device:
+        refuse_unused("--input-device and --output-device name both sides", device=device)
+    return input_device or device, output_device or device
+
+
 def channel(
     device: Device = None,
     through: Through = None,
@@ -57,6 +69,7 @@ def channel(
     input_channel: InputChannel = 1,
     output_channel: OutputChannel = 1,
     card_rate_hz: CardRate = None,
+    buffer_ms: Buffer = None,
     calibrate: Calibrate = False,
     meter_db: MeterDb = None,
 ) -> "Callable[[], SoundCard | str]":
@@ -64,11 +77,20 @@ def channel(
 
     A command calls it after its other checks, so that nobody calibrates only to be refused.
     """
-    source, sink = input_device or device, output_device or device
+    source, sink = sides(device, input_device, output_device)
     if through is not None:
         if source or sink or calibrate or meter_db is not None:
             raise UsageError("--through simulates, so it takes no device and no calibration.")
+        refuse_unused(
+            "--through uses no sound card",
+            input_channel=input_channel != 1,
+            output_channel=output_channel != 1,
+            card_rate_hz=card_rate_hz,
+            buffer_ms=buffer_ms is not None,
+        )
         return lambda: through
+    if calibrate:
+        refuse_unused("--calibrate asks for the meter's reading", meter_db=meter_db is not None)
     if not (source and sink):
         raise UsageError(
             "give --device for a sound card (or both --input-device and --output-device), or "
@@ -85,6 +107,7 @@ def channel(
             output_channel=output_channel,
             rate_hz=card_rate_hz,
             meter_db=meter_db,
+            buffer_ms=buffer_ms,
         )
         return soundcard.calibrate(card, _ask) if calibrate else card
 

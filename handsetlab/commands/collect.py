@@ -68,13 +68,22 @@ def playback(
 @app.command()
 def live(
     out: Out,
-    device: Annotated[str, o.option("The sound card, by name or number: see `devices`.", "D")],
+    device: Annotated[
+        str,
+        typer.Option(
+            "--device",
+            "--input-device",
+            metavar="D",
+            help="The sound card, by name or number: see `devices`.",
+        ),
+    ],
     speaker: Annotated[str, o.option("The speaker's name, and so their folder's.", "S")],
     handset: Handset,
     prompts: Annotated[Path | None, o.option("Your own prompts, one a line.", "FILE")] = None,
     input_channel: b.InputChannel = 1,
     rate_hz: Annotated[int, o.option("The rate to save; LLHDB's is 8000.", "HZ")] = 16_000,
     card_rate_hz: b.CardRate = None,
+    buffer_ms: b.Buffer = None,
 ) -> None:
     """Record a person speaking into a handset, as for LLHDB, into OUT/H/S/.
 
@@ -95,6 +104,7 @@ def live(
         input_channel=input_channel,
         rate_hz=rate_hz,
         card_rate_hz=card_rate_hz,
+        buffer_ms=buffer_ms,
     )
     _report(collection, "\nPrompts")
 

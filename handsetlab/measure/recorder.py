@@ -10,10 +10,12 @@ from handsetlab.audio.signal import Audio, Channel
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.measure.align import Alignment
+from handsetlab.measure.card.devices import is_same_device
 from handsetlab.measure.card.soundcard import SoundCard
 from handsetlab.measure.faults import Dropout, find_dropout, locate, reaches_full_scale
+from handsetlab.measure.frequency_shift import detuning_of, unshifted
 from handsetlab.measure.signals import Signal
-from handsetlab.measure.tones import CutShortError, NotFoundError
+from handsetlab.measure.tones import CutShortError, Lines, NotFoundError
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.progress import Say, silently
 
@@ -48,6 +50,7 @@ class Recorder:
         self.lead_s = _SIMULATED_LEAD_S if self.chain else _LEAD_S
         self._seed, self._say = seed, silently if self.chain else say
         self._latency_s = _USUAL_LATENCY_S
+        self._heard_hz: list[tuple[float, float]] = []
 
     @property
     def name(self) -> str:
@@ -76,7 +79,11 @@ class Recorder:
         if isinstance(card, SoundCard) and meter_db is not None:
             moved_db = abs((card.meter_db or meter_db) - meter_db)
             self.channel = card if moved_db > 1 else replace(card, meter_db=meter_db)
-        if (now := self.source()) != earlier:
+        now = self.source()
+        for side in ("input", "output"):
+            if side in now and side in earlier and is_same_device(now[side], earlier[side]):
+                now[side] = earlier[side]
+        if now != earlier:
             changed = next(key for key in (*now, *earlier) if now.get(key) != earlier.get(key))
             raise UsageError(
                 f"the takes here were made with another {changed.replace('meter_db', '--meter-db')}"
@@ -92,7 +99,7 @@ class Recorder:
         flags = 0
         for _ in range(ATTEMPTS):
             audio, found, flagged = self._heard_whole(sent, signal)
-            dropout = find_dropout(sent, audio, found, signal)
+            dropout = find_dropout(sent, self._in_tune(audio, signal), found, signal)
             flags += flagged
             if dropout is None and not flagged:
                 return Recorded(audio, found)
@@ -106,8 +113,14 @@ class Recorder:
             self._say("Samples were lost; playing that again.")
         raise HandsetlabError(
             f"dropouts spoilt {ATTEMPTS} takes in a row. Close other programs, give the card a "
-            "larger buffer, and use one card for input and output; then run again to go on."
+            "larger buffer, such as --buffer-ms 250, and use one card for input and output; then "
+            "run again to go on."
         )
+
+    def _in_tune(self, audio: Audio, signal: Signal | None) -> Audio:
+        """A take less the frequency shift that earlier tones showed, so that it can be aligned."""
+        detuning = None if signal and signal.frequencies_hz else detuning_of(self._heard_hz)
+        return unshifted(audio, detuning.shift_hz) if detuning else audio
 
     def _padded(self, sent: Audio, tail_s: float) -> Audio:
         padding = round(self.lead_s * sent.rate_hz), round(tail_s * sent.rate_hz)
@@ -127,10 +140,12 @@ class Recorder:
                     "or keep the gain and go on with lower levels only."
                 )
             try:
-                found = locate(sent, audio, signal)
+                found = locate(sent, self._in_tune(audio, signal), signal)
             except (NotFoundError, CutShortError) as error:
                 failure = error
                 continue
+            if signal and signal.frequencies_hz:
+                self._heard_hz += Lines(audio, signal).heard_hz
             self._latency_s = max(0.0, found.delay_s - self.lead_s)
             return audio, found, flagged
         if isinstance(failure, CutShortError) and audio.samples.any():

@@ -10,8 +10,17 @@ import numpy as np
 
 from handsetlab.audio.filter_design import WIDE_SHARE, resample
 from handsetlab.audio.signal import Audio, Samples
-from handsetlab.measure.card.portaudio import Device, Watchdog, common_rate, find_device, streaming
+from handsetlab.measure.card.devices import Device, pairs_for
+from handsetlab.measure.card.portaudio import (
+    Side,
+    Watchdog,
+    first_that_works,
+    found_among_devices,
+    require_buffer,
+    streaming,
+)
 from handsetlab.measure.signals import MARKER_HZ, SPEAKING_DB, Signal
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
 METER_TOLERANCE_DB = 0.5
@@ -27,7 +36,8 @@ class SoundCard:
     """Plays audio and returns what came back meanwhile, at the card's rate and with its latency.
 
     `meter_db` is what a sound level meter at the handset read for the 88 dB tone. With it, the
-    output is trimmed to make levels true; without it they are nominal.
+    output is trimmed to make levels true; without it they are nominal. `buffer_ms` asks the driver
+    for a buffer of that length, in place of its own long one.
     """
 
     input: Device
@@ -36,8 +46,10 @@ class SoundCard:
     output_channel: int
     rate_hz: int
     meter_db: float | None = None
+    buffer_ms: float | None = None
 
     def __post_init__(self) -> None:
+        require_buffer(self.buffer_ms)
         low_db, high_db = METER_LIMITS_DB
         if self.meter_db is not None and not low_db <= self.meter_db <= high_db:
             raise UsageError(
@@ -46,6 +58,7 @@ class SoundCard:
             )
 
     @classmethod
+    @checked
     def open(
         cls,
         device: str | int,
@@ -55,19 +68,19 @@ class SoundCard:
         output_channel: int = 1,
         rate_hz: int | None = None,
         meter_db: float | None = None,
+        buffer_ms: float | None = None,
     ) -> "SoundCard":
-        """Find a card by name or number. It also plays, unless `output_device` is given."""
-        source = find_device(device, "input", input_channel)
-        sink = find_device(
-            device if output_device is None else output_device, "output", output_channel
-        )
-        if source.host != sink.host:
-            raise UsageError(
-                f"{source} and {sink} cannot run together. Choose two devices of one host, as "
-                "`handsetlab devices` lists them."
-            )
-        rate_hz = common_rate(
-            [(source, "input", input_channel), (sink, "output", output_channel)],
+        """Find a card by name, or by the number of its input or its output.
+
+        It also plays, unless `output_device` is given.
+        """
+        played = device if output_device is None else output_device
+        pairs = found_among_devices(lambda devices: pairs_for(devices, device, played))
+        (source, sink), rate_hz = first_that_works(
+            [
+                [(source, "input", input_channel), (sink, "output", output_channel)]
+                for source, sink in pairs
+            ],
             rate_hz,
         )
         return cls(
@@ -77,7 +90,15 @@ class SoundCard:
             output_channel=output_channel,
             rate_hz=rate_hz,
             meter_db=meter_db,
+            buffer_ms=buffer_ms,
         )
+
+    @property
+    def sides(self) -> list[Side]:
+        return [
+            (self.input, "input", self.input_channel),
+            (self.output, "output", self.output_channel),
+        ]
 
     @property
     def trim_db(self) -> float:
@@ -103,16 +124,7 @@ class SoundCard:
                 "level, or turn the amplifier up and calibrate again."
             )
         transfer = _Transfer(self, samples)
-        with streaming(
-            "Stream",
-            device=(self.input.index, self.output.index),
-            channels=(
-                self.input.to_open("input", self.input_channel),
-                self.output.to_open("output", self.output_channel),
-            ),
-            samplerate=self.rate_hz,
-            callback=transfer,
-        ):
+        with streaming(self.sides, self.rate_hz, self.buffer_ms, transfer):
             watchdog = Watchdog()
             while transfer.position < len(samples):
                 watchdog.check(transfer.position)

@@ -10,7 +10,14 @@ import numpy as np
 from handsetlab.audio.filter_design import WIDE_SHARE, resample
 from handsetlab.audio.levels import measured_snr_db, peak_power, to_db
 from handsetlab.audio.signal import Audio, Samples, require_size
-from handsetlab.measure.card.portaudio import Device, Watchdog, common_rate, find_device, streaming
+from handsetlab.measure.card.devices import Device, inputs_for
+from handsetlab.measure.card.portaudio import (
+    Watchdog,
+    first_that_works,
+    found_among_devices,
+    require_buffer,
+    streaming,
+)
 from handsetlab.measure.card.soundcard import SETTLING_S
 from handsetlab.measure.collect.collection import Collection, named_folder, plain_name, speech_bytes
 from handsetlab.measure.collect.prompts import LONGEST_S, PROMPTS, Prompt
@@ -40,6 +47,7 @@ def collect_live(
     input_channel: int = 1,
     rate_hz: int = RATE_HZ,
     card_rate_hz: int | None = None,
+    buffer_ms: float | None = None,
 ) -> Collection:
     """Prompt a speaker at the terminal, and record into `out/handset/speaker/`.
 
@@ -49,10 +57,15 @@ def collect_live(
     home = named_folder(Path(out), handset, "--handset")
     folder = named_folder(home, speaker, "--speaker")
     waiting = [prompt for prompt in prompts if not _is_recorded(folder, prompt)]
-    source = find_device(device, "input", input_channel)
-    card_rate_hz = common_rate([(source, "input", input_channel)], card_rate_hz)
+    require_buffer(buffer_ms)
+    inputs = found_among_devices(lambda devices: inputs_for(devices, device))
+    [source], card_rate_hz = first_that_works(
+        [[(each, "input", input_channel)] for each in inputs], card_rate_hz
+    )
     with hold(home, "collect live") as held:
-        booth = _Booth(Terminal(), source, input_channel, card_rate_hz, rate_hz, held, folder.name)
+        booth = _Booth(
+            Terminal(), source, input_channel, card_rate_hz, buffer_ms, rate_hz, held, folder.name
+        )
         if done := len(prompts) - len(waiting):
             booth.terminal.show(f"{done} of {len(prompts)} prompts are already recorded.")
         for prompt in waiting:
@@ -87,6 +100,7 @@ class _Booth:
     device: Device
     channel: int
     card_rate_hz: int
+    buffer_ms: float | None
     rate_hz: int
     held: Folder
     speaker: str
@@ -123,11 +137,9 @@ class _Booth:
 
         limit_s = prompt.seconds or LONGEST_S
         watchdog, shown, frames = Watchdog(), 0, 0
-        settings = {
-            "device": self.device.index,
-            "channels": self.device.to_open("input", self.channel),
-        }
-        with streaming("InputStream", samplerate=self.card_rate_hz, callback=keep, **settings):
+        with streaming(
+            [(self.device, "input", self.channel)], self.card_rate_hz, self.buffer_ms, keep
+        ):
             self.terminal.show("Recording. Enter stops.")
             while frames < limit_s * self.card_rate_hz and self.terminal.typed(_METER_S) is None:
                 new = blocks[shown:]
@@ -158,4 +170,4 @@ def _fault(audio: Audio, flagged: bool) -> str | None:
     steady = audio.with_samples(audio.samples - audio.samples.mean())
     if to_db(peak_power(steady)) < _FAINTEST_DBOV or measured_snr_db(steady) < _LEAST_SNR_DB:
         return "no speech was heard. Check the handset, the input gain and --input-channel."
-    return "the card lost samples. Close other programs." if flagged else None
+    return "the card lost samples. Try a larger --buffer-ms." if flagged else None

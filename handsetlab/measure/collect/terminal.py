@@ -10,6 +10,11 @@ _METER_WIDTH = 30
 _METER_RANGE_DB = 60
 
 
+def level_bar(peak_dbov: float, width: int = _METER_WIDTH) -> str:
+    filled = round(width * min(1, max(0, 1 + peak_dbov / _METER_RANGE_DB)))
+    return f"[{('#' * filled).ljust(width, '.')}] {max(peak_dbov, -99):3.0f} dB"
+
+
 class Terminal:
     """Lines are read on a thread, so that a recording can go on while it waits for one."""
 
@@ -40,11 +45,8 @@ class Terminal:
         return os.fsdecode(line).strip().lower()[:1] if line else "q"
 
     def meter(self, peak_dbov: float, clock: str) -> None:
-        peak_dbov = max(peak_dbov, -99)
-        filled = round(_METER_WIDTH * min(1, max(0, 1 + peak_dbov / _METER_RANGE_DB)))
         verdict = "too loud" if peak_dbov > -1 else ""
-        bar = ("#" * filled).ljust(_METER_WIDTH, ".")
-        print(f"\r[{bar}] {peak_dbov:3.0f} dB  {clock}  {verdict:8}", end="", flush=True)
+        print(f"\r{level_bar(peak_dbov)}  {clock}  {verdict:8}", end="", flush=True)
 
     def _read_line(self) -> None:
         # Not through sys.stdin, whose lock would still be held here if Python exits meanwhile.

@@ -20,6 +20,7 @@ COMMANDS = {
     "demo": "demo",
     **dict.fromkeys(("degrade", "chains"), "degrade"),
     "preview": "preview",
+    "live": "live",
     **dict.fromkeys(("signals", "devices", "measure", "analyse", "compare"), "measure"),
     **dict.fromkeys(("enrol", "identify", "verify"), "recognize"),
 }

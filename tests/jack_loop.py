@@ -29,11 +29,12 @@ class Loop:
 
 
 @contextmanager
-def jack_loop(behaviour="quadratic", rate_hz=48_000, speech=None):
+def jack_loop(behaviour="quadratic", rate_hz=48_000, speech=None, listening=None):
     """Start the server and the device `dut`, and stop both on leaving. Skips where it cannot.
 
     The device gives x + 0.1 x^2. It can instead be "silent" or "clipping", lose a buffer
-    "once", or be a "talker" that plays the audio file `speech` over and over.
+    "once", or be a "talker" that plays the audio file `speech` over and over. What it was
+    sent is saved as `listening` when it stops.
     """
     if not (shutil.which("jackd") and ctypes.util.find_library("portaudio")):
         pytest.skip("needs jackd2 and libportaudio2")
@@ -52,7 +53,7 @@ def jack_loop(behaviour="quadratic", rate_hz=48_000, speech=None):
         jackd = running.enter_context(_process(server, env, subprocess.DEVNULL))
         subprocess.run(["jack_wait", "-w", "-t", "20"], env=env, check=True, capture_output=True)
         assert jackd.poll() is None, f"another JACK server is named {name}"
-        client = [sys.executable, __file__, behaviour, str(speech)]
+        client = [sys.executable, __file__, behaviour, str(speech), str(listening or "")]
         device = running.enter_context(_process(client, env, subprocess.PIPE))
         assert device.stdout.readline() == b"ready\n"
         yield Loop(env, jackd, device)
@@ -87,11 +88,12 @@ def _process(command, env, stdout):
                 process.kill()
 
 
-def _be_the_device(behaviour, speech):
+def _be_the_device(behaviour, speech, listening):
     import jack
 
-    from handsetlab.audio.files import read
+    from handsetlab.audio.files import read, write
     from handsetlab.audio.filter_design import resample
+    from handsetlab.audio.signal import Audio
 
     stops = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
@@ -99,11 +101,14 @@ def _be_the_device(behaviour, speech):
     heard, played = client.inports.register("in"), client.outports.register("out")
     voice = resample(read(speech), client.samplerate).samples if behaviour == "talker" else None
     blocks = sounding_blocks = 0
+    sent = []
 
     @client.set_process_callback
     def process(frames):
         nonlocal blocks, sounding_blocks
         x = heard.get_array()
+        if listening:
+            sent.append(x.copy())
         if voice is not None:
             x = voice.take(blocks * frames + np.arange(frames), mode="wrap")
         blocks, sounding_blocks = blocks + 1, sounding_blocks + x.any()
@@ -114,6 +119,8 @@ def _be_the_device(behaviour, speech):
     with client:
         print("ready", flush=True)
         signal.sigwait(stops)
+        if listening:
+            write(listening, Audio(np.concatenate(sent[:]), client.samplerate), encoding="float")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""`live`: the microphone through a chain to the headphones."""

@@ -330,7 +330,8 @@ def _from_lists_in(root: Path, names: Iterable[str]) -> Corpus | None:
     utterances: dict[object, Utterance] = {}
     left_out: list[str] = []
     # Common Voice lists each clip in validated.tsv too, and the misread ones in invalidated.tsv.
-    paths = [root / name for name in names if not name.endswith("invalidated.tsv")]
+    # Deep in a tree, text files are many, and are transcripts.
+    paths = [root / name for name in names if not re.search(r"invalidated\.tsv$|/.*\.txt$", name)]
     for manifest in manifests_among(sorted(paths, key=lambda path: not _subset_of_list(path))):
         with suppress(UsageError):
             corpus = _from_list(manifest.path, "manifest", manifest.read(), by_paths=False)

@@ -81,6 +81,14 @@ def companion(path: Path, kind: str) -> Path | None:
     return beside if beside.is_file() else None
 
 
+def only_file(row: Mapping[str, Any]) -> str | None:
+    """The file of a cut or a recording, if it has just one, and no command."""
+    match row.get("recording", row):
+        case {"sources": [{"type": "file", "source": str(path)}]}:
+            return path
+    return None
+
+
 def read_cut(row: Mapping[str, Any], locate: Locator) -> Iterator[Listed]:
     if "tracks" in row:
         for track in row["tracks"]:

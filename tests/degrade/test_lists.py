@@ -220,3 +220,14 @@ def test_a_rerun_notices_an_edited_segment(tmp_path):
     assert [degrade(data, tmp_path / "out").made for _ in range(2)] == [1, 0]
     (data / "segments").write_text("u0 a 0 0.5\nu1 a 1 2\n")
     assert degrade(data, tmp_path / "out").made == 1
+
+
+@pytest.mark.parametrize("order", ["aabb", "abab"])
+def test_a_file_gets_all_its_segments_wherever_their_rows_stand(tmp_path, order):
+    put(tmp_path, "in/a.wav", "in/b.wav")
+    rows = [
+        {"audio_filepath": f"{'./' * at}{name}.wav", "offset": at / 20, "duration": 0.05}
+        for at, name in enumerate(order)
+    ]
+    degrade(write_rows(tmp_path / "in/list.json", rows), tmp_path / "out")
+    assert [len(line["segments"]) for line in rows_of(tmp_path / "out/degrade.jsonl")] == [2, 2]

@@ -4,8 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +17,12 @@ from handsetlab.corpus.model import Listed, Utterance, key_of
 from handsetlab.corpus.walk import is_unknown_binary, walk
 from handsetlab.degrade.files.flows import Segment
 from handsetlab.degrade.files.one_file import output_name
-from handsetlab.runtime.errors import HandsetlabError, UsageError
-from handsetlab.runtime.folders import require_apart
+from handsetlab.runtime.errors import HandsetlabError, UsageError, noting
+from handsetlab.runtime.folders import is_litter, require_apart
 from handsetlab.runtime.hashing import content_hash
 from handsetlab.runtime.inheriting import DEGRADE_LOGS
 from handsetlab.runtime.lookup import Lookup, blob, temporary_database, unblob
+from handsetlab.runtime.progress import tracked
 
 # They describe the clean audio, and would be wrong beside the degraded audio.
 _KALDI_DERIVED = (".scp", ".ark")
@@ -58,8 +58,9 @@ class Job(NamedTuple):
 class Plan:
     """The jobs of a tree, a Kaldi directory or a manifest, and its files that are not audio.
 
-    It is kept on disk. A manifest of whole files is read only as its jobs are taken, so that work
-    starts at once; anything else is read first, since a recording's segments may be anywhere.
+    It is kept on disk. A manifest is read only as its jobs are taken, so that work starts at once,
+    unless a recording's segments lie scattered through it. Planning pauses, at each `yield`, only
+    where every job so far is whole.
     """
 
     def __init__(self, source: Path, out: Path, container: str | None, raw: bool) -> None:
@@ -70,21 +71,24 @@ class Plan:
         self.outside: list[str] = []
         """The first few files of a manifest that lie outside its folder."""
         self._container, self._raw = container, raw
+        # Only an output that has files already can hold an input.
+        is_used = any(not is_litter(path.name) for path in out.iterdir())
+        self._real_out = f"{out.resolve()}{os.sep}" if is_used else None
         self._run = temporary_database(self, _TABLES).execute
         self._count = self._rows = 0
         if self.manifest:
             self._planning = self._listed(self.manifest)
         else:
             self._planning = self._kaldi() if kaldi.is_kaldi(source) else self._tree()
-        if self.manifest and not self.manifest.has_segments:
+        if self.manifest:
             self._rows = sum(chunk.count(b"\n") + 1 for chunk in chunks_of(source))
-        else:
+        if not self.manifest or (self.manifest.has_segments and not self.manifest.is_grouped()):
             self.complete()
             if not self._count:
                 raise HandsetlabError(f"{source}: no audio files here. Check the path.")
 
     def complete(self) -> None:
-        for _ in self._planning:
+        for _ in tracked(self._planning, "listing", self._rows):
             pass
         self._rows = 0
 
@@ -94,12 +98,13 @@ class Plan:
 
     def __iter__(self) -> Iterator[Job]:
         query, done = "SELECT job FROM jobs WHERE rowid > ? LIMIT ?", 0
-        while sum(1 for _ in islice(self._planning, _BATCH)) or done < self._count:
-            for (saved,) in self._run(query, (done, _BATCH)).fetchall():
-                done += 1
-                job = Job(*json.loads(saved))
-                recording, segments = Recording(*job.recording), self.segments_of(job.output)
-                yield job._replace(recording=recording, segments=segments)
+        for _ in chain(self._planning, [None]):
+            while done < self._count:
+                for (saved,) in self._run(query, (done, _BATCH)).fetchall():
+                    done += 1
+                    job = Job(*json.loads(saved))
+                    recording, segments = Recording(*job.recording), self.segments_of(job.output)
+                    yield job._replace(recording=recording, segments=segments)
 
     def others(self) -> Iterator[str]:
         """The files that are not audio, or its labels, by their paths from `home`."""
@@ -167,8 +172,8 @@ class Plan:
         return output
 
     def _tree(self) -> Iterator[None]:
-        unlisted: list[str] = []
-        for prefix, audio, others in walk(self.home, unlisted):
+        unread: list[str] = []
+        for prefix, audio, others in walk(self.home, unread):
             if (self.home / prefix).is_symlink():
                 require_apart(self.out, [self.home / prefix])
             unknown = (name for name in others if is_unknown_binary(self.home / (prefix + name)))
@@ -176,11 +181,11 @@ class Plan:
             others = [name for name in others if name not in headerless]
             labels = self._add_folder(prefix, {*audio, *headerless}, headerless, others)
             self._add_others(prefix, (name for name in others if prefix + name not in labels))
-        for message in unlisted:
-            self._add(Job(message.partition(": ")[0], error=message))
-        for listed in self._lists_in_tree():
+        for listed in self._lists_in_tree(unread):
             if listed.utterance and listed.utterance.is_segment:
                 self._add_segment(self.output_of(listed.recording.path), listed.utterance)
+        for message in unread:
+            self._add(Job(message.partition(": ")[0], error=message))
         yield
 
     def _add_folder(
@@ -218,14 +223,15 @@ class Plan:
                 self._add(job, *{path, real + path[path.rfind(os.sep) :]})
         return {label for job in jobs.values() for label in job.labels}
 
-    def _lists_in_tree(self) -> Iterator[Listed]:
-        """The lists that may have segments. Their faults are named when they are copied."""
+    def _lists_in_tree(self, unread: list[str]) -> Iterator[Listed]:
+        """The lists that may have segments. Wrong rows are named when their lists are copied."""
         for name in self.others():
             path = self.home / name
             if path.name == kaldi.RECORDINGS_FILE and path.with_name("segments").is_file():
-                yield from kaldi.read_kaldi(path.parent, problems=[])
+                with noting(unread):
+                    yield from kaldi.read_kaldi(path.parent, problems=[])
         for manifest in manifests_among(self.home / name for name in self.others()):
-            with suppress(HandsetlabError):
+            with noting(unread):
                 if manifest.has_segments:
                     yield from (row for row in manifest.read() if isinstance(row, Listed))
 
@@ -245,18 +251,20 @@ class Plan:
     def _listed(self, manifest: Manifest) -> Iterator[None]:
         locate = Locator(self.home)
         self._add_others("", [part.path.name for part in manifest.parts])
+        latest = None
         for row in manifest.read():
             if isinstance(row, BadRow):
                 self.bad_rows.add(f"{row.number}:{row.path.name}")
                 self._add(Job(row.path.name, error=str(row)))
-            else:
-                output = self._output_at(_converted(row.recording)) or self._add_file(row, locate)
-                self._add_segment(output, row.utterance)
-            yield
+                continue
+            if latest != (latest := row.recording.path) or not manifest.has_segments:
+                yield
+            output = self._output_at(_converted(row.recording)) or self._add_file(row, locate)
+            self._add_segment(output, row.utterance)
 
     def _add_file(self, row: Listed, locate: Locator) -> str:
         recording, spoken = row
-        if recording.path.startswith(f"{self.out}{os.sep}"):
+        if self._real_out and os.path.realpath(recording.path).startswith(self._real_out):
             require_apart(self.out, [recording.path])
         name = source = locate.name_of(recording.path)
         if not _is_plain(recording):

@@ -214,8 +214,10 @@ class Relister:
         made = self.outputs.made(output)
         true: dict[str, float] = {"rate": made.rate_hz, "bytes": made.size}
         if self.plan.is_segmented(output):
-            old_hz = int(given.get("rate", 0)) or rate_of(Path(self._locate(file_in(row) or "")))
             for name in given.keys() & {"samples", "start_sample", "end_sample"}:
+                old_hz = int(given.get("rate", 0)) or rate_of(
+                    Path(self._locate(file_in(row) or ""))
+                )
                 true[name] = resampled_length(int(given[name]), old_hz, made.rate_hz)
             if (left_s := made.duration_s - given.get("start", 0)) < given.get("duration", 0):
                 true["duration"] = max(0, left_s)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from itertools import chain, groupby, islice
+from pathlib import Path
 
 from handsetlab.corpus.decoders import source_hash
 from handsetlab.degrade.files import journal
@@ -13,24 +14,32 @@ from handsetlab.runtime.record import Entry
 
 SOURCE_FACT = "source"
 # At the same path, this many files tell a corpus that was edited from another in its place.
-_COMPARED_FILES = 64
+_COMPARED_FILES, _SEARCHED_JOBS = 64, 4096
 
 
 def require_resumable(folder: Folder, plan: Plan, recipe: str) -> None:
     """Refuse a rerun that could lose or mix anything."""
-    plan.complete()
-    _require_no_links_between(folder, plan)
+    _require_no_links_out(folder, plan)
+    if not plan.manifest:
+        _require_no_links_in(folder, plan)
     if not folder.overwrite and _is_another_corpus(folder, plan):
         raise UsageError(
             f"{folder.path}: it holds the output of another corpus. Choose another folder, or give "
             "--overwrite to replace the files of the same names."
         )
+    if all(_recipe_of(entry) in (None, recipe) for entry in folder.record.entries()):
+        return
+    plan.complete()
     for entry in leftovers(folder, plan):
-        if journal.origin_of(entry.note or b"").recipe != recipe:
+        if _recipe_of(entry) != recipe:
             raise UsageError(
                 f"{folder.path}: it holds files such as {entry.name}, made with other settings, "
                 "that this run would not replace. Choose another folder, so that they do not mix."
             )
+
+
+def _recipe_of(entry: Entry) -> str | None:
+    return journal.origin_of(entry.note).recipe if entry.note else None
 
 
 def leftovers(folder: Folder, plan: Plan) -> Iterator[Entry]:
@@ -44,7 +53,8 @@ def _is_another_corpus(folder: Folder, plan: Plan) -> bool:
     """At another path, it must be the same in every file. At the same path, in most."""
     earlier_home = folder.record.fact(SOURCE_FACT)
     is_home = earlier_home == str(plan.home.resolve())
-    entries = ((job, folder.record.get(job.output)) for job in plan)
+    jobs = islice(plan, _SEARCHED_JOBS if is_home else None)
+    entries = ((job, folder.record.get(job.output)) for job in jobs)
     hashes = (
         (source_hash(job.recording.path), journal.origin_of(entry.note).source_hash)
         for job, entry in entries
@@ -62,19 +72,22 @@ def _is_another_corpus(folder: Folder, plan: Plan) -> bool:
     return not same or changed > (0 if earlier_home else same / 2)
 
 
-def _require_no_links_between(folder: Folder, plan: Plan) -> None:
-    out, real = folder.path, folder.path.resolve()
-    names = chain((job.output for job in plan if job.output), plan.others())
-    for parent, _ in groupby(name.rpartition("/")[0] for name in names):
-        if os.path.realpath(out / parent) != str(real / parent):
-            raise UsageError(f"{out / parent}: a link leads elsewhere. Remove it, and run again.")
-    audio = (job.recording.path for job in plan if job.output)
-    beside = chain((label for job in plan for label in job.labels), plan.others())
-    for home, paths in groupby(chain(audio, (str(plan.home / name) for name in beside)), _parent):
-        is_inside = f"{os.path.realpath(home)}{os.sep}".startswith(f"{real}{os.sep}")
-        linked = (path for path in paths if is_inside or os.path.islink(path))  # noqa: PTH114
-        require_apart(out, filter(os.path.exists, linked))
+def _require_no_links_out(folder: Folder, plan: Plan) -> None:
+    """A file written through a link could land anywhere, even on the input."""
+    for parent, folders, _ in os.walk(folder.path):
+        for link in filter(Path.is_symlink, (Path(parent, name) for name in folders)):
+            inside = f"{link.relative_to(folder.path).as_posix()}/"
+            names = chain((job.output for job in plan), plan.others())
+            if any(name.startswith(inside) for name in names):
+                raise UsageError(f"{link}: a link leads elsewhere. Remove it, and run again.")
 
 
-def _parent(path: str) -> str:
-    return path.rpartition(os.sep)[0]
+def _require_no_links_in(folder: Folder, plan: Plan) -> None:
+    """No input may be a file of the output under another name."""
+    real, home = os.path.realpath(folder.path), os.fspath(plan.home)
+    own = ((job.recording.path, *(f"{home}/{name}" for name in job.labels)) for job in plan)
+    paths = chain(chain.from_iterable(own), (f"{home}/{name}" for name in plan.others()))
+    for parent, files in groupby(filter(None, paths), os.path.dirname):
+        is_inside = f"{os.path.realpath(parent)}{os.sep}".startswith(f"{real}{os.sep}")
+        linked = (path for path in files if is_inside or os.path.islink(path))  # noqa: PTH114
+        require_apart(folder.path, filter(os.path.exists, linked))

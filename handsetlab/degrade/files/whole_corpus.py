@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from handsetlab.audio.encodings import Storage
-from handsetlab.audio.files import choose_storage, open_audio
+from handsetlab.audio.files import choose_storage, open_audio, uses_raw
 from handsetlab.audio.headerless import Raw
 from handsetlab.corpus.decoders import converted_file, source_hash
 from handsetlab.corpus.walk import link_fault
@@ -22,7 +22,7 @@ from handsetlab.degrade.files.planning import Job, Plan
 from handsetlab.degrade.files.relisting import Outputs
 from handsetlab.degrade.files.resuming import SOURCE_FACT, leftovers, require_resumable
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.errors import HandsetlabError, refuse_unused
 from handsetlab.runtime.folders import HOW_TO_REPLACE, Folder, Staged, hold, scratch_path
 from handsetlab.runtime.hashing import content_hash, file_hash
 from handsetlab.runtime.lookup import Lookup
@@ -85,6 +85,8 @@ def degrade_corpus(
     fingerprint = content_hash(repr((*options, raw and Raw.parse(raw), draw_per)).encode())
     with hold(out, "degrade", [source, *recipe.chain.files()], overwrite=overwrite) as folder:
         plan = Plan(source, out, format, raw is not None)
+        if raw and not any(uses_raw(Path(job.recording.path)) for job in plan):
+            refuse_unused("every file has a header", raw=raw)
         if not folder.record.is_empty():
             require_resumable(folder, plan, fingerprint)
         folder.record.set_fact(SOURCE_FACT, str(plan.home.resolve()))

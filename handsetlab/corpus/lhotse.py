@@ -65,8 +65,9 @@ class Cut(msgspec.Struct):
 
 def kind_of(row: Mapping[str, Any]) -> str | None:
     """`recordings`, `supervisions` or `cuts`, if the row is one of lhotse's."""
-    if "sources" in row and "sampling_rate" in row:
-        return "recordings"
+    match row:
+        case {"sources": [{"source": _}, *_], "sampling_rate": _, "duration": _}:
+            return "recordings"
     if str(row.get("type")).endswith("Cut") or "supervisions" in row:
         return "cuts"
     return "supervisions" if row.keys() >= {"recording_id", "start", "duration"} else None

@@ -40,7 +40,7 @@ _HEADINGS = {
     "file": "audio_filepath audio_path wav_path wav_filename file_name filename file_path filepath "
     "path file audio_file wav_file audio wav recording clip",
     "id": "id utt_id utterance_id utt uid",
-    "speaker": "speaker speaker_id speakerid speaker_name spk spk_id client_id talker",
+    "speaker": "speaker speaker_id speakerid speaker_name spk spk_id spkid client_id talker reader",
     "label": "label",
     "text": "text sentence transcript transcription words wrd normalized_text",
     "sex": "sex gender",
@@ -260,7 +260,8 @@ def _rows_in(value: Any) -> Iterator[Row | None]:
 def _table_rows(path: Path, form: TableForm) -> Iterator[tuple[int, Row | None]]:
     titles, number = list(form.headings), form.first + 1
     for written, cells in form.records(islice(read_lines(path), form.first, None)):
-        cells = [_unquoted(cell.strip()) for cell in cells]
+        cells = [cell.strip() for cell in cells]
+        cells = list(map(_unquoted, cells)) if form.separator in "\t|" else cells
         if any(cells) and not written.startswith("#"):
             titles = titles or _unheaded(cells)
             row = dict(zip(titles, cells, strict=False))
@@ -269,7 +270,9 @@ def _table_rows(path: Path, form: TableForm) -> Iterator[tuple[int, Row | None]]
 
 
 def _unquoted(cell: str) -> str:
-    return cell[1:-1] if cell.startswith('"') and cell.endswith('"') and len(cell) > 1 else cell
+    """Between tabs, a spreadsheet quotes a whole cell, and Common Voice leaves quotes as text."""
+    is_quoted = cell.startswith('"') and re.fullmatch(r'"([^"]|"")*"', cell)
+    return cell[1:-1].replace('""', '"') if is_quoted else cell
 
 
 def _unheaded(cells: list[str]) -> list[str]:
@@ -305,7 +308,7 @@ def _utterance(segmented: bool, first_channel: int, row: Row, locate: Locator) -
     utterance = Utterance(
         Path(path),
         key,
-        str(given.get("speaker", "")).lower(),
+        str(given.get("speaker", "")).strip().lower(),
         parts_of(key)[-1],
         sex=sex_named(given.get("sex")),
         subset=str(given["subset"]).lower() if "subset" in given else None,
@@ -335,7 +338,10 @@ def _times(given: Row, path: str) -> tuple[float, float | None]:
 
 
 def parse_number(value: Any) -> float:
-    return float(value.replace(",", ".") if isinstance(value, str) else value)
+    try:
+        return float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (ValueError, TypeError):
+        raise ValueError(f"{value!r} is not a number") from None
 
 
 def _channel(value: Any, first: int) -> int | None:

@@ -54,6 +54,14 @@ def test_a_manifest_reads_alike_however_it_was_saved(tmp_path, name, text, encod
         )
 
 
+def test_quotes_between_tabs_are_a_spreadsheets_or_else_text(tmp_path):
+    cells = ['"He said ""no"""', '"Go," he said, "now"', '"No']
+    rows = (f"{at}.wav\tann\t{cell}\n" for at, cell in enumerate(cells))
+    (tmp_path / "a.tsv").write_text("path\tspeaker\tsentence\n" + "".join(rows))
+    texts = [spoken.text for spoken in hl.open_corpus(tmp_path / "a.tsv").utterances]
+    assert texts == ['He said "no"', *cells[1:]]
+
+
 def test_wrong_rows_are_named_and_the_rest_are_there(tmp_path):
     rows = [
         "u,1.wav,ann,0,1",

@@ -4,10 +4,13 @@ import csv
 import gzip
 import json
 import zipfile
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 from sounds import put, tone, tree
 
 import handsetlab as hl
@@ -231,3 +234,24 @@ def test_a_file_gets_all_its_segments_wherever_their_rows_stand(tmp_path, order)
     ]
     degrade(write_rows(tmp_path / "in/list.json", rows), tmp_path / "out")
     assert [len(line["segments"]) for line in rows_of(tmp_path / "out/degrade.jsonl")] == [2, 2]
+
+
+TITLES = "file id speaker offset end duration channel rate samples start stop supervisions type"
+VALUES = st.sampled_from(["a.wav", "../x.wav", "\0.wav", "", "1", 0, 0.1, -1, 1e300, None, [], {}])
+FIELDS = st.dictionaries(st.sampled_from(TITLES.split()), VALUES, max_size=4)
+RECORDING = {"id": "a", "sampling_rate": 16000, "duration": 0.25}
+RECORDING |= {"sources": [{"type": "file", "channels": [0], "source": "a.wav"}]}
+CUT = {"id": "c", "start": 0, "duration": 0.1, "channel": 0, "type": "MonoCut"}
+STARTS = st.sampled_from([{"audio_filepath": "a.wav"}, RECORDING, CUT | {"recording": RECORDING}])
+
+
+@given(STARTS, st.lists(FIELDS, min_size=1, max_size=3), st.booleans())
+def test_any_rows_are_done_or_named(tmp_path_factory, start, rows, whole_tree):
+    root = tmp_path_factory.mktemp("rows")
+    put(root, "in/a.wav")
+    manifest = write_rows(root / "in/list.jsonl", [start | row for row in rows])
+    with suppress(hl.HandsetlabError):
+        degrade(root / "in" if whole_tree else manifest, root / "out")
+    with suppress(hl.HandsetlabError):
+        assert all(spoken.speaker for spoken in hl.open_corpus(manifest, anonymous=True).utterances)
+    assert {path.name for path in root.iterdir()} <= {"in", "out"}

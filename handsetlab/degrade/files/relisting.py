@@ -115,7 +115,7 @@ class Relister:
         """The new text, from the old lines with their own endings."""
         name, opening = self.path.name, list(islice(lines, OPENING_LINES))
         lines = chain(opening, lines)
-        if name == kaldi.RECORDINGS_FILE:
+        if name.endswith(".scp") and "wav" in name:
             return self._recordings(lines)
         if _KALDI_LISTS.fullmatch(name) and kaldi.is_kaldi(self.path.parent):
             return self._kaldi_list(lines)
@@ -265,7 +265,7 @@ class Relister:
             return map(self._line, text.splitlines(keepends=True))
         if (new := self._rows(document, is_top=True)) == document:
             return [text]
-        return [json.dumps(new, ensure_ascii=text.isascii(), indent=1), "\n"]
+        return [json.dumps({} if new is None else new, ensure_ascii=text.isascii(), indent=1), "\n"]
 
     def _rows(self, value: Any, is_top: bool = False) -> Any:
         """A JSON document, whose rows may be at any depth, in lists or by their ids."""

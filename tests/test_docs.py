@@ -1,5 +1,6 @@
 """Every `sh` and `python` block of the docs runs, and every link leads somewhere."""
 
+import importlib.util
 import os
 import re
 import shlex
@@ -53,6 +54,10 @@ def test_the_commands_of_a_page_run_in_order(page, stand_ins, tmp_path):
     folder = shutil.copytree(stand_ins, tmp_path / "work")
     shutil.copytree(ROOT / "examples", folder / "examples")
     blocks = [each for each in BLOCK.findall(page.read_text()) if each[0] in ("sh", "python")]
+    for library in ("torch", "audiomentations", "datasets", "lhotse"):
+        used = any(re.search(rf"(import|from) {library}\b", code) for _, code in blocks)
+        if used and not importlib.util.find_spec(library):
+            pytest.skip(f"{library} is not installed; .ci/run installs it")
     needs_card = any(re.search(r"dut\b|handsetlab devices", code) for _, code in blocks)
     with jack_loop() if needs_card else nullcontext() as loop:
         env = dict(loop.env if loop else os.environ)

@@ -168,7 +168,7 @@ def measured_snr_db(audio: Audio) -> float:
 def centred(audio: Audio) -> Audio:
     """Mono audio less its DC offset. Digital silence is padding, with no offset, and stays."""
     sounding = audio.samples != 0
-    offset = audio.samples.sum() / np.float32(max(1, np.count_nonzero(sounding)))
+    offset = audio.samples.sum() / max(1, int(np.count_nonzero(sounding)))
     return audio.with_samples(audio.samples - offset * sounding)
 
 

@@ -3,6 +3,7 @@
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral, Real
@@ -258,8 +259,9 @@ def key_of_blocks(blocks: Iterable[Samples]) -> str:
 def checked_speech_db(level: object) -> float | None:
     if level is None:
         return None
-    if isinstance(level, Real) and 20 <= float(level) <= 130:
-        return float(level)
+    with suppress(ValueError, OverflowError):
+        if isinstance(level, Real | str) and 20 <= float(level) <= 130:
+            return float(level)
     raise UsageError(
         f"speech_db must be a level in dB SPL from 20 to 130, such as 88, not {level!r}."
     )

@@ -108,7 +108,8 @@ class Step:
 
     @classmethod
     def drawable_fields(cls) -> set[str]:
-        return {*fields.field_types(cls)} - {"name", "probability", *cls.fixed_fields}
+        own: type = cls
+        return {*fields.field_types(own)} - {"name", "probability", *cls.fixed_fields}
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any], folder: Path) -> "Step":

@@ -13,7 +13,7 @@ from scipy.signal import chirp, fftconvolve
 
 from handsetlab.audio.files import read, write
 from handsetlab.audio.signal import Audio
-from handsetlab.measure.fir.fit import fit_filter
+from handsetlab.fit.filter.fit import fit_filter
 
 CENTRES_HZ = np.geomspace(300, 3400, 200)
 # Law, first and last frequency, seconds, and the recorder's rate.

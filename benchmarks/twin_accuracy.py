@@ -16,8 +16,8 @@ from twin_devices import DEVICES, KEPT_ASIDE, RATE_HZ
 from handsetlab.audio.files import write
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
 from handsetlab.corpus.layouts import open_corpus
+from handsetlab.fit.twin.fit import fit_twin
 from handsetlab.measure.signals import calibration_signals
-from handsetlab.measure.twin.fit import fit_twin
 from handsetlab.recognize.recognizer import GmmRecognizer
 from handsetlab.runtime.randomness import generator
 

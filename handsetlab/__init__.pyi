@@ -10,6 +10,8 @@ from .degrade.chain_file import load_chain as load_chain
 from .degrade.chain_file import save_chain as save_chain
 from .degrade.files.one_file import degrade_file as degrade_file
 from .degrade.files.whole_corpus import degrade_corpus as degrade_corpus
+from .degrade.preview import Preview as Preview
+from .degrade.preview import preview as preview
 from .degrade.step import Draw as Draw
 from .degrade.step import LinearStep as LinearStep
 from .degrade.step import Step as Step
@@ -22,6 +24,7 @@ from .degrade.steps.choice import Choice as Choice
 from .degrade.steps.choice import Option as Option
 from .degrade.steps.clip import Clip as Clip
 from .degrade.steps.codec import Codec as Codec
+from .degrade.steps.dtmf import Dtmf as Dtmf
 from .degrade.steps.echo import Echo as Echo
 from .degrade.steps.fir import Fir as Fir
 from .degrade.steps.impulses import Impulses as Impulses
@@ -43,6 +46,10 @@ from .degrade.strength import Normal as Normal
 from .degrade.strength import Strength as Strength
 from .degrade.strength import Uniform as Uniform
 from .degrade.strength import Within as Within
+from .fit.filter.fit import FilterFit as FilterFit
+from .fit.filter.fit import fit_filter as fit_filter
+from .fit.twin.fit import TwinFit as TwinFit
+from .fit.twin.fit import fit_twin as fit_twin
 from .measure.align import align as align
 from .measure.analysis import analyse as analyse
 from .measure.card.portaudio import list_devices as list_devices
@@ -52,15 +59,11 @@ from .measure.collect.playback import collect_playback as collect_playback
 from .measure.collect.prompts import Prompt as Prompt
 from .measure.collect.prompts import read_prompts as read_prompts
 from .measure.comparison import compare as compare
-from .measure.fir.fit import FilterFit as FilterFit
-from .measure.fir.fit import fit_filter as fit_filter
 from .measure.results import Measurement as Measurement
 from .measure.session import measure_channel as measure_channel
 from .measure.signals import Signal as Signal
 from .measure.signals import calibration_signals as calibration_signals
 from .measure.signals import write_signals as write_signals
-from .measure.twin.fit import TwinFit as TwinFit
-from .measure.twin.fit import fit_twin as fit_twin
 from .recognize.claims import verify as verify
 from .recognize.detector.labelling import label_handsets as label_handsets
 from .recognize.detector.model import Detector as Detector

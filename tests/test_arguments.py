@@ -10,7 +10,7 @@ import handsetlab as hl
 from handsetlab.cli import build_app
 from handsetlab.runtime.errors import UsageError
 
-LAYERS = tuple(f"handsetlab.{name}." for name in ("study", "measure", "report", "recognize"))
+LAYERS = tuple(f"handsetlab.{name}." for name in ("study", "fit", "measure", "report", "recognize"))
 FUNCTIONS = [
     function
     for function in (getattr(hl, name) for name in hl.__all__)

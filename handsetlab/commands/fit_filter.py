@@ -7,7 +7,7 @@ import typer
 
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
-from handsetlab.commands.output import check_out, publish
+from handsetlab.commands.output import Overwrite, publish, reporting
 
 app = typer.Typer()
 
@@ -28,6 +28,7 @@ def fit_filter(
     ] = None,
     channel: o.Side = None,
     jobs: o.JobsOption = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Design FIR filters from recorded sweeps, and save them as DIR/chain.toml.
 
@@ -37,12 +38,18 @@ def fit_filter(
     Example: handsetlab fit filter recorded.wav --stimulus sweep_088db.wav --out line
     """
     from handsetlab.degrade.chain_file import load_chain
-    from handsetlab.measure.fir.fit import fit_filter
+    from handsetlab.fit.filter.fit import fit_filter
 
-    check_out(out, "fit filter", *recordings, stimulus, table, rig)
-    fit = fit_filter(
-        recordings, stimulus=stimulus, table=table, rig=rig, taps=taps, channel=channel, jobs=jobs
-    )
-    publish(out, fit, fit.problems)
-    # The table can only be checked against the filters once they are written.
-    load_chain(out)
+    with reporting(out, "fit filter", *recordings, stimulus, table, rig, overwrite=overwrite):
+        fit = fit_filter(
+            recordings,
+            stimulus=stimulus,
+            table=table,
+            rig=rig,
+            taps=taps,
+            channel=channel,
+            jobs=jobs,
+        )
+        publish(out, fit, fit.problems)
+        # The table can only be checked against the filters once they are written.
+        load_chain(out)

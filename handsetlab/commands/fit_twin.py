@@ -8,7 +8,7 @@ import typer
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
 from handsetlab.commands.bundles import bundled
-from handsetlab.commands.output import check_out, publish
+from handsetlab.commands.output import Overwrite, publish, reporting
 
 app = typer.Typer()
 
@@ -35,6 +35,7 @@ def twin(
     selection: o.Population,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Fit a model of a real channel, and save it as DIR/chain.toml.
 
@@ -42,20 +43,19 @@ def twin(
 
     Example: handsetlab fit twin --clean TIMIT --real NTIMIT --subset train --out twin
     """
-    from handsetlab.measure.twin.fit import fit_twin
+    from handsetlab.fit.twin.fit import fit_twin
 
-    check_out(out, "fit twin", clean, real, recordings, rig)
-    fit = fit_twin(
-        clean,
-        real,
-        recordings=recordings,
-        model=model,
-        rig=rig,
-        selection=selection,
-        minutes=minutes,
-        speech_db=speech_db,
-        seed=seed,
-        jobs=jobs,
-    )
-
-    publish(out, fit, fit.unreadable)
+    with reporting(out, "fit twin", clean, real, recordings, rig, overwrite=overwrite):
+        fit = fit_twin(
+            clean,
+            real,
+            recordings=recordings,
+            model=model,
+            rig=rig,
+            selection=selection,
+            minutes=minutes,
+            speech_db=speech_db,
+            seed=seed,
+            jobs=jobs,
+        )
+        publish(out, fit, fit.unreadable)

@@ -9,7 +9,7 @@ from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
 from handsetlab.commands.bundles import bundled
 from handsetlab.commands.fit_twin import Minutes, PlayedDb
-from handsetlab.commands.output import check_out, publish
+from handsetlab.commands.output import Overwrite, publish, reporting
 
 app = typer.Typer()
 
@@ -31,6 +31,7 @@ def gap(
     speech_db: PlayedDb = None,
     seed: o.Seed = 0,
     jobs: o.Workers,
+    overwrite: Overwrite = False,
 ) -> None:
     """How much of a real channel's loss each simulation explains.
 
@@ -44,18 +45,17 @@ def gap(
 
     chains = [load_chain(each) for each in chain or ()]
     named = [*map(chain_path, chain or ()), *(path for each in chains for path in each.files())]
-    check_out(out, "study gap", clean, real, *named)
-    result = study_gap(
-        clean,
-        real,
-        chains,
-        selection=selection,
-        recognizer=recognizer,
-        minutes=minutes,
-        speech_db=speech_db,
-        rotate=rotate,
-        seed=seed,
-        jobs=jobs,
-    )
-
-    publish(out, result, result.left_out)
+    with reporting(out, "study gap", clean, real, *named, overwrite=overwrite):
+        result = study_gap(
+            clean,
+            real,
+            chains,
+            selection=selection,
+            recognizer=recognizer,
+            minutes=minutes,
+            speech_db=speech_db,
+            rotate=rotate,
+            seed=seed,
+            jobs=jobs,
+        )
+        publish(out, result, result.left_out)

@@ -7,11 +7,11 @@ from handsetlab.corpus.selection import EVERYONE
 from handsetlab.corpus.voices import write_voices
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.files.whole_corpus import degrade_corpus
+from handsetlab.fit.twin.fit import fit_twin
 from handsetlab.measure.results import Measurement
 from handsetlab.measure.session import measure_channel
-from handsetlab.measure.twin.fit import fit_twin
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.folders import claim_folder
+from handsetlab.runtime.folders import hold
 from handsetlab.runtime.progress import Say, silently
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
@@ -34,10 +34,15 @@ class DemoResult(StepsResult):
 
 
 @checked
-def run_demo(out: StrPath, *, seed: int = 0, jobs: Jobs = None, say: Say = silently) -> DemoResult:
+def run_demo(
+    out: StrPath, *, seed: int = 0, jobs: Jobs = None, say: Say = silently, overwrite: bool = False
+) -> DemoResult:
     """Make voices and study their loss; then measure a handset, fit it, degrade, score, compare."""
-    root = Path(out)
-    claim_folder(root, DemoResult.command)
+    with hold(out, DemoResult.command, overwrite=overwrite):
+        return _demo(Path(out), seed, jobs, say)
+
+
+def _demo(root: Path, seed: int, jobs: Jobs, say: Say) -> DemoResult:
     say("1/5 Making synthetic voices")
     voices = write_voices(root / "voices", seed=seed, jobs=jobs)
     say("2/5 Scoring them after each step of a simulated telephone channel")
@@ -55,7 +60,14 @@ def run_demo(out: StrPath, *, seed: int = 0, jobs: Jobs = None, say: Say = silen
     degrade_corpus(voices, root / "through-handset", HANDSET, seed=seed, jobs=jobs)
     # Every sentence is tested in turn, since two from each speaker cannot tell the models apart.
     comparison = Comparison.open(
-        voices, root / "through-handset", Chain(()), EVERYONE, None, rotate=True, seed=seed
+        voices,
+        root / "through-handset",
+        Chain(()),
+        EVERYONE,
+        None,
+        rotate=True,
+        seed=seed,
+        jobs=jobs,
     )
     sources = {"handset": REAL} | {fit.model: Source(0, fit.fitted, side=fit.model) for fit in fits}
     models = _compare(comparison, sources, jobs)

@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from handsetlab.audio.signal import Band, common_band
+from handsetlab.corpus.copies import find_copies
 from handsetlab.corpus.division import divide_speakers
+from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.measure.twin.chains import chain_files
-from handsetlab.measure.twin.held_out import HeldOut
-from handsetlab.measure.twin.model import PARTS
-from handsetlab.measure.twin.paired import MINUTES, mismatched
-from handsetlab.measure.twin.variants import Variants, fit_variants
+from handsetlab.fit.twin.chains import chain_files, saved_table
+from handsetlab.fit.twin.fitter import PARTS
+from handsetlab.fit.twin.held_out import HeldOut
+from handsetlab.fit.twin.paired import MINUTES, mismatched
+from handsetlab.fit.twin.variants import Variants, fit_variants
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.results import attached
@@ -75,8 +77,8 @@ class GapResult(HeardResult):
 
 @checked
 def study_gap(
-    clean: StrPath | Corpus,
-    real: StrPath | Corpus,
+    clean: CorpusLike,
+    real: CorpusLike,
     chains: Sequence[ChainLike] = (),
     *,
     selection: Selection = EVERYONE,
@@ -94,13 +96,16 @@ def study_gap(
     further = _further(chains, speech_db)
     whole, heard = selection.with_channel(clean), selection.with_channel(real)
     fitted, scored = divide_speakers(whole, heard, selection)
-    comparison = Comparison.open(scored, heard, Chain(()), EVERYONE, recognizer, rotate, seed)
+    comparison = Comparison.open(scored, heard, Chain(()), EVERYONE, recognizer, rotate, seed, jobs)
     if comparison.of_text:
         raise UsageError("study gap trains on real speech, so it needs a speaker recogniser.")
+    # A scored sentence that is also filed under a fitted speaker would be fitted and then tested.
+    copies = {copy for _, copy in find_copies(scored.utterances, fitted.utterances, jobs)}
+    fitted = fitted.where(lambda utterance: utterance not in copies)
     variants = fit_variants(
         fitted, heard, minutes=minutes, speech_db=speech_db, seed=seed, jobs=jobs
     )
-    wrong = mismatched(scored, heard, variants.typical, jobs)
+    wrong = mismatched(scored, heard, jobs)
     comparison = replace(
         comparison,
         corpora=[scored, heard.where(lambda each: each not in wrong)],
@@ -154,7 +159,7 @@ def _score(
     provenance = comparison.provenance(
         run, chains={name: chain.to_table() for name, chain in further.items()}, **variants.settings
     )
-    provenance["chain"] = variants.twin.to_table(Path.cwd())
+    provenance["chain"] = saved_table(variants.twin)
     return GapResult(
         **provenance,
         models=tuple(
@@ -191,7 +196,7 @@ def _shares(variants: Variants, tallies: Mapping[frozenset[str], Tally]) -> tupl
     trials = tallies[frozenset()].counts
     gains = [each.doubted(trials) for each in apportioning.shares(hits, trials)]
     # Shares come as percentages of the trials, so a hundred trials give them back in dB.
-    falls = {parts: [-each.error_db] for parts, each in variants.held_out.items()}
+    falls = {parts: [-(each.own_line_error_db or 0)] for parts, each in variants.held_out.items()}
     found = {
         gain.name: PartShare(gain.name, True, gain.loss_pts, gain.interval_pts, fall.loss_pts)
         for gain, fall in zip(gains, apportioning.shares(falls, [100]), strict=True)

@@ -7,9 +7,9 @@ from scipy.signal import chirp, fftconvolve, firls
 from sounds import gains_db, put
 
 from handsetlab import Audio, load_chain, read, write
-from handsetlab.measure.fir.fit import fit_filter
-from handsetlab.measure.fir.magnitude import Magnitude, design_filter
-from handsetlab.measure.fir.sweep_law import find_sweep
+from handsetlab.fit.filter.fit import fit_filter
+from handsetlab.fit.filter.magnitude import Magnitude, design_filter
+from handsetlab.fit.filter.sweep_law import find_sweep
 from handsetlab.measure.signals import Signal
 from handsetlab.runtime.errors import HandsetlabError
 

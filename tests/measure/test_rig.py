@@ -3,8 +3,8 @@ import pytest
 from bench_devices import band, band_db, quadratic, record_all
 from scipy.signal import lfilter
 
+from handsetlab.fit.filter.fit import fit_filter
 from handsetlab.measure.analysis import analyse
-from handsetlab.measure.fir.fit import fit_filter
 from handsetlab.measure.rig import load_rig
 from handsetlab.measure.signals import calibration_signals
 from handsetlab.runtime.errors import HandsetlabError

@@ -5,10 +5,10 @@ from scipy import signal
 from handsetlab.audio.files import write
 from handsetlab.audio.levels import active_level_dbov
 from handsetlab.audio.signal import Audio
+from handsetlab.fit.twin.fit import fit_twin
 from handsetlab.measure.analysis import analyse
 from handsetlab.measure.probe import speech_probe
 from handsetlab.measure.signals import calibration_signals
-from handsetlab.measure.twin.fit import fit_twin
 from handsetlab.runtime.errors import HandsetlabError
 
 

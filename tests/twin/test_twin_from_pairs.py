@@ -10,8 +10,8 @@ from sounds import amplitudes, db, tone
 from handsetlab.audio.files import read, write
 from handsetlab.audio.signal import Audio
 from handsetlab.degrade.chain_file import load_chain
-from handsetlab.measure.twin.chains import with_twin_fields
-from handsetlab.measure.twin.fit import TwinFit, fit_twin
+from handsetlab.fit.twin.chains import with_twin_fields
+from handsetlab.fit.twin.fit import TwinFit, fit_twin
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.results import load_result
 

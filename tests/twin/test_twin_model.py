@@ -6,25 +6,22 @@ import numpy as np
 import pytest
 
 from handsetlab.audio.signal import Audio
-from handsetlab.degrade.chain_file import load_chain
+from handsetlab.degrade.chain import Chain
+from handsetlab.degrade.chain_file import load_chain, save_chain
+from handsetlab.degrade.steps.twin import TwinStep
+from handsetlab.degrade.twin.blocks import Backlash, Curve, Detector
 from handsetlab.degrade.twin.line import Line
-from handsetlab.degrade.twin.model import load_twin
-from handsetlab.degrade.twin.parts import Backlash, Curve, Fir, LevelDetector
+from handsetlab.degrade.twin.model import load_twin, parse_twin
 from handsetlab.measure.probe import speech_probe
-from handsetlab.measure.twin.frames import FRAME
-from handsetlab.measure.twin.growth import all_blocks
-from handsetlab.measure.twin.loss import Target
-from handsetlab.measure.twin.setting import Setting
-from handsetlab.measure.twin.slopes import Slopes
-from handsetlab.measure.twin.takes import Take
 from handsetlab.runtime.errors import HandsetlabError
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "twin-1"
+SPEECH = speech_probe(16000).samples[24000:48000]
 
 
 def test_detector_falls_at_its_release_time():
     burst = np.repeat(np.float32([0.1, 0]), 8000)
-    levels_db = LevelDetector(attack_ms=2, release_ms=100)(burst)
+    levels_db = Detector(attack_ms=2, release_ms=100).open().process(burst)
     assert levels_db[490] == pytest.approx(-20, abs=0.01)
     # One time constant takes a magnitude down by e.
     assert levels_db[650] - levels_db[750] == pytest.approx(20 / np.log(10), abs=0.01)
@@ -41,48 +38,54 @@ def test_backlash_is_the_loose_joint_sample_by_sample():
     position, expected = 0.0, []
     for value in samples:
         position = min(max(position, value - 0.05), value + 0.05)
-        expected.append(value - position)
-    assert Backlash(0.05, 1).slack(samples) == pytest.approx(expected, abs=1e-6)
+        expected.append(position)
+    assert Backlash(0.05, 1).positions(samples) == pytest.approx(expected, abs=1e-6)
 
 
-def test_sample_of_format_1_opens_and_distorts():
-    sent = Audio(0.2 * np.sin(2 * np.pi * 500 * np.arange(16000) / 16000), 16000)
-    spectrum = np.abs(np.fft.rfft(load_chain(SAMPLE)(sent).samples))
-    assert spectrum[1000] > 100 * np.median(spectrum[300:3000])
+def test_twin_of_format_1_sounds_as_it_did():
+    # What release 0.1.0 made of this input with the sample's handset, before its line and noise.
+    sent, expected = np.load(SAMPLE / "handset-input-and-output.npy")
+    made = load_twin(SAMPLE / "twin.json").handset(sent)
+    assert np.sum((made - expected)[800:-800] ** 2) < 1e-5 * np.sum(expected**2)
 
 
-def test_slopes_agree_with_finite_differences():
-    handset = load_twin(SAMPLE / "twin.json").handset
-    flat = Fir.from_response(np.ones(FRAME + 1))
-    handset = replace(handset, output=flat, touches=(), oversample=1)
-    samples = speech_probe(16000).samples[24000:48000]
-    take, bins = Take("", samples, samples), slice(8, 104)
-    target = Target(take, Setting(bins, np.zeros(257)), take.rows())
-    before = target.spectra(handset(samples))
-    ones = np.ones_like(before)
-    slopes = Slopes(handset, handset.trace(samples), target.rows, bins, ones, {})
-    rng = np.random.default_rng(0)
-    # The slopes are approximate by design, but a wrong sign or factor would miss by far more.
-    for block in all_blocks(handset):
-        columns = block.columns(slopes)
-        step = 1e-3 * rng.standard_normal(len(columns))
-        moved = target.spectra(block.moved(handset, step)(samples)) - before
-        miss = np.linalg.norm(np.tensordot(step, columns, 1) - moved)
-        assert miss < 0.3 * np.linalg.norm(moved), block
+def test_twin_of_format_1_has_the_noise_that_it_had():
+    sent, _ = np.load(SAMPLE / "handset-input-and-output.npy")
+    chain = load_chain(SAMPLE)
+    differences = [
+        np.subtract(*(chain(Audio(sent, 16000), 2 * n + k).samples for k in (0, 1)))
+        for n in range(20)
+    ]
+    # Release 0.1.0 gave this, over 200 pairs of seeds.
+    assert 10 * np.log10(np.mean(np.square(differences))) == pytest.approx(-62.39, abs=0.5)
 
 
-def test_long_audio_has_no_seam():
+def test_twins_compare_by_content_and_save_whole(tmp_path):
     twin = load_twin(SAMPLE / "twin.json")
-    quiet = replace(twin, modulated=(), steady=Fir(np.zeros(2)))
-    samples = np.resize(speech_probe(16000).samples[8000:], 62 * 16000)
-    whole = quiet.handset(samples * np.float32(twin.input_gain))
-    assert np.abs(quiet(samples, Line(), np.random.default_rng(0)) - whole).max() < 1e-4
+    louder = replace(twin, lines=(Line(shape_db=(20.0,) + (0.0,) * 9),))
+    assert parse_twin(twin.json) == twin != louder
+    chain, other = (Chain([TwinStep(text=model.json.decode())]) for model in (twin, louder))
+    assert chain != other
+    assert chain.fingerprint() != other.fingerprint()
+    save_chain(other, tmp_path / "held.toml")
+    assert load_chain(tmp_path / "held.toml") == other
+
+
+@pytest.mark.parametrize("rate_hz", [8000, 16000, 44100])
+def test_stream_gives_what_a_file_gives_at_any_block_size(rate_hz):
+    chain, rng = Chain([TwinStep(file=SAMPLE / "twin.json")]), np.random.default_rng(rate_hz)
+    audio = Audio(SPEECH[:9000], rate_hz)
+    whole = chain(audio, 3, "call").samples
+    stream = chain.stream(rate_hz, 3, "call", like=audio)
+    blocks = np.split(audio.samples, np.cumsum(np.round(600 ** rng.random(80)).astype(int)))
+    streamed = np.concatenate([*map(stream.process, blocks), stream.flush()])
+    assert np.sum((streamed - whole) ** 2) < 1e-8 * np.sum(whole**2)
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda twin: twin.update(format_version=2), "Upgrade handsetlab"),
+        (lambda twin: twin.update(format_version=3), "Upgrade handsetlab"),
         (lambda twin: twin.pop("handset"), "not a twin"),
         (lambda twin: twin.update(lines=[]), "not a twin"),
         (lambda twin: twin["handset"].update(tables=[[1, 2]]), "not a twin"),

@@ -1,143 +1,164 @@
-"""The repeatable part of a twin: what the handset does to a waveform.
+"""A handset as a block diagram, and the processor that runs one."""
 
-    feeds -> sum -> gain -> backlash -> curve -> gain -> (+ touches) -> output filter
+from collections.abc import Callable, Iterator, Mapping
 
-Detectors listen to the input, and their levels set the two gains and the share of each feed.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
-
+import msgspec
 import numpy as np
 
-from handsetlab.audio.envelopes import glide
-from handsetlab.audio.oversampling import MAX_FACTOR
+from handsetlab.audio.gaussian import GaussianNoise
+from handsetlab.audio.processors import Fifo, Processor
 from handsetlab.audio.signal import Samples
-from handsetlab.degrade.twin.parts import (
-    TICK,
-    Backlash,
-    Curve,
-    Fir,
-    LevelDetector,
-    Values,
-    hats,
-    look_up,
-)
+from handsetlab.degrade.twin.blocks import GLIDE, RATE_HZ, TICK, Block, Detector, Modulator
 
-BEFORE, AFTER, SHARES = 0, 1, 2
-"""Rows of `Handset.tables`: the log gain each side of the curve, then each side feed's share."""
+INPUT = "input"
+MAX_NODES = 128
 
-MAX_PARTS = 16
-TOUCH_LEVELS_DB = np.array([-52.0, -40.0, -30.0, -20.0, -10.0])
-_TOUCH_METER = LevelDetector(attack_ms=8, release_ms=8, exponent=2)
-_TOUCH_KNEE = 0.08
+Generators = Callable[[str], np.random.Generator]
+"""Gives the generator for the noise of each name."""
 
 
-@dataclass(frozen=True, eq=False)
-class Feed:
-    """A further way from the input, which joins ahead of the main curve or else `bypass`es it."""
+class Node(msgspec.Struct, frozen=True, eq=False):
+    """A block that is fed the sum of the nodes named in `inputs`."""
 
-    fir: Fir
-    curve: Curve | None = None
-    bypass: bool = False
+    name: str
+    inputs: tuple[str, ...]
+    block: Block
 
-
-@dataclass(frozen=True, eq=False)
-class Trace:
-    """The signals inside a handset, for one input."""
-
-    given: Samples
-    levels_db: Values
-    controls: list[Samples]
-    direct: Samples
-    filtered: list[Samples]
-    bent: list[Samples]
-    pushed: Samples
-    slack: Samples
-    drive: Samples
-    inner: Samples
+    @property
+    def detectors(self) -> tuple[str, ...]:
+        if not isinstance(self.block, Modulator):
+            return ()
+        return tuple(table.detector for table in self.block.tables)
 
 
-@dataclass(frozen=True, eq=False)
-class Handset:
-    """With only `output` and a flat `front`, a linear filter; each further field adds to that."""
+class Handset(msgspec.Struct, frozen=True, eq=False):
+    """A block-oriented nonlinear model. Its last node is its output.
 
-    front: Fir
-    output: Fir
-    tables: Values
-    detectors: tuple[LevelDetector, ...] = ()
-    feeds: tuple[Feed, ...] = ()
-    backlash: Backlash | None = None
-    curve: Curve | None = None
-    touches: tuple[Fir, ...] = ()
-    input_limit: float | None = None
-    oversample: int = 1
+    One filter is a linear model. Filter, curve, filter is a Wiener-Hammerstein model; larger ones
+    have more stages, parallel branches, and gains, biases and noise that follow level.
+    """
+
+    nodes: tuple[Node, ...]
 
     def __post_init__(self) -> None:
-        if (
-            not 1 <= self.oversample <= MAX_FACTOR
-            or len(self.detectors) + len(self.feeds) > MAX_PARTS
-        ):
-            raise ValueError("the handset is larger than any that a fit makes")
+        signals, levels = {INPUT}, set[str]()
+        for node in self.nodes:
+            if not node.inputs or set(node.inputs) - signals or set(node.detectors) - levels:
+                raise ValueError(f"'{node.name}' is fed by something that does not come before it")
+            (levels if isinstance(node.block, Detector) else signals).add(node.name)
+        if not 0 < len(self.nodes) == len(signals | levels) - 1 <= MAX_NODES:
+            raise ValueError(f"a handset has 1 to {MAX_NODES} nodes, each with a name of its own")
+        if self.nodes[-1].name in levels:
+            raise ValueError("a handset cannot end in a detector")
 
-    def levels_db(self, samples: Samples) -> Values:
-        levels = [detector(samples) for detector in self.detectors]
-        return np.reshape(levels, (len(levels), -(-len(samples) // TICK)))
+    def __getitem__(self, name: str) -> Node:
+        return {node.name: node for node in self.nodes}[name]
 
-    def control_ticks(self, levels_db: Values) -> Values:
-        """What each row of the tables says at each tick."""
-        return np.array([look_up(row, levels_db) for row in self.tables])
+    def names(self, kind: type) -> list[str]:
+        """The nodes whose block is of this kind."""
+        return [node.name for node in self.nodes if isinstance(node.block, kind)]
 
-    def trace(self, samples: Samples) -> Trace:
-        if self.input_limit is not None:
-            samples = np.clip(samples, -self.input_limit, self.input_limit)
-        levels_db = self.levels_db(samples)
-        ticks = self.control_ticks(levels_db)
-        ticks[:SHARES] = np.exp(ticks[:SHARES])
-        ticks[SHARES:] += 1
-        controls = [glide(row, TICK, len(samples)) for row in ticks]
-        direct = self.front(samples)
-        filtered = [feed.fir(samples) for feed in self.feeds]
-        bent = [
-            feed.curve(part, self.oversample) if feed.curve else part
-            for feed, part in zip(self.feeds, filtered, strict=True)
-        ]
-        shares = list(zip(self.feeds, controls[SHARES:], bent, strict=True))
-        joining = (share * part for feed, share, part in shares if not feed.bypass)
-        bypassing = (share * part for feed, share, part in shares if feed.bypass)
-        drive = pushed = controls[BEFORE] * sum(joining, direct)
-        slack = pushed[:0]
-        if self.backlash:
-            slack = self.backlash.slack(pushed)
-            drive = pushed - np.float32(self.backlash.share) * slack
-        curved = self.curve(drive, self.oversample) if self.curve else drive
-        inner = controls[AFTER] * sum(bypassing, curved)
-        return Trace(
-            samples, levels_db, controls, direct, filtered, bent, pushed, slack, drive, inner
+    def with_blocks(self, blocks: Mapping[str, Block]) -> "Handset":
+        return Handset(
+            tuple(Node(n.name, n.inputs, blocks.get(n.name, n.block)) for n in self.nodes)
         )
 
-    def finish(self, trace: Trace) -> Samples:
-        inner = trace.inner
-        for touch, source in zip(self.touches, self.touch_sources(trace), strict=False):
-            inner = inner + touch(source)
-        return self.output(inner)
+    def open(self, generators: Generators | None = None) -> "HandsetProcessor":
+        """With no `generators`, the handset's noise is left out."""
+        return HandsetProcessor(self, generators)
 
-    def touch_sources(self, trace: Trace) -> Iterator[Samples]:
-        """Signals that, each through a filter, make up for what the main path cannot do.
+    def __call__(self, samples: Samples, generators: Generators | None = None) -> Samples:
+        return self.open(generators).process(samples, last=True)
 
-        First come the curve's output by level, then even and odd bends of signals along the path.
-        """
-        level_db = trace.levels_db[0] if self.detectors else _TOUCH_METER(trace.given)
-        for weights in hats(level_db, TOUCH_LEVELS_DB):
-            yield glide(weights, TICK, len(trace.inner)) * trace.inner
-        slope = np.gradient(trace.drive) * np.float32(2)
-        for source in (trace.drive, trace.given, slope, self.output(trace.inner)):
-            softened = (1 + np.square(source * (1 / _TOUCH_KNEE))) ** -0.5
-            yield source * source * softened * (1 / _TOUCH_KNEE)
-            yield source * (1 - softened)
-        for index, feed in enumerate(self.feeds):
-            if feed.curve:
-                yield trace.controls[AFTER] * trace.controls[SHARES + index] * trace.bent[index]
 
-    def __call__(self, samples: Samples) -> Samples:
-        return self.finish(self.trace(samples))
+class _Sum:
+    """Adds signals that arrive with different latencies."""
+
+    def __init__(self, count: int) -> None:
+        self._waiting = [Fifo() for _ in range(count)]
+
+    def __call__(self, blocks: list[Samples]) -> Samples:
+        if len(blocks) == 1:
+            return blocks[0]
+        for waiting, block in zip(self._waiting, blocks, strict=True):
+            waiting.push(block)
+        ready = min(map(len, self._waiting))
+        first, *others = (waiting.pop(ready) for waiting in self._waiting)
+        return sum(others, first)
+
+
+class _Modulation:
+    """Glides a modulator's control from tick to tick, and applies it."""
+
+    latency_s = 2 * TICK / RATE_HZ
+
+    def __init__(self, modulator: Modulator, rng: np.random.Generator | None) -> None:
+        self._modulator, self._total = modulator, _Sum(len(modulator.tables))
+        self._noise = GaussianNoise(rng) if rng else None
+        self._signal, self._control = Fifo(), Fifo()
+        self._ticks = np.zeros(0, np.float32)
+
+    def __call__(self, block: Samples, levels_db: list[Samples]) -> Samples:
+        modulator = self._modulator
+        values = [
+            table(levels).astype(np.float32)
+            for table, levels in zip(modulator.tables, levels_db, strict=True)
+        ]
+        new = modulator.control(self._total(values))
+        ticks = np.concatenate([self._ticks if len(self._ticks) else new[:1], new])
+        self._ticks = ticks[-2:]
+        if len(ticks) > 2:
+            neighbours = np.stack([ticks[:-2], ticks[1:-1], ticks[2:]], axis=1)
+            self._control.push((neighbours @ GLIDE).reshape(-1))
+        self._signal.push(block)
+        ready = min(len(self._signal), len(self._control))
+        signal, control = self._signal.pop(ready), self._control.pop(ready)
+        if modulator.acts_as == "noise":
+            return control * (self._noise.take(ready) if self._noise else np.float32(0))
+        return signal + control if modulator.acts_as == "bias" else signal * control
+
+
+class HandsetProcessor(Processor):
+    def __init__(self, handset: Handset, generators: Generators | None) -> None:
+        self._nodes: list[tuple[Node, _Sum, Processor | _Modulation]] = []
+        latencies_s = {INPUT: 0.0}
+        for node in handset.nodes:
+            running: Processor | _Modulation
+            if isinstance(node.block, Modulator):
+                noisy = generators and node.block.acts_as == "noise"
+                running = _Modulation(
+                    node.block, generators(node.name) if generators and noisy else None
+                )
+            else:
+                running = node.block.open()
+            self._nodes.append((node, _Sum(len(node.inputs)), running))
+            feeding_s = [latencies_s[name] for name in node.inputs]
+            if isinstance(running, _Modulation):
+                # A modulator waits for its signal and for its detectors side by side.
+                waits_s = [latencies_s[name] + running.latency_s for name in node.detectors]
+                latencies_s[node.name] = max(feeding_s + waits_s)
+            else:
+                latencies_s[node.name] = max(feeding_s) + running.latency_s
+        self.latency_s = max(latencies_s.values())
+        self._owed = 0
+
+    def signals(self, block: Samples, last: bool = False) -> Iterator[tuple[str, Samples]]:
+        """What each node has ready. At the `last`, silence follows until all have caught up."""
+        if last:
+            block = np.pad(block, (0, round(self.latency_s * RATE_HZ) + 2 * TICK))
+        ready = {INPUT: block}
+        yield INPUT, block
+        for node, total, running in self._nodes:
+            fed = total([ready[name] for name in node.inputs])
+            if isinstance(running, _Modulation):
+                ready[node.name] = running(fed, [ready[name] for name in node.detectors])
+            else:
+                ready[node.name] = running.process(fed)
+            yield node.name, ready[node.name]
+
+    def process(self, block: Samples, last: bool = False) -> Samples:
+        *_, (_, out) = self.signals(block, last)
+        self._owed += len(block)
+        out = out[: self._owed]
+        self._owed -= len(out)
+        return out

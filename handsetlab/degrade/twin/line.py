@@ -7,9 +7,13 @@ import numpy as np
 from handsetlab.audio.filter_design import from_gains, gain_grid_hz
 from handsetlab.audio.filters import Filter
 from handsetlab.audio.signal import Band
-from handsetlab.degrade.twin.parts import RATE_HZ, Values, mel
+from handsetlab.degrade.twin.blocks import RATE_HZ, Values
 
 LINE_TERMS = 10
+
+
+def mel(hz: Values) -> Values:
+    return np.log1p(hz / 500)
 
 
 def line_shapes(hz: Values, band_hz: Band) -> Values:

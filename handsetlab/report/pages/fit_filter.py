@@ -5,7 +5,7 @@ from itertools import zip_longest
 import numpy as np
 from matplotlib.figure import Figure
 
-from handsetlab.measure.fir.fit import FilterFit, FittedFilter
+from handsetlab.fit.filter.fit import FilterFit, FittedFilter
 from handsetlab.report.figures import COLOURS, GREY, drawing
 from handsetlab.report.measurement_figures import log_frequency
 from handsetlab.report.page import Cell, Chart, Page, Section, Table

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from handsetlab.audio.levels import FULL_SCALE_DB
-from handsetlab.measure.twin.fit import TwinFit
-from handsetlab.measure.twin.held_out import HeldOut
+from handsetlab.fit.twin.fit import TwinFit
+from handsetlab.fit.twin.held_out import HeldOut
 from handsetlab.report.figures import COLOURS, GREY, drawing
 from handsetlab.report.page import Block, Chart, Clips, Page, Section, Table
 
@@ -29,7 +29,7 @@ def page(fit: TwinFit) -> Page:
                 f"Error on held-out {audio}", [held_out_table(fit.held_out), _level_chart(fit)]
             ),
             Section(f"Held-out {audio}, side by side", [Clips("audio", fit.examples)]),
-            Section("Harmonics against level", [_tones_chart(fit)]),
+            *([Section("Harmonics against level", [_tones_chart(fit)])] if fit.tones else []),
             Section("What the model holds", _contents(fit)),
             *mismatch_sections(fit.left_out),
         ],
@@ -38,20 +38,35 @@ def page(fit: TwinFit) -> Page:
 
 
 def _finding(fit: TwinFit, audio: str) -> str:
-    linear, own = fit.held_out[0], fit.held_out[-1]
-    text = (
-        f"On {fit.held_out_s:.0f} s of {audio} that the fit never saw, the {fit.model}"
-        f"{' model' * (fit.model == 'linear')}'s spectra are {own.error_db:.2f} dB from the real "
-        f"ones, of which its own noise would explain {own.repeat_db:.2f} dB."
+    linear, own, verdict = fit.held_out[0], fit.held_out[-1], fit.verdict
+    name = "linear model" if fit.model == "linear" else "twin"
+    sentences = []
+    if verdict:
+        sentences.append(
+            f"The {name} is {verdict.grade}: it misses {verdict.misses}; next, record "
+            f"{verdict.record_next}."
+        )
+        audio += " by other speakers" if verdict.on_other_speakers else ""
+    sentences.append(
+        f"On {fit.held_out_s:.0f} s of {audio} that the fit never saw, its spectra are "
+        f"{own.error_db:.2f} dB from the real ones."
     )
-    if fit.model == "linear":
-        return text
-    if not fit.parts:
-        return f"{text} Nothing beyond a filter and steady noise was borne out: the twin is linear."
-    return (
-        f"{text} The best filter plus noise is {linear.error_db:.2f} dB away. Beyond that, the "
-        f"channel shows {listed(fit.parts)}."
-    )
+    if fit.lines_differ and own.own_line_error_db is not None:
+        sentences.append(
+            f"It draws one of {len(fit.lines)} lines for each file; with the file's own line, the "
+            f"error is {own.own_line_error_db:.2f} dB."
+        )
+    sentences.append(f"Its own noise explains {own.repeat_db:.2f} dB.")
+    if fit.parts:
+        sentences.append(
+            f"The best filter plus noise is {linear.error_db:.2f} dB away; the twin adds "
+            f"{listed(fit.parts)}."
+        )
+    elif fit.model == "twin":
+        sentences.append(
+            "Nothing did better than a filter and steady noise, so the twin is linear."
+        )
+    return " ".join(sentences)
 
 
 def listed(names: Sequence[str]) -> str:
@@ -59,24 +74,37 @@ def listed(names: Sequence[str]) -> str:
 
 
 def _notice(fit: TwinFit, source: str) -> str:
-    notes = [
-        f"The channel behind {source} is itself a simulation." * fit.simulated,
-        "The voices are synthetic." * fit.synthetic_voices,
-        "The channel does not keep the waveform's phase, so magnitudes were fitted."
-        * (not fit.coherent),
-        f"Left out, and listed on the page: {len(fit.left_out)}." * bool(fit.left_out),
-    ]
-    return " ".join(filter(None, notes))
+    notes = {
+        f"The channel behind {source} is itself a simulation.": fit.simulated,
+        "The voices are synthetic.": fit.synthetic_voices,
+        "The channel loses the waveform's phase, so magnitudes were fitted.": not fit.coherent,
+        f"Left out, and listed on the page: {len(fit.left_out)}.": fit.left_out,
+    }
+    return " ".join(note for note, applies in notes.items() if applies)
 
 
 def held_out_table(errors: Sequence[HeldOut], printed: bool = True) -> Table:
+    columns = {
+        "error_db": "Spectrum, dB",
+        "level_db": "Level, dB",
+        "own_line_error_db": "Spectrum, own line",
+        "repeat_db": "Two passes",
+        "waveform_db": "Waveform, dB",
+    }
+    known = [key for key in columns if getattr(errors[-1], key) is not None]
+    caption = (
+        "Spectrum is the RMS error of mel spectra, and level that of a file's level, for the saved "
+        "chain as you would run it. The other columns give each file its own line and follow its "
+        "delay. A perfect model is as far from the real side as its two passes are from each "
+        "other. Waveform is the error's energy over the real side's."
+    )
+    if "level_db" not in known:
+        caption = "RMS error of mel spectra with each frame's level out, and each file's own line."
     return Table(
         "held-out",
-        ["Model", "From real, dB", "Between two passes, dB"],
-        [[each.name, each.error_db, each.repeat_db] for each in errors],
-        "RMS distance between mel spectra with each frame's level taken out, as in cepstra. Each "
-        "utterance has its own line. A perfect model is as far from the real side as its two "
-        "passes are from each other.",
+        ["Model", *(columns[key] for key in known)],
+        [[row.name, *(getattr(row, key) for key in known)] for row in errors],
+        caption,
         decimals=2,
         printed=printed,
     )
@@ -84,9 +112,9 @@ def held_out_table(errors: Sequence[HeldOut], printed: bool = True) -> Table:
 
 def mismatch_sections(causes: Sequence[str]) -> list[Section]:
     table = Table(
-        "pairs-left-out", ["Left out"], [[each] for each in causes], printed=len(causes) < 21
+        "pairs-left-out", ["Left out"], [[cause] for cause in causes], printed=len(causes) < 21
     )
-    return [Section("Pairs left out", [table])] * bool(causes)
+    return [Section("Pairs left out", [table])] if causes else []
 
 
 def _level_chart(fit: TwinFit) -> Chart:
@@ -149,7 +177,7 @@ def _contents(fit: TwinFit) -> list[Block]:
     text = f"It was fitted to {fit.fitted_s:.0f} s of audio, from {low_hz:.0f} to {high_hz:.0f} Hz."
     if speech_db := (fit.chain or {}).get("speech_db"):
         text += f" Its chain brings speech to {speech_db:g} dB on the way in."
-    if len(fit.lines) > 1:
+    if fit.lines_differ:
         spreads = np.std([(x.gain_db, x.tilt_db, x.noise_db) for x in fit.lines], axis=0)
         text += (
             " Over its {} lines, gain has a standard deviation of {:.1f} dB, tilt across the band "
@@ -159,7 +187,7 @@ def _contents(fit: TwinFit) -> list[Block]:
         "choices",
         ["Part tried", "Fall in error, dB", "Kept"],
         [[each.part, each.gain_db, "yes" if each.kept else "no"] for each in fit.choices],
-        "Parts are tried in this order, and judged on a second held-out set, kept for that alone.",
+        "Parts were tried in this order. Each was judged on audio held out for that alone.",
         decimals=2,
         printed=False,
     )
@@ -167,7 +195,17 @@ def _contents(fit: TwinFit) -> list[Block]:
 
 
 def _lists(fit: TwinFit) -> list[Table]:
-    columns = ["name", "delay_s", "polarity", "drift_ppm", "coherence", "likeness", "left_out"]
+    columns = [
+        "name",
+        "delay_s",
+        "polarity",
+        "drift_ppm",
+        "jumps",
+        "wander_ms",
+        "coherence",
+        "likeness",
+        "left_out",
+    ]
     line_columns = ["name", "gain_db", "tilt_db", "noise_db"]
     return [
         Table(name, heads, [[getattr(row, head) for head in heads] for row in rows])

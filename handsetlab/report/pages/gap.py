@@ -145,7 +145,7 @@ def _parts_table(result: GapResult) -> Table:
         for each in result.parts
     ]
     twin = result.held_out[-1]
-    excess_db = f"{twin.error_db - twin.repeat_db:.2f}"
+    excess_db = f"{(twin.own_line_error_db or twin.error_db) - twin.repeat_db:.2f}"
     rows.append(
         ["unexplained", result.unexplained_pts, span(result.unexplained_interval_pts), excess_db]
     )

@@ -1,0 +1,1 @@
+"""Identifying a twin: alignment, model selection, noise, lines, and the verdict."""

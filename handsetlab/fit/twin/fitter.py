@@ -1,0 +1,170 @@
+"""From passages to twins: the linear one, the whole one, or one with only some of its parts."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from handsetlab.audio.signal import Band
+from handsetlab.degrade.twin.blocks import Curve, Detector
+from handsetlab.degrade.twin.handset import Handset
+from handsetlab.degrade.twin.line import Line
+from handsetlab.degrade.twin.model import Twin
+from handsetlab.fit.twin.distance import Comparison, spectrum_db
+from handsetlab.fit.twin.lines import MeasuredLine, measure_line
+from handsetlab.fit.twin.matching import matched
+from handsetlab.fit.twin.noise import Noise, Residuals, fit_noise, residuals, steady_level_db
+from handsetlab.fit.twin.passages import Passage, Split, by_pair, having, seconds_in, split_up
+from handsetlab.fit.twin.selection import WORTH_KEEPING, Choice, Search
+from handsetlab.fit.twin.threads import threaded
+from handsetlab.fit.twin.training import Training, linear_fit
+from handsetlab.runtime.randomness import generator
+
+LEVEL, DISTORTION, MODULATED = PARTS = ("level dependence", "distortion", "modulated noise")
+_NOISE_S = 80.0
+_WORTH_DB = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """What the pairs of a channel have in common, against which each one's line is measured."""
+
+    handset: Handset
+    noise: Noise
+    band_hz: Band
+
+    def line_of(self, passages: Sequence[Passage]) -> MeasuredLine:
+        """From the passages of one pair."""
+        line = measure_line(passages, [self.handset(p.clean) for p in passages], self.band_hz)
+        heard = replace(passages[0], gain_db=line.gains_db(self.band_hz))
+        data = residuals(
+            self.handset, heard, Split.FITTED if having([heard], Split.FITTED) else Split.ANY
+        )
+        return replace(
+            line, noise_db=steady_level_db(data, self.noise, self.band_hz, heard.in_phase)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A `twin` on one average line, with the `training` passages as they stand against it."""
+
+    twin: Twin
+    shared: Shared
+    training: Training
+    choices: tuple[Choice, ...]
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        handset, noise = self.shared.handset, self.shared.noise
+        held = (handset.names(Detector), handset.names(Curve), len(noise.colours))
+        return tuple(part for part, present in zip(PARTS, held, strict=True) if present)
+
+    @cached_property
+    def lines(self) -> list[MeasuredLine]:
+        return threaded(self.shared.line_of, by_pair(self.training.passages))
+
+
+class Fitter:
+    """With `one_line`, the passages are known to share a line, as on a bench."""
+
+    def __init__(self, passages: Sequence[Passage], seed: int, one_line: bool = False) -> None:
+        self.seed = seed
+        self.training, self.linear = linear_fit(split_up(passages, seed), one_line)
+        self._searches: dict[tuple[bool, bool], Search] = {}
+        self._fitted: dict[frozenset[str], Fitted] = {}
+
+    def fitted(self, parts: Collection[str] = PARTS) -> Fitted:
+        """The best twin that has no other parts than these."""
+        if frozenset(parts) not in self._fitted:
+            self._fitted[frozenset(parts)] = self._fit(parts)
+        return self._fitted[frozenset(parts)]
+
+    def _fit(self, parts: Collection[str]) -> Fitted:
+        allowed = LEVEL in parts, DISTORTION in parts
+        if allowed not in self._searches:
+            self._searches[allowed] = Search(self.training, self.linear, *allowed)
+            self._searches[allowed].run()
+        search = self._searches[allowed]
+        noises = _NoiseFit(search.handset, search.training, self.seed)
+        steady, steady_db = noises.best(modulated=False)
+        choices = tuple(search.choices)
+        if MODULATED not in parts:
+            return replace(steady, choices=choices)
+        noisy, noisy_db = noises.best(modulated=True)
+        likelier = noisy.shared.noise.loss < steady.shared.noise.loss - WORTH_KEEPING
+        gain_db = steady_db - noisy_db
+        choice = Choice(MODULATED, round(gain_db, 3), likelier and gain_db > _WORTH_DB)
+        return replace(noisy if choice.kept else steady, choices=(*choices, choice))
+
+
+class _NoiseFit:
+    def __init__(self, handset: Handset, training: Training, seed: int) -> None:
+        self._handset, self._training, self._seed = handset, training, seed
+        speech = [p for p in having(training.passages, Split.FITTED) if p.like_speech]
+        self._passages = _thinned([p for p in speech if p.in_phase == training.coherent] or speech)
+        self._residuals = threaded(partial(residuals, handset, split=Split.FITTED), self._passages)
+
+    def best(self, modulated: bool) -> tuple[Fitted, float]:
+        """The twin, with its spectra matched if that helps, and how unlike the real side it is."""
+        training, band_hz, in_phase = (
+            self._training,
+            self._training.band_hz,
+            self._passages[0].in_phase,
+        )
+        noise = fit_noise(Residuals.joined(self._residuals), band_hz, in_phase, modulated)
+        noises_db = [
+            0.0 if training.one_line else steady_level_db(data, noise, band_hz, in_phase)
+            for data in self._residuals
+        ]
+        plain = self._twin(self._handset, noise)
+        tuned = self._twin(*matched(self._handset, noise, self._passages, noises_db, self._seed))
+        plain_db, tuned_db = (self._unlikeness_db(twin, noises_db) for twin in (plain, tuned))
+        twin, unlikeness_db = (
+            (tuned, tuned_db) if tuned_db < plain_db - _WORTH_DB else (plain, plain_db)
+        )
+        return Fitted(twin, Shared(self._handset, noise, band_hz), training, ()), unlikeness_db
+
+    def _twin(self, handset: Handset, noise: Noise) -> Twin:
+        peaks = [passage.peak_dbov for passage in having(self._training.passages, Split.FITTED)]
+        return Twin(
+            band_hz=self._training.band_hz,
+            seen_dbov=(round(min(peaks), 2), round(max(peaks), 2)),
+            handset=noise.added_to(handset),
+            steady=noise.steady_filter,
+        )
+
+    def _unlikeness_db(self, twin: Twin, noises_db: Sequence[float]) -> float:
+        """The spectral error, charged extra where two passes are not as far apart as one is from
+        the real side. Error alone would always favour less noise."""
+
+        def comparisons(at: int, passage: Passage) -> tuple[Comparison, Comparison]:
+            line = Line(noise_db=noises_db[at] - float(passage.gain_db[_MIDDLE]))
+            first, second = (
+                twin.open(line, partial(generator, self._seed, at, turn)).process(
+                    passage.clean, True
+                )
+                for turn in (1, 2)
+            )
+            rows = passage.frames_in(Split.FITTED)
+            return Comparison(passage.real, first, rows), Comparison(second, first, rows)
+
+        chosen = range(0, len(self._passages), 1 + len(self._passages) // 12)
+        sides = zip(
+            *threaded(comparisons, chosen, [self._passages[at] for at in chosen]), strict=True
+        )
+        error_db, repeat_db = map(spectrum_db, sides)
+        return error_db + 0.3 * abs(error_db - repeat_db)
+
+
+_MIDDLE = 48
+
+
+def _thinned(passages: Sequence[Passage]) -> list[Passage]:
+    """About `_NOISE_S` of them, evenly by level."""
+    ranked = sorted(passages, key=lambda passage: passage.peak_dbov)
+    count = min(
+        len(ranked), max(2, round(len(ranked) * _NOISE_S / seconds_in(ranked, Split.FITTED)))
+    )
+    return [ranked[round(at)] for at in np.linspace(0, len(ranked) - 1, count)]

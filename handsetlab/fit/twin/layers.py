@@ -1,0 +1,336 @@
+"""Each block of a handset as a layer with parameters, for reverse-mode differentiation.
+
+A layer's parameters are a step away from its block, scaled so that 1 is a large step. `forward`
+runs it on rows of samples, and returns the output with a function that takes the gradient at the
+output to those at the input and at the parameters. The last is kept for each row apart.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from handsetlab.audio.filter_design import WIDE_SHARE, minimum_phase, resampler
+from handsetlab.audio.signal import Samples
+from handsetlab.degrade.twin.blocks import (
+    GLIDE,
+    RATE_HZ,
+    SIDECHAIN_HZ,
+    TICK,
+    Backlash,
+    Block,
+    Curve,
+    Detector,
+    Fir,
+    Modulator,
+    Table,
+    Values,
+)
+from handsetlab.fit.twin.batches import Shard
+from handsetlab.fit.twin.frames import Spectra, irfft, rfft, total
+
+Signals = Mapping[str, Samples]
+Gradients = tuple[Samples, Values, Signals]
+"""At the input, at the parameters, and at the level of each detector that was read."""
+Backward = Callable[[Samples], Gradients]
+
+MOST_LEAD_MS = 10.0
+_GAIN_TERMS, _PHASE_TERMS = 25, 6
+_CORNER_HZ = 300
+
+
+class Layer:
+    size: int
+
+    def forward(self, given: Samples, step: Values, levels_db: Signals) -> tuple[Samples, Backward]:
+        raise NotImplementedError
+
+    def prior(self) -> tuple[Values, Values]:
+        """A matrix A and a vector b: the step's negative log prior is |A step + b|^2 / 2."""
+        return np.zeros((0, self.size)), np.zeros(0)
+
+    def moved(self, step: Values) -> Block:
+        raise NotImplementedError
+
+
+def _second_differences(count: int) -> Values:
+    return np.diff(np.eye(count), 2, axis=0)
+
+
+def _sums_by_row(index: NDArray[np.intp], weights: Samples, count: int) -> Values:
+    """For each row, the sum of the weights at each index."""
+    places = index + count * np.arange(len(index))[:, None]
+    return (
+        np.bincount(places.ravel(), weights.ravel(), count * len(index))
+        .reshape(-1, count)
+        .astype(float, copy=False)
+    )
+
+
+@cache
+def gain_bumps(size: int) -> Values:
+    """Quadratic B-splines that sum to one, crowding towards low frequencies, over a transform."""
+    warped = np.log1p(np.fft.rfftfreq(size, 1 / RATE_HZ) / _CORNER_HZ)
+    distance = np.abs(warped / warped[-1] * (_GAIN_TERMS - 1) - np.arange(_GAIN_TERMS)[:, None])
+    splines = np.maximum(0, 1.5 - distance) ** 2 - 3 * np.maximum(0, 0.5 - distance) ** 2
+    return splines / splines.sum(axis=0)
+
+
+@cache
+def _log_responses(size: int) -> Spectra:
+    """Bumps of gain with the phase that keeps them causal, then smooth turns of phase alone."""
+    bumps = [np.log(minimum_phase(np.exp(bump))) for bump in gain_bumps(size)]
+    radians = np.linspace(0, np.pi, size // 2 + 1)
+    warped = radians + 2 * np.arctan(0.5 * np.sin(radians) / (1 - 0.5 * np.cos(radians)))
+    turns = 1j * np.sin(np.arange(1, _PHASE_TERMS + 1)[:, None] * warped)
+    return np.array([*bumps, *turns], np.complex64)
+
+
+class FirLayer(Layer):
+    """The response is multiplied by a smooth one, so fine detail such as a room's is kept."""
+
+    size = _GAIN_TERMS + _PHASE_TERMS
+
+    def __init__(self, fir: Fir, smooth: bool) -> None:
+        self._fir, self._smooth = fir, smooth
+        self._response = cache(lambda size: fir.response(size).astype(np.complex64))
+
+    def _moved_response(self, step: Values, size: int) -> Spectra:
+        logs = step.astype(np.float32) @ _log_responses(size).view(np.float32)
+        return self._response(size) * np.exp(logs.view(np.complex64))
+
+    def forward(self, given: Samples, step: Values, levels_db: Signals) -> tuple[Samples, Backward]:
+        size = given.shape[1]
+        response = self._moved_response(step, size)
+        out = rfft(given) * response
+
+        def backward(gradient: Samples) -> Gradients:
+            spectrum = rfft(gradient)
+            products = spectrum * out.conj()
+            products[:, [0, -1]] /= 2  # These two bins have no mirror images.
+            pull = products.view(np.float32) @ _log_responses(size).view(np.float32).T
+            return irfft(spectrum * response.conj()), 2 * pull, {}
+
+        return irfft(out), backward
+
+    def prior(self) -> tuple[Values, Values]:
+        if not self._smooth:
+            return super().prior()
+        bumps, gains = gain_bumps(1024), np.abs(self._fir.response(1024))
+        logs = bumps @ np.log(gains + 1e-3 * gains.max()) / bumps.sum(axis=1)
+        # About 2 dB of bend from one bump to the next.
+        bends = _second_differences(_GAIN_TERMS) / 0.25
+        return np.pad(bends, ((0, 0), (0, _PHASE_TERMS))), bends @ logs
+
+    def moved(self, step: Values) -> Fir:
+        length = len(self._fir.taps)
+        size = max(4096, 1 << (2 * length).bit_length())
+        return Fir.from_response(
+            self._moved_response(step, size).astype(complex), self._fir.lead, length
+        )
+
+
+@cache
+def _resampler_gains(size: int, factor: int) -> Samples:
+    design = resampler(RATE_HZ, RATE_HZ * factor, WIDE_SHARE)
+    gains = Fir(design.taps, design.delay).response(size * factor)[: size // 2 + 1].real
+    return gains.astype(np.float32)
+
+
+def _up(samples: Samples, factor: int) -> Samples:
+    if factor == 1:
+        return samples
+    size = samples.shape[1]
+    return irfft(rfft(samples) * (_resampler_gains(size, factor) * factor**0.5), size * factor)
+
+
+def _down(samples: Samples, factor: int) -> Samples:
+    if factor == 1:
+        return samples
+    size = samples.shape[1] // factor
+    return irfft(rfft(samples)[:, : size // 2 + 1] * (_resampler_gains(size, factor) / factor**0.5))
+
+
+class CurveLayer(Layer):
+    def __init__(self, curve: Curve) -> None:
+        self._curve, self._knots, self.size = curve, curve.knots, len(curve.values)
+        # A value moves by a share of what the curve spans between there and zero.
+        middle = self.size // 2
+        spans = np.abs(curve.values - curve.values[middle])
+        spans = np.append(
+            np.maximum.accumulate(spans[middle::-1])[:0:-1], np.maximum.accumulate(spans[middle:])
+        )
+        gentlest = 0.2 * spans.max() / curve.reach
+        self._scales = np.maximum(spans, gentlest * np.abs(self._knots))
+        self._scales[middle] = self._scales[middle + 1]
+
+    def forward(self, given: Samples, step: Values, levels_db: Signals) -> tuple[Samples, Backward]:
+        curve, factor = self.moved(step), self._curve.oversample
+        high = _up(given, factor)
+        held = np.clip(high, -curve.reach, curve.reach)
+        piece, widths = curve.pieces(held), np.diff(self._knots)
+        past = held - self._knots.astype(np.float32).take(piece)
+        slope = (np.diff(curve.values) / widths).astype(np.float32).take(piece)
+        out = curve.values.astype(np.float32).take(piece) + slope * past
+
+        def backward(gradient: Samples) -> Gradients:
+            gradient = _up(gradient, factor)
+            whole, upper = (
+                _sums_by_row(piece, g, len(widths)) for g in (gradient, gradient * past)
+            )
+            upper /= widths
+            pull = np.pad(whole - upper, ((0, 0), (0, 1))) + np.pad(upper, ((0, 0), (1, 0)))
+            return (
+                _down(gradient * slope * (held == high), factor),
+                pull * self._scales / factor,
+                {},
+            )
+
+        return _down(out, factor), backward
+
+    def prior(self) -> tuple[Values, Values]:
+        """From piece to piece, the slope changes by about a fifth of the chord's."""
+        chords = self._scales / np.maximum(np.abs(self._knots), self._knots[self.size // 2 + 1])
+        slopes = np.diff(np.eye(self.size), axis=0) / np.diff(self._knots)[:, None]
+        bends = np.diff(slopes, axis=0) / (0.2 * chords[1:-1, None])
+        return bends * self._scales, bends @ self._curve.values
+
+    def moved(self, step: Values) -> Curve:
+        return msgspec.structs.replace(self._curve, values=self._curve.values + step * self._scales)
+
+
+class BacklashLayer(Layer):
+    size = 2
+
+    def __init__(self, backlash: Backlash) -> None:
+        self._backlash = backlash
+
+    def forward(self, given: Samples, step: Values, levels_db: Signals) -> tuple[Samples, Backward]:
+        backlash = self.moved(step)
+        slack = given - backlash.positions(given)
+        share = np.float32(backlash.share)
+
+        def backward(gradient: Samples) -> Gradients:
+            # The joint stays where the signal last pushed it.
+            pushing = np.abs(slack) >= 0.999 * backlash.width
+            pushed_at = np.maximum.accumulate(pushing * np.arange(given.shape[1]), axis=1)
+            at_pushes = share * _sums_by_row(pushed_at, gradient, given.shape[1]).astype(np.float32)
+            pull = [-np.vecdot(at_pushes, slack), -np.vecdot(gradient, slack)]
+            return gradient * (1 - share) + at_pushes, np.stack(pull, axis=1), {}
+
+        return given - share * slack, backward
+
+    def moved(self, step: Values) -> Backlash:
+        width, share = self._backlash.width, self._backlash.share
+        return Backlash(float(width * np.exp(step[0])), float(share + step[1]))
+
+
+class ModulatorLayer(Layer):
+    """Its tables have evenly spaced levels. A bias moves in units of the signal that it meets."""
+
+    def __init__(self, modulator: Modulator, unit: float = 1.0) -> None:
+        self._modulator, self._unit = modulator, unit
+        self._edges = np.cumsum([len(table.values) for table in modulator.tables])
+        self.size = int(self._edges[-1])
+
+    def forward(self, given: Samples, step: Values, levels_db: Signals) -> tuple[Samples, Backward]:
+        modulator = self.moved(step)
+        ticks = modulator.control(total(t(levels_db[t.detector]) for t in modulator.tables))
+        neighbours = np.stack([np.roll(ticks, 1, 1), ticks, np.roll(ticks, -1, 1)], axis=2)
+        control = (neighbours.reshape(-1, 3) @ GLIDE).reshape(given.shape)
+        adds = modulator.acts_as == "bias"
+
+        def backward(gradient: Samples) -> Gradients:
+            at_control = gradient if adds else gradient * given
+            parts = (GLIDE @ at_control.reshape(-1, TICK).T).reshape(3, *ticks.shape)
+            at_ticks = np.roll(parts[0], -1, 1) + parts[1] + np.roll(parts[2], 1, 1)
+            if modulator.acts_as == "gain":
+                at_ticks *= ticks
+            pulls, at_levels = [], {}
+            for table in modulator.tables:
+                count, spacing = len(table.values), table.levels_db[1] - table.levels_db[0]
+                free = (levels_db[table.detector] - table.levels_db[0]) / spacing
+                place = np.clip(free, 0, count - 1.001)
+                lower = place.astype(np.intp)
+                upper = at_ticks * (place - lower)
+                pulls.append(
+                    _sums_by_row(lower, at_ticks - upper, count)
+                    + _sums_by_row(lower + 1, upper, count)
+                )
+                slopes = np.diff(table.values) / spacing
+                at_levels[table.detector] = at_ticks * slopes.take(lower) * (place == free)
+            return (
+                gradient if adds else gradient * control,
+                self._unit * np.hstack(pulls),
+                at_levels,
+            )
+
+        return given + control if adds else given * control, backward
+
+    def prior(self) -> tuple[Values, Values]:
+        """About a decibel of bend from knot to knot, and no more slope than the data ask for."""
+        rows = []
+        for table, edge in zip(self._modulator.tables, self._edges, strict=True):
+            count = len(table.values)
+            own = np.vstack(
+                [_second_differences(count) / 0.1, np.diff(np.eye(count), axis=0) / 0.5]
+            )
+            rows.append(np.pad(own, ((0, 0), (edge - count, self.size - edge))))
+        values = np.concatenate([table.values for table in self._modulator.tables])
+        return np.vstack(rows), np.vstack(rows) @ values / self._unit
+
+    def moved(self, step: Values) -> Modulator:
+        tables = tuple(
+            Table(table.detector, table.levels_db, table.values + self._unit * part)
+            for table, part in zip(
+                self._modulator.tables, np.split(step, self._edges[:-1]), strict=True
+            )
+        )
+        return Modulator(self._modulator.acts_as, tables)
+
+
+class DetectorLayer(Layer):
+    """A recursion with a branch in it is slow, so its output is linearised by finite differences.
+
+    What it is given is shaped (rows, 1 + size, ticks): the level, then its slope by each parameter.
+    """
+
+    size = 5 + len(SIDECHAIN_HZ) - 1
+    _NUDGE = 0.05
+
+    def __init__(self, detector: Detector, free: bool) -> None:
+        self._detector = detector
+        self.size = self.size if free else 0
+
+    def linearised(self, shard: Shard, earlier: Samples | None) -> Samples:
+        """Slopes change slowly, so those of an `earlier` linearisation are used if there is one."""
+        levels_db = shard.levels_db(self._detector)[:, None]
+        if earlier is not None:
+            return np.hstack([levels_db, earlier[:, 1 : 1 + self.size]])
+        nudged = [shard.measured_db(self.moved(step)) for step in self._NUDGE * np.eye(self.size)]
+        return np.hstack(
+            [levels_db, *((other[:, None] - levels_db) / self._NUDGE for other in nudged)]
+        )
+
+    def forward(self, given: Samples, step: Values, levels_db: Signals) -> tuple[Samples, Backward]:
+        def backward(gradient: Samples) -> Gradients:
+            return given[:, 0], np.vecdot(given[:, 1:], gradient[:, None]), {}
+
+        return np.append(1, step).astype(np.float32) @ given, backward
+
+    def moved(self, step: Values) -> Detector:
+        if not self.size:
+            return self._detector
+        old = self._detector
+        attack, release, smooth, exponent = np.exp(step[:4]).tolist()
+        sidechain_db = np.add(old.sidechain_db, 8 * np.insert(step[5:], 2, 0))
+        return Detector(
+            attack_ms=min(max(old.attack_ms * attack, 0.2), 3000),
+            release_ms=min(max(old.release_ms * release, 0.2), 5000),
+            smooth_ms=min(max(old.smooth_ms * smooth, 0.3), 60),
+            exponent=min(max(old.exponent * exponent, 0.1), 4),
+            lead_ms=min(max(old.lead_ms + 3 * float(step[4]), -30), MOST_LEAD_MS),
+            sidechain_db=tuple(np.clip(sidechain_db, -40, 20).tolist()),
+        )

@@ -1,0 +1,161 @@
+"""Each pair's own line: the gain, shape and noise level that its input does not explain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from handsetlab.audio.signal import Band, Samples
+from handsetlab.degrade.twin.blocks import Values
+from handsetlab.degrade.twin.line import LINE_TERMS, Line, line_shapes
+from handsetlab.degrade.twin.model import Twin
+from handsetlab.fit.twin.frames import BAND_HZ, BANDS, BIN_HZ, NEPER_DB, power, spectra
+from handsetlab.fit.twin.passages import Passage, Split
+
+_LEAST_LINES = 4  # With fewer, a line cannot be told from the model's error on that file.
+_LEAST_SPREAD_DB = 0.5
+_LEAST_SHARE_OF_ERROR = 0.35
+_FEW_FILES_DB = 5.0  # Over the root of their number: a model errs on few files in ways that last.
+_LEAST_NOISE_SPREAD_DB = 0.8
+# The prior standard deviation of each term: gain is free, and finer ripple is ever smaller.
+_PRIOR_DB = np.append(30, 4 / np.arange(1, LINE_TERMS))
+
+
+@dataclass(frozen=True, eq=False)
+class MeasuredLine:
+    """How one pair differs from a model, before anything is made of it.
+
+    `shape_db` weighs `line_shapes`. `doubt_db` is half the difference between the shapes that the
+    pair's two halves give, and `error_db` is the RMS of what no shape accounts for.
+    """
+
+    name: str
+    peak_dbov: float
+    shape_db: Values
+    doubt_db: Values
+    error_db: float
+    noise_db: float = 0.0
+
+    def gains_db(self, band_hz: Band) -> Values:
+        return self.shape_db @ line_shapes(BIN_HZ, band_hz)
+
+
+def measure_line(
+    passages: Sequence[Passage], predictions: Sequence[Samples], band_hz: Band
+) -> MeasuredLine:
+    """A robust regression of the difference between log mel spectra, over a pair's passages."""
+    split = Split.FITTED if any(p.frames_in(Split.FITTED).any() for p in passages) else Split.ANY
+    sides = []
+    for passage, predicted in zip(passages, predictions, strict=True):
+        rows = passage.frames_in(split)
+        real = passage.aligned_bands[rows]
+        pauses = passage.aligned_bands[passage.pauses]
+        noise = np.median(pauses, axis=0) if len(pauses) else 0
+        floor = np.full_like(real, 1e-4 * passage.aligned_bands.max() + 1e-18)
+        sides.append([real + floor, power(spectra(predicted)[rows]) @ BANDS, floor + noise])
+    real, made, rest = np.concatenate(sides, axis=1)
+    shapes = line_shapes(BAND_HZ, band_hz)
+    shape_db = np.zeros(LINE_TERMS)
+    shape_db[0] = 10 * np.log10(real.sum() / (made.sum() + 1e-18))
+
+    def step_db(rows: slice) -> Values:
+        # Cells that overlap, and errors that last, make about ten cells one piece of evidence.
+        weights = (robust * slopes)[rows] / (10 * variance)
+        normal = shapes * (weights * slopes[rows]).sum(axis=0) @ shapes.T + np.diag(_PRIOR_DB**-2)
+        pull = shapes @ (weights * errors_db[rows]).sum(axis=0) - shape_db / _PRIOR_DB**2
+        return np.linalg.solve(normal, pull)
+
+    for _ in range(5):
+        speech = made * 10 ** (shape_db @ shapes / 10)
+        errors_db = NEPER_DB * np.log(real / (speech + rest))
+        slopes = (speech / (speech + rest)) ** 2
+        robust = 1 / np.sqrt(1 + (errors_db / 2) ** 2)
+        variance = float(np.sum(slopes * errors_db**2) / (slopes.sum() + 1e-9)) + 1e-4
+        shape_db = shape_db + step_db(slice(None))
+    middle = int(np.searchsorted(np.cumsum(slopes.sum(axis=1)), slopes.sum() / 2))
+    doubt_db = (step_db(slice(middle)) - step_db(slice(middle, None))) / 2
+    peak_dbov = max(passage.peak_dbov for passage in passages)
+    return MeasuredLine(passages[0].name, peak_dbov, shape_db, doubt_db, variance**0.5)
+
+
+def own_shapes_db(measured: Sequence[MeasuredLine], by_level: bool = True) -> Values:
+    """What is left to each line: zeros, unless the lines differ by more than the model's errors.
+
+    The mean belongs to the handset, and so does anything that goes with the input's level.
+    """
+    shapes_db = np.array([line.shape_db for line in measured])
+    if len(measured) < _LEAST_LINES:
+        return 0 * shapes_db
+    shapes_db -= shapes_db.mean(axis=0)
+    if by_level:
+        shapes_db -= _explained(np.array([line.peak_dbov for line in measured]), shapes_db)
+    doubts = np.mean([line.doubt_db**2 for line in measured], axis=0)
+    shapes_db *= np.sqrt(np.maximum(0, 1 - doubts / (shapes_db.var(axis=0) + 1e-12)))
+    error_db = np.median([line.error_db for line in measured])
+    least_db = max(
+        _LEAST_SPREAD_DB, _LEAST_SHARE_OF_ERROR * error_db, _FEW_FILES_DB / len(measured) ** 0.5
+    )
+    differ = spread_db(shapes_db) > least_db
+    return shapes_db if differ else 0 * shapes_db
+
+
+def spread_db(shapes_db: Values) -> float:
+    """The RMS of the lines' gains over their band. Legendre's P_n has a mean square of 1/(2n+1)."""
+    return float(np.sqrt(np.mean(shapes_db**2, axis=0) @ (1 / (2 * np.arange(LINE_TERMS) + 1))))
+
+
+def _explained(levels_db: Values, shapes_db: Values) -> Values:
+    """Each term's regression on level, where an F test puts it beyond chance."""
+    degree = 1 if len(levels_db) < 6 else 2
+    if levels_db.std() < 1:
+        return 0 * shapes_db
+    powers = np.vander(levels_db - levels_db.mean(), degree + 1)
+    fitted = powers @ np.linalg.lstsq(powers, shapes_db)[0]
+    spare = len(levels_db) - degree - 1
+    ratio = fitted.var(axis=0) / degree / ((shapes_db - fitted).var(axis=0) / spare + 1e-12)
+    return fitted * (
+        special.fdtrc(degree, spare, ratio) < np.append(0.05, [0.005] * (LINE_TERMS - 1))
+    )
+
+
+def with_gains(
+    passages: Sequence[Passage], names: Sequence[str], shapes_db: Values, band_hz: Band
+) -> list[Passage]:
+    """The passages, each with its pair's line to undo."""
+    gains_db = dict(zip(names, shapes_db @ line_shapes(BIN_HZ, band_hz), strict=True))
+    return [
+        p
+        if np.array_equal(p.gain_db, gains_db.get(p.name, p.gain_db))
+        else replace(p, gain_db=gains_db[p.name])
+        for p in passages
+    ]
+
+
+def with_lines(twin: Twin, measured: Sequence[MeasuredLine], by_level: bool = True) -> Twin:
+    """The twin with a line for each pair, or with just one if they are all alike."""
+    peaks = np.array([line.peak_dbov for line in measured])
+    noises_db = np.array([line.noise_db for line in measured])
+    twin = replace(twin, noise_slope=_sure_slope(peaks, noises_db))
+    noises_db -= [twin.noise_shift_db(peak) for peak in peaks]
+    shapes_db, middle_db = own_shapes_db(measured, by_level).round(3), float(noises_db.mean())
+    spread = noises_db.std() if len(measured) >= _LEAST_LINES else 0.0
+    if (
+        spread < max(_LEAST_NOISE_SPREAD_DB, 2 * _FEW_FILES_DB / len(measured) ** 0.5)
+        and not shapes_db.any()
+    ):
+        return twin
+    # Without the part of their spread that errors of measurement would give on a single line.
+    noises_db = middle_db + (noises_db - middle_db) * np.sqrt(max(0, 1 - 0.16 / (spread**2 + 1e-9)))
+    lines = zip(measured, shapes_db.tolist(), noises_db.round(2).tolist(), strict=True)
+    return replace(
+        twin, lines=tuple(Line(m.name, tuple(shape), noise) for m, shape, noise in lines)
+    )
+
+
+def _sure_slope(x: Values, y: Values) -> float:
+    """The slope of y against x, from 0 to 1, if it is beyond chance."""
+    if len(x) < 6 or x.std() < 0.5:
+        return 0.0
+    (slope, _), covariance = np.polyfit(x, y, 1, cov=True)
+    return float(min(slope, 1)) if slope > max(0.3, 3 * np.sqrt(covariance[0, 0])) else 0.0

@@ -1,0 +1,230 @@
+"""Model selection: a handset grows part by part, and keeps what lowers the validation loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from handsetlab.degrade.twin.blocks import Curve, Detector, Fir
+from handsetlab.degrade.twin.handset import Handset
+from handsetlab.fit.twin import growth
+from handsetlab.fit.twin.batches import Batch, memory_of
+from handsetlab.fit.twin.frames import NEPER_DB
+from handsetlab.fit.twin.growth import Probed
+from handsetlab.fit.twin.optimiser import OUTPUT, loss_of, optimised
+from handsetlab.fit.twin.passages import Split
+from handsetlab.fit.twin.response import LONG, SHORT, with_fitted_output
+from handsetlab.fit.twin.threads import threaded
+from handsetlab.fit.twin.training import Training
+from handsetlab.runtime.progress import tracked
+
+WORTH_KEEPING = 0.015
+"""The least fall in validation loss, in nepers of error power, for which a part is kept."""
+_PROMISING = 0.006
+_TRIAL_S, _SEARCH_S, _POLISH_S = 5.0, 12.0, 40.0
+
+_MOST_FURTHER_PARTS, _MOST_MISSES = 6, 2
+
+_GAIN = "gain by level"
+_LEVEL_PARTS = {
+    _GAIN: growth.with_detector,
+    "response by level": growth.with_level_response,
+    "bias by level": growth.with_bias,
+}
+_DISTORTION_PARTS = {
+    "further stage": growth.with_further_curve,
+    "oversampling": growth.oversampled,
+    "backlash": growth.with_backlash,
+    "parallel curve": growth.with_parallel_curve,
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A part that was tried, and by how much it lowered the error on the validation frames."""
+
+    part: str
+    gain_db: float
+    kept: bool
+
+
+class Search:
+    """Forward selection from the `linear` model, with one step of backward elimination."""
+
+    def __init__(self, training: Training, linear: Handset, level: bool, distortion: bool) -> None:
+        self.training, self.handset = training, linear
+        self.choices: list[Choice] = []
+        self._linear, self._level, self._distortion = linear, level, distortion
+        self._open = dict(_LEVEL_PARTS if level else {}) | dict(
+            _DISTORTION_PARTS if distortion else {}
+        )
+        self._misses = 0
+
+    def run(self) -> None:
+        plan = [
+            self._first_gain,
+            self._first_curve,
+            *[self._further_part] * _MOST_FURTHER_PARTS,
+            self._prune,
+            self._polish,
+        ]
+        for step in tracked(plan, "fitting", len(plan)):
+            step()
+
+    def _first_gain(self) -> None:
+        if not self._level:
+            return
+        starts = list(growth.with_detector(self._probed(self.handset)))
+        trial = self._batch(starts, _TRIAL_S)
+        # Far from the answer, log spectra show the way where waveforms do not.
+        starts = threaded(lambda start: optimised(start, trial.spectral, 1), starts)
+        if self._settle(*self._race([(_GAIN, start) for start in starts], trial)[0]):
+            self._refresh(search=True)
+
+    def _first_curve(self) -> None:
+        if not self._distortion:
+            return
+        # A gain may have stood in for the curve, so the linear model is a start too.
+        bases = [self._probed(base) for base in dict.fromkeys([self.handset, self._linear])]
+        starts = [("curve", start) for base in bases for start in growth.with_first_curve(base)]
+        starts += [
+            ("two bands, each with a curve", start) for start in growth.with_two_bands(bases[0])
+        ]
+        trial = self._batch([start for _, start in starts], _TRIAL_S)
+        if trial.in_phase:
+            driven = [start for base in bases for start in growth.with_overdrive(base)]
+            starts += [
+                ("curve", start)
+                for start in threaded(lambda h: with_fitted_output(h, trial, SHORT, 2), driven)
+            ]
+        if self._settle(*self._race(starts, trial, detail=True)[0]):
+            self._refresh(search=True)
+
+    def _further_part(self) -> None:
+        """Race every kind of part that has not yet failed to promise anything."""
+        if self.handset is self._linear or self._misses >= _MOST_MISSES:
+            return
+        trial = self._batch([self.handset], _TRIAL_S)
+        probed = self._probed(optimised(self.handset, trial, 2))
+        starts = [(part, start) for part, grow in self._open.items() for start in grow(probed)]
+        if not starts:
+            return
+        ranked = self._race(starts, trial, rival=probed.handset)
+        hopeless = {part for part, _, _ in ranked} - {
+            part for part, _, gain in ranked if gain > _PROMISING / 2
+        }
+        part, start, gain = ranked[0]
+        if not self._settle(part, start, gain):
+            hopeless.add(part)
+            self._misses += 1
+        for other in sorted(hopeless):
+            del self._open[other]
+            if other != part:
+                self._note(other, max(gain for name, _, gain in ranked if name == other), False)
+
+    def _race(
+        self,
+        starts: Sequence[tuple[str, Handset]],
+        trial: Batch,
+        rival: Handset | None = None,
+        detail: bool = False,
+    ) -> list[tuple[str, Handset, float]]:
+        """Successive halving. The starts come back best first, with their gains on the trial."""
+
+        def advanced(iterations: int, handset: Handset) -> tuple[Handset, float]:
+            if detail and iterations > 4 and trial.in_phase and _output_length(handset) == SHORT:
+                handset = with_fitted_output(handset, trial, SHORT, 1)
+            handset = optimised(handset, trial, 1, iterations=iterations)
+            return handset, loss_of(handset, trial)
+
+        parts, handsets = [part for part, _ in starts], [handset for _, handset in starts]
+        rival, rival_loss = advanced(8, rival or optimised(self.handset, trial, 1))
+        gains, running = np.zeros(len(starts)), list(range(len(starts)))
+        for iterations, count in ((4, len(starts)), (8, max(2, len(starts) // 3)), (8, 2)):
+            running = running[:count]
+            for at, (handset, loss) in zip(
+                running,
+                threaded(partial(advanced, iterations), [handsets[at] for at in running]),
+                strict=True,
+            ):
+                handsets[at], gains[at] = handset, rival_loss - loss
+            running.sort(key=lambda at: -gains[at])
+        return [
+            (parts[at], handsets[at], float(gains[at])) for at in np.argsort(-gains, kind="stable")
+        ]
+
+    def _settle(self, part: str, start: Handset, gain: float) -> bool:
+        """Fit a race's winner in earnest, and keep it if it lowers the validation loss."""
+        if gain > _PROMISING:
+            grown = self._fitted(
+                growth.with_both_gains(self._probed(start)), self._batch([start], _SEARCH_S), 3
+            )
+            before, after = self.training.validation_losses(self.handset, grown)
+            gain = before - after
+            if gain > WORTH_KEEPING:
+                self.handset = grown
+        self._note(part, gain, gain > WORTH_KEEPING)
+        return gain > WORTH_KEEPING
+
+    def _note(self, part: str, gain: float, kept: bool) -> None:
+        self.choices.append(Choice(part, round(float(NEPER_DB * gain), 3), kept))
+
+    def _fitted(self, handset: Handset, batch: Batch, most_turns: int) -> Handset:
+        """By turns, the output filter's detail and all the smooth parameters, while that pays."""
+        loss = loss_of(handset, batch)
+        for _ in range(most_turns):
+            if batch.in_phase and _output_length(handset) == SHORT:
+                detailed = with_fitted_output(handset, batch, SHORT, 2)
+                handset = detailed if loss_of(detailed, batch) < loss else handset
+            handset = optimised(growth.respanned(Probed(handset, batch)), batch, 3, ballistics=True)
+            before, loss = loss, loss_of(handset, batch)
+            if before - loss < 4 * WORTH_KEEPING:
+                break
+        return handset
+
+    def _prune(self) -> None:
+        """Gains that were added early may have nothing left to do."""
+        if not (self.handset.names(Detector) and self.handset.names(Curve)):
+            return
+        steady = growth.without_detectors(self._probed(self.handset))
+        steady = self._fitted(steady, self._batch([steady], _SEARCH_S), 1)
+        with_them, without = self.training.validation_losses(self.handset, steady)
+        if without < with_them + WORTH_KEEPING:
+            self.handset = steady
+            self.choices = [
+                replace(c, kept=False) if c.part in _LEVEL_PARTS else c for c in self.choices
+            ]
+
+    def _polish(self) -> None:
+        """With the choices made, the validation frames can join the training frames."""
+        if self.handset is not self._linear:
+            self.training = self.training.against(self.handset, search=True)
+        self.training, handset = self.training.on_whole_samples(self.handset)
+        if self.handset is not self._linear:
+            handset = self._fitted(
+                handset, self.training.batch(memory_of(handset), _POLISH_S, Split.FITTED), 2
+            )
+        self.handset = self.training.with_fitted_output(
+            handset, _output_length(handset), Split.FITTED
+        )
+
+    def _refresh(self, search: bool) -> None:
+        """Let alignment, lines and a long output filter catch up with the handset."""
+        self.training = self.training.against(self.handset, search=search)
+        detailed = self.training.with_fitted_output(self.handset, _output_length(self.handset))
+        before, after = self.training.validation_losses(self.handset, detailed)
+        self.handset = self._fitted(
+            detailed if after < before else self.handset, self._batch([detailed], _SEARCH_S), 1
+        )
+
+    def _probed(self, handset: Handset) -> Probed:
+        return Probed(handset, self._batch([handset], _SEARCH_S))
+
+    def _batch(self, handsets: Sequence[Handset], seconds: float) -> Batch:
+        return self.training.batch(max(map(memory_of, handsets)), seconds)
+
+
+def _output_length(handset: Handset) -> int:
+    output = handset[OUTPUT].block
+    return LONG if isinstance(output, Fir) and len(output.taps) > SHORT else SHORT

@@ -213,6 +213,13 @@ def test_a_corpus_or_one_of_its_files_babbles_with_its_other_speakers(tmp_path, 
         assert path.parent.name not in voices
 
 
+def test_the_pauses_of_a_long_recording_do_not_babble(tmp_path):
+    side = tone(500, 0.1, seconds=60).samples * (np.arange(960_000) // 160_000 == 2)
+    put(tmp_path, "bo/call.wav", audio=hl.Audio(side + tone(900, 0.002, seconds=60).samples, 16000))
+    noise = added(Noise(level_dbov=-30, talkers=3, file=tmp_path), tone(0, seconds=10))
+    assert set(voices_db(noise)) == {"bo"}
+
+
 def test_babble_is_refused_where_it_could_be_the_speaker_alone(tmp_path):
     step = Noise(snr_db=10, talkers=2, file=crowd(tmp_path, "{}/take{}.wav".format))
     with pytest.raises(hl.HandsetlabError, match="any of its speakers may be the one of take1"):

@@ -15,7 +15,7 @@ from handsetlab.audio.filter_design import resample
 from handsetlab.audio.gaussian import Sound
 from handsetlab.audio.levels import active_level_dbov, centred
 from handsetlab.audio.processors import NO_SAMPLES
-from handsetlab.audio.signal import Samples
+from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import fade
 from handsetlab.corpus.layouts import NoSpeechError, open_corpus
 from handsetlab.corpus.model import Utterance, key_of, parts_of
@@ -25,7 +25,10 @@ from handsetlab.degrade.parts.sources import audio_files, read_once, version
 from handsetlab.degrade.step import Draw
 from handsetlab.runtime.errors import HandsetlabError
 
-_LONGEST_TURN_S = 20
+_LONGEST_TURN_S = 5
+_PARTS_OF_A_SENTENCE = 4
+_SAMPLED_PARTS = 12
+_PAUSE_DB = 15
 _FADE_S = 0.01
 _SILENT_TURNS_IN_A_ROW = 50
 _WORD_BREAK = re.compile(r"[-_. ]")
@@ -104,7 +107,7 @@ class _Crowd(Sound):
 
 
 class _Talker(Sound):
-    """One speaker's utterances in random order, from the midst of the first."""
+    """Random parts of one speaker's utterances, from the midst of the first."""
 
     def __init__(
         self, utterances: Sequence[Utterance], rate_hz: int, rng: np.random.Generator
@@ -118,20 +121,20 @@ class _Talker(Sound):
     def make(self, count: int) -> Samples:
         for _ in range(_SILENT_TURNS_IN_A_ROW):
             utterance = self._utterances[int(self._rng.integers(len(self._utterances)))]
-            part = _part_of(utterance, self._rng.random())
-            if len(turn := _turn(part, version(part.path), self._rate_hz)):
+            parts = _part_count(utterance)
+            index = int(self._rng.integers(parts))
+            turn = _turn(utterance, index, parts, version(utterance.path), self._rate_hz)
+            if len(turn):
                 return turn
         raise HandsetlabError(f"{utterance.path}: it is silent, so it cannot make babble.")
 
 
-def _part_of(utterance: Utterance, place: float) -> Utterance:
-    """The utterance or, so that memory stays level, the part of a long one at `place`, 0 to 1."""
-    duration_s = (utterance.end_s or _duration_s(utterance.path)) - utterance.start_s
-    count = math.ceil(duration_s / _LONGEST_TURN_S)
-    if count <= 1:
-        return utterance
-    start_s = utterance.start_s + int(place * count) * duration_s / count
-    return replace(utterance, start_s=start_s, end_s=start_s + duration_s / count)
+def _part_count(utterance: Utterance) -> int:
+    return max(1, math.ceil(_length_s(utterance) / _LONGEST_TURN_S))
+
+
+def _length_s(utterance: Utterance) -> float:
+    return (utterance.end_s or _duration_s(utterance.path)) - utterance.start_s
 
 
 @read_once
@@ -140,15 +143,36 @@ def _duration_s(path: Path) -> float:
     return frames / rate_hz
 
 
-@lru_cache(maxsize=32)
-def _turn(utterance: Utterance, _: Hashable, rate_hz: int) -> Samples:
-    """The speech at an active level of 0 dBov, with soft ends; nothing if it is silent."""
-    speech = resample(centred(replace(utterance, channel=utterance.channel or 1).read()), rate_hz)
+def _part(utterance: Utterance, index: int, count: int) -> Audio:
+    """One of `count` equal parts, which alone is read."""
+    length_s = _length_s(utterance) / count
+    start_s = utterance.start_s + index * length_s
+    side = utterance.channel or 1
+    return centred(
+        replace(utterance, start_s=start_s, end_s=start_s + length_s, channel=side).read()
+    )
+
+
+@lru_cache(maxsize=64)
+def _turn(utterance: Utterance, index: int, count: int, stamp: Hashable, rate_hz: int) -> Samples:
+    """A part at an active level of 0 dBov, with soft ends; nothing if nobody speaks in it."""
+    speech = resample(_part(utterance, index, count), rate_hz)
     level_dbov = active_level_dbov(speech)
-    if level_dbov is None:
+    if level_dbov is None or level_dbov < _least_speech_dbov(utterance, count, stamp):
         return NO_SAMPLES
     turn = speech.scaled(-level_dbov).samples
     ramp = fade(np.linspace(0, 1, min(len(turn), round(_FADE_S * rate_hz))))
     turn[: len(ramp)] *= ramp
     turn[-len(ramp) :] *= ramp[::-1]
     return turn
+
+
+@lru_cache(maxsize=4096)
+def _least_speech_dbov(utterance: Utterance, count: int, _: Hashable) -> float:
+    """A long recording, such as one side of a call, has parts that hold only its background. They
+    are told by lying far under the loudest of a sample of its parts."""
+    if count <= _PARTS_OF_A_SENTENCE:
+        return -math.inf
+    sample = range(0, count, math.ceil(count / _SAMPLED_PARTS))
+    levels = (active_level_dbov(_part(utterance, index, count)) for index in sample)
+    return max((level for level in levels if level is not None), default=-math.inf) - _PAUSE_DB

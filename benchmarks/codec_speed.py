@@ -19,6 +19,7 @@ from peer_codecs import PEERS
 import handsetlab as hl
 
 FILE_S = 4
+SLOW = {"g723.1", "g729", "amr-nb", "amr-wb", "opus", "aac"}  # these get a third of the files
 
 
 def cpu_s(work, inputs) -> float:
@@ -69,9 +70,12 @@ def corpus(options: argparse.Namespace, voices: list[np.ndarray]) -> None:
     timed = cpu_race if options.cpu else race
     heading("Codec", "Ours", "The library's part", *PEERS, "Ceiling")
     with tempfile.TemporaryDirectory() as scratch:
-        source, out, chain = (Path(scratch, name) for name in ("in", "out", "chain.toml"))
-        write_corpus(source, voices, options.files // 10, FILE_S)
+        out, chain = Path(scratch, "out"), Path(scratch, "chain.toml")
         for codec in options.codecs:
+            speakers = options.files // (30 if codec in SLOW else 10)
+            source = Path(scratch, str(speakers))
+            if not source.exists():
+                write_corpus(source, voices, speakers, FILE_S)
             chain.write_text(f'[[step]]\nkind = "codec"\ncodec = "{codec}"\n')
             commands = {
                 "ours": [*HANDSETLAB, "degrade", source, out, "--chain", chain, "--jobs", 2]
@@ -80,7 +84,7 @@ def corpus(options: argparse.Namespace, voices: list[np.ndarray]) -> None:
                 commands[peer] = [sys.executable, HERE / "peer_codecs.py", peer, codec, source, out]
             times = timed(commands, out, options.rounds)
             ours, clips = times.pop("ours"), clips_for(codec, voices[:20], FILE_S)
-            floor = min(bare_s(codec, clips) for _ in range(3)) / len(clips) * options.files / 2
+            floor = min(bare_s(codec, clips) for _ in range(3)) / len(clips) * 10 * speakers / 2
             ratios = [f"{times[peer] / ours:.1f}" if peer in times else "" for peer in PEERS]
             ceiling = f"{min(times.values()) / floor:.1f}" if times else ""
             row(f"`{codec}`", f"{ours:.2f} s", f"{floor / ours:.0%}", *ratios, ceiling)

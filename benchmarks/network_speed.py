@@ -1,56 +1,44 @@
-"""CPU time and peak memory of each network step, on a short clip and on a long recording.
+"""CPU time of one library call for each step and preset of a call, on 4 s of 16 kHz speech.
 
-Run it with: python benchmarks/network_speed.py SPEECH_FILE [MINUTES]
+Run it with: python benchmarks/network_speed.py
 """
 
-import sys
 import time
-import tracemalloc
+from statistics import median
 
-import numpy as np
+from harness import DATA, heading, row
 
 import handsetlab as hl
 
-CODECS = ("ulaw", "gsm", "g726", "g722", "g723.1", "opus")
-STEPS = {name: hl.Codec(codec=name) for name in CODECS} | {
-    step.kind: step
-    for step in (
-        hl.PacketLoss(loss_pct=5, burst_packets=2),
-        hl.Tone(frequency_hz=1000, snr_db=30),
-        hl.Hum(snr_db=30),
-        hl.Impulses(),
-        hl.PhaseJitter(),
-        hl.FrequencyShift(shift_hz=1),
-        hl.V56bis(),
-        hl.Mnru(q_db=20),
-        hl.Echo(),
-        hl.AutomaticGain(),
-    )
-}
+SPEECH = DATA / "librispeech-many"
+PRESETS = ("landline", "mobile", "voip", "mobile-3g", "volte", "speakerphone")
+STEPS = (
+    hl.Room(),
+    hl.Noise(name="babble", snr_db=10, talkers=6, file=SPEECH),
+    hl.Suppress(),
+    hl.PacketLoss(loss_pct=5, burst_packets=2),
+    hl.Jitter(),
+    hl.Tone(frequency_hz=1000, snr_db=30),
+    hl.Hum(snr_db=30),
+    hl.Impulses(),
+    hl.PhaseJitter(),
+    hl.FrequencyShift(shift_hz=1),
+    hl.V56bis(),
+    hl.Mnru(q_db=20),
+    hl.Echo(),
+    hl.AutomaticGain(),
+)
 
 
-def cpu_s(chain, audio, calls):
-    start = time.process_time()
-    for seed in range(calls):
-        chain(audio, seed)
-    return (time.process_time() - start) / calls
+def cpu_ms(chain: hl.Chain, audio: hl.Audio, seed: int) -> float:
+    started = time.process_time()
+    chain(audio, seed)
+    return 1000 * (time.process_time() - started)
 
 
 if __name__ == "__main__":
-    speech = hl.resample(hl.read(sys.argv[1]).mono(), 16_000)
-    minutes = float(sys.argv[2]) if len(sys.argv) > 2 else 2
-    clip, long = (
-        speech.with_samples(np.resize(speech.samples, round(seconds * 16_000)))
-        for seconds in (4, 60 * minutes)
-    )
-    chains = {name: hl.Chain([step]) for name, step in STEPS.items()}
-    chains |= {name: hl.load_chain(name) for name in ("landline", "mobile", "voip")}
-    print(f"{'':16}{'4 s clip, ms':>14}{'times real time':>17}{'memory / input':>16}")
-    for name, chain in chains.items():
-        chain(clip)
-        clip_ms, long_s = 1000 * cpu_s(chain, clip, 10), cpu_s(chain, long, 1)
-        tracemalloc.start()
-        chain(long)
-        peak = tracemalloc.get_traced_memory()[1] / long.samples.nbytes
-        tracemalloc.stop()
-        print(f"{name:16}{clip_ms:14.1f}{long.duration_s / long_s:17,.0f}{peak:16.1f}")
+    clip = hl.read(hl.open_corpus(SPEECH).utterances[0].path, 0, 4)
+    chains = {step.label: hl.Chain([step]) for step in STEPS}
+    heading("Step or preset", "Milliseconds")
+    for name, chain in (chains | {name: hl.load_chain(name) for name in PRESETS}).items():
+        row(name, f"{median(cpu_ms(chain, clip, seed) for seed in range(15)):.1f}")

@@ -22,6 +22,7 @@ from handsetlab.audio.signal import (
     require_finite,
     require_size,
 )
+from handsetlab.corpus.model import key_of
 from handsetlab.degrade import fields
 from handsetlab.degrade.conditions import run_conditions
 from handsetlab.degrade.identity import fingerprint
@@ -254,6 +255,11 @@ def key_of_blocks(blocks: Iterable[Samples]) -> str:
         if (left := left - block.size) <= 0:
             break
     return digest.hexdigest()
+
+
+def key_of_path(file: Path) -> str:
+    """The key of a file outside a corpus, for steps that need one: enough to tell its speaker."""
+    return key_of("/".join(file.resolve().parts[1:][-3:]))
 
 
 def checked_speech_db(level: object) -> float | None:

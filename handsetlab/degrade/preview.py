@@ -11,9 +11,8 @@ from handsetlab.audio.files import open_audio, uses_raw
 from handsetlab.audio.levels import active_level_dbov
 from handsetlab.audio.reader import AudioReader
 from handsetlab.audio.signal import Audio
-from handsetlab.corpus.model import key_of
 from handsetlab.degrade import fields
-from handsetlab.degrade.chain import KEYED_SAMPLES, key_of_samples
+from handsetlab.degrade.chain import KEYED_SAMPLES, key_of_path, key_of_samples
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.running import Log
 from handsetlab.degrade.step import Step
@@ -75,7 +74,7 @@ def preview(
     with open_audio(path, raw) as reader:
         clean, is_excerpt = _stretch(reader, start_s, duration_s, channel)
         if chain.needs_key():
-            key = key_of("/".join(path.resolve().parts[1:][-3:]))
+            key = key_of_path(path)
         else:
             opening = reader.read(0, KEYED_SAMPLES / reader.channels / reader.rate_hz + 1)
             key = key_of_samples(opening.samples)

@@ -21,8 +21,7 @@ from handsetlab.audio.files import (
 from handsetlab.audio.headerless import unless_named
 from handsetlab.audio.pipes import ClosedPipe, create_pipe, is_pipe, is_same_file, open_pipe
 from handsetlab.audio.writer import AudioWriter
-from handsetlab.corpus.model import key_of
-from handsetlab.degrade.chain import Chain
+from handsetlab.degrade.chain import Chain, key_of_path
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.files.flows import Flow, Segment, measured_flow
 from handsetlab.degrade.files.live_flow import live_flow
@@ -144,7 +143,7 @@ def degrade_file(
     refuse_unused(f"{source} has a header", raw=raw and not (from_pipe or uses_raw(source)))
     if is_live := speech_dbov is not None or (from_pipe and to_pipe):
         chain.require_live()
-    key = key_of("/".join(source.resolve().parts[1:][-3:])) if chain.needs_key() else None
+    key = key_of_path(source) if chain.needs_key() else None
 
     @contextmanager
     def flowing() -> Iterator[Flow]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from handsetlab.recognize import verification
 from handsetlab.recognize.background import AdaptedModels
-from handsetlab.recognize.detector.labelling import carbon_posterior
+from handsetlab.recognize.detector.labelling import carbon_posterior, handset_scorer
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.judging import Speech, judge_files
+from handsetlab.recognize.judging import MeanScores, Scorer, judge_files
 from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
 from handsetlab.recognize.metrics import bar_for
 from handsetlab.recognize.speaker_models import COHORT_UTTERANCES, SpeakerModels, Voice
@@ -62,10 +62,8 @@ def verify(
     claim = _open_claim(SpeakerModels.load(models), speaker, against.lower(), norm and norm.lower())
     if threshold is None:
         threshold = claim.default_threshold()
-    judge = partial(_decision, claim, threshold)
-    return Verification(
-        claim.voices[0].speaker, threshold, *judge_files(files, judge, channel, jobs)
-    )
+    judged = judge_files(files, claim.scorers, partial(_decision, claim, threshold), channel, jobs)
+    return Verification(claim.voices[0].speaker, threshold, *judged)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +75,17 @@ class _Claim:
     against: str
     norm: str | None
 
-    def score(self, speech: Speech) -> float:
+    @property
+    def scorers(self) -> list[Scorer]:
+        """The speakers' models and, for h-norm, the detector's."""
         detector = self.models.detector if self.norm == "hnorm" else None
-        scores, _ = speech.mean_scores(self.models.front_end, self._model_scores)
-        is_carbon = detector is not None and carbon_posterior(detector, speech) > 0.5
-        return float(self._normalised(self._ratios(scores), np.array([is_carbon]))[0, 0])
+        speakers = Scorer(self.models.front_end, self._model_scores)
+        return [speakers, handset_scorer(detector)] if detector else [speakers]
+
+    def score(self, speakers: MeanScores, handsets: MeanScores | None = None) -> float:
+        detector = self.models.detector
+        is_carbon = bool(detector and handsets and carbon_posterior(detector, handsets) > 0.5)
+        return float(self._normalised(self._ratios(speakers.row), np.array([is_carbon]))[0, 0])
 
     def default_threshold(self) -> float:
         scores = self._normalised(*self._cohort)
@@ -169,6 +173,6 @@ def _fits(speaking: Sequence[Voice], modelled: Sequence[Voice]) -> Scores:
     return mean_log_likelihoods([voice.model for voice in modelled], speech)
 
 
-def _decision(claim: _Claim, threshold: float, speech: Speech) -> Decision:
-    score = claim.score(speech)
-    return Decision(speech.name, score >= threshold, score)
+def _decision(claim: _Claim, threshold: float, file: str, *means: MeanScores) -> Decision:
+    score = claim.score(*means)
+    return Decision(file, score >= threshold, score)

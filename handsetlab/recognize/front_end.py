@@ -82,6 +82,9 @@ class FrontEnd:
         Each part has its own means. The speech detector goes by the whole recording, so that it
         finds no speech in a long pause, and meanwhile the parts' spectra wait in a temporary file.
         """
+        if not self.speech_detector:
+            yield from map(self.features, parts)
+            return
         with SpooledTemporaryFile(_SPECTRA_HELD_BYTES) as waiting:
             peaks_db = []
             for audio in parts:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from handsetlab.recognize.judging import Speech, judge_files
+from handsetlab.recognize.judging import MeanScores, Scorer, judge_files
 from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.recognize.speaker_models import SpeakerModels
 from handsetlab.runtime.arguments import checked
@@ -47,14 +47,12 @@ def identify(
     The set is closed: a stranger gets the name of whoever sounds most like them.
     """
     loaded = SpeakerModels.load(models)
-    judge = partial(_match, loaded, top)
-    return Identification(*judge_files(files, judge, channel, jobs))
+    score = partial(mean_log_likelihoods, [voice.model for voice in loaded.voices])
+    scorers, match = [Scorer(loaded.front_end, score)], partial(_match, loaded.speakers, top)
+    return Identification(*judge_files(files, scorers, match, channel, jobs))
 
 
-def _match(models: SpeakerModels, top: int, speech: Speech) -> Match:
-    score = partial(mean_log_likelihoods, [voice.model for voice in models.voices])
-    (scores,), _ = speech.mean_scores(models.front_end, score)
+def _match(speakers: Sequence[str], top: int, file: str, means: MeanScores) -> Match:
+    (scores,) = means.row
     best = np.argsort(-scores, kind="stable")[:top]
-    return Match(
-        speech.name, tuple(models.voices[at].speaker for at in best), tuple(scores[best].tolist())
-    )
+    return Match(file, tuple(speakers[at] for at in best), tuple(scores[best].tolist()))

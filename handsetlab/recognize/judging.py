@@ -1,12 +1,10 @@
 """Judging each of the files that a user names, in memory that does not depend on their length."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Protocol, TypeVar
-
-import numpy as np
+from typing import NamedTuple, Protocol, TypeVar
 
 from handsetlab.audio.files import open_audio
 from handsetlab.audio.processors import Fifo
@@ -25,65 +23,120 @@ R = TypeVar("R")
 # Long enough for a mean cepstrum to settle. The last part takes what is left over as well.
 PART_S = 60
 _FILES_PER_BATCH = 16
+_FRAMES_AT_ONCE = 5000
+_Part = tuple[int, Features]
+"""The number of a file in its batch, and the features of a part of it."""
 
 
 class Extractor(Protocol):
     def features_in_parts(self, parts: Iterable[Audio]) -> Iterator[Features]: ...
 
 
-@dataclass(frozen=True)
-class Speech:
-    """One channel of an open file."""
+class Scorer(NamedTuple):
+    """`score` gives a row for each utterance's features, and that is a mean over their frames."""
 
-    name: str
-    reader: AudioReader
-    channel: int | None
-    threads: int
+    extractor: Extractor
+    score: Callable[[Sequence[Features]], Scores]
 
-    def mean_scores(
-        self, extractor: Extractor, score: Callable[[Sequence[Features]], Scores]
-    ) -> tuple[Scores, int]:
-        """One row of `score`, which is a mean over frames, for the whole file; and the frames."""
-        parts = filter(len, extractor.features_in_parts(self._parts()))
-        sums, frames = np.zeros((1, 1)), 0
-        for scores, count in threaded_map(lambda x: (score([x]), len(x)), parts, self.threads):
-            sums, frames = sums + scores * count, frames + count
-        if not frames:
-            raise no_speech(next(self._parts()))
-        return sums / frames, frames
 
-    def _parts(self) -> Iterator[Audio]:
-        rate_hz, waiting = self.reader.rate_hz, Fifo()
-        for block in mono_blocks(self.reader.blocks(), self.channel):
-            waiting.push(block)
-            while len(waiting) >= 2 * PART_S * rate_hz:
-                yield Audio(waiting.pop(PART_S * rate_hz), rate_hz)
-        yield Audio(waiting.pop(len(waiting)), rate_hz)
+class MeanScores(NamedTuple):
+    """A scorer's one row for all the frames of a file."""
+
+    row: Scores
+    frames: int
 
 
 def judge_files(
-    files: Sequence[StrPath], judge: Callable[[Speech], R], channel: int | None, jobs: Jobs
+    files: Sequence[StrPath],
+    scorers: Sequence[Scorer],
+    verdict: Callable[..., R],
+    channel: int | None,
+    jobs: Jobs,
 ) -> tuple[tuple[R, ...], tuple[str, ...]]:
-    """What `judge` says of each file, or each file in a folder; and why any failed."""
+    """The verdict on each file, or each file in a folder; and why any failed.
+
+    `verdict` is given the file's name, and its `MeanScores` from each of `scorers`.
+    """
     given = [files] if isinstance(files, str | Path) else files
     paths = [path for name in given for path in audio_under(Path(name))]
     batches = [paths[at : at + _FILES_PER_BATCH] for at in range(0, len(paths), _FILES_PER_BATCH)]
-    task = partial(_judge_batch, judge, channel, worker_count(jobs) if len(batches) == 1 else 1)
+    threads = worker_count(jobs) if len(batches) == 1 else 1
+    task = partial(_judge_batch, scorers, verdict, channel, threads)
     done = list(parallel_map(task, batches, jobs=jobs, label="scoring"))
     return (
-        tuple(verdict for verdicts, _ in done for verdict in verdicts),
+        tuple(judged for verdicts, _ in done for judged in verdicts),
         tuple(problem for _, problems in done for problem in problems),
     )
 
 
 def _judge_batch(
-    judge: Callable[[Speech], R], channel: int | None, threads: int, paths: Sequence[Path]
+    scorers: Sequence[Scorer],
+    verdict: Callable[..., R],
+    channel: int | None,
+    threads: int,
+    paths: Sequence[Path],
 ) -> tuple[list[R], list[str]]:
-    verdicts, problems = [], []
-    for path in paths:
+    problems: dict[int, str] = {}
+    means = [
+        _mean_scores(score, _features(extractor, paths, channel, problems), threads)
+        for extractor, score in scorers
+    ]
+    verdicts = [
+        verdict(str(path), *(of_files[at] for of_files in means))
+        for at, path in enumerate(paths)
+        if at not in problems
+    ]
+    return verdicts, [problems[at] for at in sorted(problems)]
+
+
+def _features(
+    extractor: Extractor, paths: Sequence[Path], channel: int | None, problems: dict[int, str]
+) -> Iterator[_Part]:
+    """The parts that hold speech. A file that fails, or has none, is entered in `problems`."""
+    for at, path in enumerate(paths):
         try:
             with open_audio(path) as reader:
-                verdicts.append(judge(Speech(str(path), reader, channel, threads)))
+                has_speech = False
+                for features in filter(len, extractor.features_in_parts(_parts(reader, channel))):
+                    has_speech = True
+                    yield at, features
+                if not has_speech:
+                    raise no_speech(next(_parts(reader, channel)))
         except HandsetlabError as error:
-            problems.append(str(error))
-    return verdicts, problems
+            problems.setdefault(at, str(error))
+
+
+def _parts(reader: AudioReader, channel: int | None) -> Iterator[Audio]:
+    rate_hz, waiting = reader.rate_hz, Fifo()
+    for block in mono_blocks(reader.blocks(), channel):
+        waiting.push(block)
+        while len(waiting) >= 2 * PART_S * rate_hz:
+            yield Audio(waiting.pop(PART_S * rate_hz), rate_hz)
+    yield Audio(waiting.pop(len(waiting)), rate_hz)
+
+
+def _mean_scores(
+    score: Callable[[Sequence[Features]], Scores], parts: Iterator[_Part], threads: int
+) -> dict[int, MeanScores]:
+    def scored(group: list[_Part]) -> tuple[list[_Part], Scores]:
+        return group, score([features for _, features in group])
+
+    sums: dict[int, Scores] = {}
+    frames: Counter[int] = Counter()
+    for group, rows in threaded_map(scored, _grouped(parts), threads):
+        for (at, features), row in zip(group, rows, strict=True):
+            sums[at] = sums.get(at, 0) + row * len(features)
+            frames[at] += len(features)
+    return {at: MeanScores(sums[at][None] / frames[at], frames[at]) for at in sums}
+
+
+def _grouped(parts: Iterator[_Part]) -> Iterator[list[_Part]]:
+    """Short files are scored together, which spares the adapted models most of their cost."""
+    group: list[_Part] = []
+    for part in parts:
+        group.append(part)
+        if sum(len(features) for _, features in group) >= _FRAMES_AT_ONCE:
+            yield group
+            group = []
+    if group:
+        yield group

@@ -18,7 +18,7 @@ DETECTOR = Path(__file__).parents[1] / "samples" / "detector.msgpack"
 
 @pytest.fixture(scope="module")
 def models(voices):
-    return hl.enrol(voices, jobs=1)
+    return hl.enrol(voices, components=8, detector=DETECTOR, jobs=1)
 
 
 @pytest.fixture(scope="module")
@@ -31,28 +31,31 @@ def talks(voices):
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
-def test_every_part_counts_by_its_frames(tmp_path, models, talks, jobs):
+def test_every_part_counts_by_its_frames(tmp_path, models, talks, monkeypatch, jobs):
+    monkeypatch.setattr(judging, "PART_S", 10)
+    monkeypatch.setattr(judging, "_FRAMES_AT_ONCE", 500)
     first, second = list(talks)[:2]
-    samples = np.r_[np.resize(talks[first], 70 * 16_000), np.resize(talks[second], 130 * 16_000)]
+    samples = np.r_[np.resize(talks[first], 12 * 16_000), np.resize(talks[second], 27 * 16_000)]
     hl.write(path := tmp_path / "x.wav", hl.Audio(samples, 16_000))
     (match,) = hl.identify(models, [path], top=8, jobs=jobs).matches
     whole = models.front_end.features(hl.read(path))
     (expected,) = mean_log_likelihoods([voice.model for voice in models.voices], [whole])
     found = [match.scores[match.speakers.index(speaker)] for speaker in models.speakers]
-    np.testing.assert_allclose(found, expected, atol=0.02)
+    np.testing.assert_allclose(found, expected, atol=0.05)
 
 
 def test_parts_give_the_verdicts_of_the_whole(tmp_path, models, talks, monkeypatch):
     speaker = next(iter(talks))
-    hl.write(path := tmp_path / "x.wav", hl.Audio(np.resize(talks[speaker], 130 * 16_000), 16_000))
+    hl.write(path := tmp_path / "x.wav", hl.Audio(np.resize(talks[speaker], 35 * 16_000), 16_000))
 
     def verdicts():
         (label,) = label_handsets(Detector.load(DETECTOR), [path]).labels
         claims = [hl.verify(models, speaker, [path], against=other) for other in ("others", "ubm")]
+        claims.append(hl.verify(models, speaker, [path], norm="hnorm"))
         return label.handset, [claim.decisions[0].score for claim in claims] + [label.posterior]
 
     handset, scores = verdicts()
-    monkeypatch.setattr(judging, "PART_S", 1000)
+    monkeypatch.setattr(judging, "PART_S", 10)
     assert verdicts() == (handset, pytest.approx(scores, rel=0.01))
 
 

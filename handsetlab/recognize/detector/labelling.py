@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from handsetlab.recognize.detector.model import Detector
-from handsetlab.recognize.judging import Speech, judge_files
+from handsetlab.recognize.judging import MeanScores, Scorer, judge_files
 from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.workers import Jobs
@@ -40,16 +40,20 @@ def label_handsets(
 ) -> Labelling:
     """The type of handset behind each file, or each file in a folder."""
     loaded = Detector.load(detector)
-    labels, problems = judge_files(files, partial(_label, loaded), channel, jobs)
+    label = partial(_label, loaded)
+    labels, problems = judge_files(files, [handset_scorer(loaded)], label, channel, jobs)
     return Labelling(labels, problems, loaded.simulated)
 
 
-def carbon_posterior(detector: Detector, speech: Speech) -> float:
-    score = partial(mean_log_likelihoods, [detector.carbon, detector.electret])
-    scores, frames = speech.mean_scores(detector.front_end, score)
-    return float(detector.posteriors_of(scores, [frames])[0])
+def handset_scorer(detector: Detector) -> Scorer:
+    mixtures = [detector.carbon, detector.electret]
+    return Scorer(detector.front_end, partial(mean_log_likelihoods, mixtures))
 
 
-def _label(detector: Detector, speech: Speech) -> Label:
-    carbon = carbon_posterior(detector, speech)
-    return Label(speech.name, "carbon" if carbon > 0.5 else "electret", max(carbon, 1 - carbon))
+def carbon_posterior(detector: Detector, means: MeanScores) -> float:
+    return float(detector.posteriors_of(means.row, [means.frames])[0])
+
+
+def _label(detector: Detector, file: str, means: MeanScores) -> Label:
+    carbon = carbon_posterior(detector, means)
+    return Label(file, "carbon" if carbon > 0.5 else "electret", max(carbon, 1 - carbon))

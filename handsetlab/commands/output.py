@@ -50,10 +50,5 @@ def fail_if_any(problems: Sequence[str], outcome: str) -> None:
         raise HandsetlabError("\n  ".join([f"{len(problems):,} {outcome}:", *problems]))
 
 
-def check_out(out: Path, command: str, *inputs: Path | None) -> None:
-    with reporting(out, command, *inputs):
-        pass
-
-
 def say(message: str) -> None:
     typer.echo(message, err=True)

@@ -13,7 +13,7 @@ import numpy as np
 from handsetlab.audio.files import read
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.manifests import fields_of
-from handsetlab.corpus.model import Utterance, key_of, sex_named
+from handsetlab.corpus.model import Utterance, key_of, sex_named, speaker_named
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.writing import unique_name
 
@@ -106,7 +106,7 @@ def _utterances(rows: Any, subset: str | None, counts: Counter[str]) -> Iterator
         yield Utterance(
             ROOT / key,
             key,
-            speaker.lower(),
+            speaker_named(speaker),
             name.lower(),
             sex=sex_named(given.get("sex")),
             subset=str(part).lower() if part else None,

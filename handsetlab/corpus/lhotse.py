@@ -9,7 +9,7 @@ import msgspec
 
 from handsetlab.corpus.decoders import Recording, parse_command
 from handsetlab.corpus.list_files import Locator
-from handsetlab.corpus.model import Listed, Utterance, parts_of, sex_named
+from handsetlab.corpus.model import Listed, Utterance, parts_of, sex_named, speaker_named
 from handsetlab.runtime.errors import HandsetlabError
 
 
@@ -118,7 +118,7 @@ def utterance_of(
     utterance = Utterance(
         Path(file.path),
         supervision.id,
-        "" if supervision.speaker is None else str(supervision.speaker).lower(),
+        speaker_named(supervision.speaker),
         parts_of(supervision.id)[-1],
         sex=sex_named(supervision.gender),
         channel=file.channel or (source.channels.index(channels[0]) + 1 if one_side else None),

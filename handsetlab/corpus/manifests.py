@@ -30,7 +30,7 @@ from handsetlab.corpus.list_files import (
     read_lines,
     table_form,
 )
-from handsetlab.corpus.model import Listed, Utterance, key_of, parts_of, sex_named
+from handsetlab.corpus.model import Listed, Utterance, key_of, parts_of, sex_named, speaker_named
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.inheriting import DEGRADE_LOGS
 from handsetlab.runtime.lookup import Lookup
@@ -308,7 +308,7 @@ def _utterance(segmented: bool, first_channel: int, row: Row, locate: Locator) -
     utterance = Utterance(
         Path(path),
         key,
-        str(given.get("speaker", "")).strip().lower(),
+        speaker_named(given.get("speaker")),
         parts_of(key)[-1],
         sex=sex_named(given.get("sex")),
         subset=str(given["subset"]).lower() if "subset" in given else None,

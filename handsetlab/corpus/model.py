@@ -1,6 +1,7 @@
 """A corpus as the rest of the product sees it, whatever its layout on disk."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -178,6 +179,11 @@ def with_left_out(problems: Sequence[str], corpora: Iterable[Corpus]) -> tuple[s
     named = {problem.partition(": ")[0] for problem in problems}
     others = dict.fromkeys(cause for corpus in corpora for cause in corpus.left_out)
     return (*problems, *(cause for cause in others if cause.partition(": ")[0] not in named))
+
+
+def speaker_named(name: object) -> str:
+    """A listed speaker, whatever the case, the spaces around, and the way accents are stored."""
+    return unicodedata.normalize("NFC", "" if name is None else str(name)).strip().lower()
 
 
 def sex_named(word: object) -> str | None:

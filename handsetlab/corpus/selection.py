@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from handsetlab.corpus.layouts import CorpusLike, open_corpus
-from handsetlab.corpus.model import SEXES, Corpus
-from handsetlab.runtime.errors import UsageError, concerning, unknown
+from handsetlab.corpus.model import SEXES, Corpus, speaker_named
+from handsetlab.runtime.arguments import checked_fields
+from handsetlab.runtime.errors import UsageError, concerning, refuse_unused, unknown
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.tables import read_table
 from handsetlab.runtime.writing import StrPath
 
 
+@checked_fields
 @dataclass(frozen=True, kw_only=True)
 class Selection:
     """Which speech of a corpus to use; by default, all of it.
@@ -24,14 +26,21 @@ class Selection:
 
     subset: str | None = None
     sex: str | None = None
-    speakers: int | tuple[str, ...] | Path | None = None
+    speakers: int | StrPath | tuple[str, ...] | None = None
     channel: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.channel is not None and self.channel < 1:
+            raise UsageError(f"channels count from 1, so there is no channel {self.channel}.")
 
     def open(self, root: CorpusLike, *, anonymous: bool = False) -> Corpus:
         corpus = open_corpus(root, anonymous=anonymous)
         with concerning(corpus.root):
             for narrow in (self._by_subset, self._by_sex, self._by_speaker):
                 corpus = narrow(corpus)
+            sides = {spoken.channel for spoken in corpus.utterances}
+            if None not in sides and sides != {self.channel}:
+                refuse_unused("its list gives each utterance a channel", channel=self.channel)
         return self.with_channel(corpus)
 
     def with_channel(self, root: CorpusLike) -> Corpus:
@@ -78,7 +87,9 @@ class Selection:
                 raise UsageError(f"--speakers {self.speakers}: choose from 1 to {len(present)}.")
             chosen = set(sorted(present, key=lambda name: derive_seed(0, name))[: self.speakers])
         else:
-            chosen = {name.lower() for name in _names(self.speakers)}
+            spelt = {speaker_named(name): name for name in present}
+            listed = map(speaker_named, _names(self.speakers))
+            chosen = {spelt.get(name, name) for name in listed}
         if absent := sorted(chosen.difference(present)):
             raise UsageError(
                 f"--speakers lists {len(absent)} who are not here, such as '{absent[0]}'. The "

@@ -16,6 +16,7 @@ from handsetlab.audio.gaussian import gaussian_noise
 from handsetlab.audio.levels import gain_to_active_db
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, irfft, rfft
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.folders import Staged, hold, scratch_path, stage
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.randomness import generator
@@ -186,6 +187,7 @@ def is_synthetic(root: Path) -> bool:
     )
 
 
+@checked
 def write_voices(
     folder: StrPath,
     *,

@@ -394,27 +394,3 @@ def write_sealed(path: StrPath, text: str, *, overwrite: bool = False) -> None:
 def _sealed(content: bytes) -> bytes:
     seal = f"Checksum {content_hash(content)}. An edited file is not saved over unasked."
     return b"%s\n# %s\n" % (content, seal.encode())
-
-
-def check_folder(out: Path, command: str, inputs: Iterable[StrPath] = ()) -> None:
-    with hold(out, command, inputs):
-        pass
-
-
-def claim_folder(out: Path, command: str, inputs: Iterable[StrPath] = ()) -> None:
-    check_folder(out, command, inputs)
-    if not (out / RECORD_FILE).exists():
-        write_bytes(out / RECORD_FILE, command.encode())
-
-
-def require_empty(out: Path) -> None:
-    """Refuse anything but a new or empty folder."""
-    if out.is_dir():
-        found = next((entry.name for entry in out.iterdir() if not is_litter(entry.name)), None)
-        if found:
-            raise UsageError(
-                f"{out}: this folder holds files that this command did not write, such as "
-                f"'{found}'. Choose a new or empty folder."
-            )
-    elif out.exists():
-        raise UsageError(f"{out}: this is a file, and a folder is needed. Choose another name.")

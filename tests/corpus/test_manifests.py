@@ -62,6 +62,12 @@ def test_quotes_between_tabs_are_a_spreadsheets_or_else_text(tmp_path):
     assert texts == ['He said "no"', *cells[1:]]
 
 
+def test_a_speaker_is_one_however_an_accent_is_stored(tmp_path):
+    (tmp_path / "a.csv").write_text("file,speaker\n1.wav,Zo\u00eb\n2.wav,Zoe\u0308\n", "utf-8")
+    corpus = hl.Selection(speakers=["ZOE\u0308"]).open(tmp_path / "a.csv")
+    assert [len(own) for own in corpus.speakers.values()] == [2]
+
+
 def test_wrong_rows_are_named_and_the_rest_are_there(tmp_path):
     rows = [
         "u,1.wav,ann,0,1",
@@ -88,6 +94,8 @@ def test_the_two_sides_of_a_call_are_never_confused(tmp_path, sides):
     (tmp_path / "a.csv").write_text(text)
     speakers = hl.open_corpus(tmp_path / "a.csv").speakers
     assert [speakers[name][0].read().samples[0] for name in ("ann", "bob")] == [0.25, 0.5]
+    with pytest.raises(hl.HandsetlabError, match="--channel would do nothing"):
+        hl.Selection(channel=1).open(tmp_path / "a.csv")
 
 
 def test_a_missing_file_is_not_taken_for_another_of_its_name(tmp_path):

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TypeVar
 
-from handsetlab.corpus.model import SEXES, Corpus, Utterance
+from handsetlab.corpus.model import SEXES, Corpus, Utterance, speaker_named
 from handsetlab.runtime.errors import HandsetlabError, concerning, unknown
 from handsetlab.runtime.tables import Row, read_table
 
@@ -78,7 +78,7 @@ def _utterance(row: Row, folder: Path) -> Utterance:
         sex, channel = _meaning(row, "sex", _SEXES), _meaning(row, "channel", _SIDES)
     file = row["file"].replace("\\", "/")
     key = file + f":{channel}" * bool(channel) + f"@{start_s:g}" * bool(start_s)
-    speaker = row["speaker"].lower()
+    speaker = speaker_named(row["speaker"])
     return Utterance(folder / file, key, speaker, key.lower(), sex, None, channel, start_s, end_s)
 
 

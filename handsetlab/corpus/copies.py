@@ -3,19 +3,21 @@
 A copy may have another name, header, encoding, rate, gain or polarity, may have been through a
 lossy codec, and may have silence added. Each utterance is read once for a short signature that
 survives all that. Only pairs with like signatures are read again, to compare their waveforms.
+An excerpt has another signature, so within a speaker each test is also slid along each utterance.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import chain, compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.filter_design import resample
-from handsetlab.audio.signal import Audio
-from handsetlab.audio.spectra import fast_size
+from handsetlab.audio.signal import Audio, Samples
+from handsetlab.audio.spectra import fast_size, rfft
 from handsetlab.corpus.model import Utterance
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs, parallel_map
@@ -41,17 +43,27 @@ _WHITENING_RANGE = 1e-2
 # Neighbouring segments of a recording often share a little of a pause.
 _SHARED_STRETCH = 0.25
 _BLOCK_VALUES = 1 << 22
+# An excerpt shares at least this much of the energy of one of the two, and matches this well there.
+_SHARED_ENERGY, _LIKE_STRETCHES, _SAME_STRETCH = 0.3, 0.8, 0.7
+# Sliding costs a transform for each pair, which grows with the square when every file is a test.
+_MOST_SLID_TESTS = 64
 
 
 def find_copies(
     tests: Sequence[Utterance], others: Sequence[Utterance], jobs: Jobs = 1
 ) -> list[tuple[Utterance, Utterance]]:
     """Each pair of a test and one of `others`, not itself, that is a copy of it or overlaps it."""
-    everything = list(dict.fromkeys([*tests, *others]))
-    place = {utterance: at for at, utterance in enumerate(everything)}
-    signatures = np.array(
-        list(parallel_map(_signature, everything, jobs=jobs, label="looking for copies"))
-    )
+    speakers = defaultdict(list)
+    for utterance in dict.fromkeys([*tests, *others]):
+        speakers[utterance.speaker].append(utterance)
+    place = {each: at for at, each in enumerate(chain.from_iterable(speakers.values()))}
+    is_test, is_other = set(tests), set(others)
+    work = [
+        (own, [each in is_test for each in own], [each in is_other for each in own])
+        for own in speakers.values()
+    ]
+    surveys = list(parallel_map(_survey, work, jobs=jobs, label="looking for copies"))
+    signatures = np.array([signature for found, _ in surveys for signature in found])
     theirs = signatures[[place[other] for other in others]]
     of_speaker = defaultdict(list)
     for at, other in enumerate(others):
@@ -69,29 +81,87 @@ def find_copies(
                 suspects.append((test, candidates))
     confirmed = parallel_map(_confirmed, suspects, jobs=jobs, label="comparing")
     pairs = [pair for found in confirmed for pair in found]
+    pairs += [pair for _, excerpts in surveys for pair in excerpts]
     return list(dict.fromkeys([*pairs, *_overlapping(tests, others)]))
 
 
-def _signature(utterance: Utterance) -> Signature:
+def _survey(
+    speaker: tuple[list[Utterance], list[bool], list[bool]],
+) -> tuple[list[Signature], list[tuple[Utterance, Utterance]]]:
+    """One speaker's signatures, and the pairs of their tests and others that share a stretch."""
+    utterances, is_test, is_other = speaker
+    tests = {each: _Sketch(each) for each in compress(utterances, is_test)}
+    signatures, excerpts = [], []
+    for utterance, is_wanted in zip(utterances, is_other, strict=True):
+        sketch = tests.get(utterance) or _Sketch(utterance)
+        signatures.append(_signature(sketch.samples))
+        if is_wanted and len(tests) <= _MOST_SLID_TESTS:
+            excerpts += [
+                (test, utterance)
+                for test, its_sketch in tests.items()
+                if test is not utterance and _share_a_stretch(its_sketch, sketch)
+            ]
+    return signatures, excerpts
+
+
+class _Sketch:
+    """The first formant of an utterance, which every telephone keeps."""
+
+    def __init__(self, utterance: Utterance) -> None:
+        self.utterance, self.samples = utterance, np.zeros(0, np.float32)
+        self._spectra: dict[int, NDArray[np.complex64]] = {}
+        # A file that cannot be read is reported by the work that needs it.
+        with suppress(HandsetlabError):
+            audio = utterance.read()
+            if len(audio) and np.ptp(audio.samples):
+                centred = audio.with_samples(audio.samples - audio.samples.mean())
+                # A difference tilts away the pitch below the formant.
+                self.samples = np.diff(resample(centred, _FORMANT_RATE_HZ).samples)
+        self.energy = float(self.samples @ self.samples)
+
+    def spectrum(self, size: int) -> NDArray[np.complex64]:
+        if size not in self._spectra:
+            self._spectra[size] = rfft(self.samples, size)
+        return self._spectra[size]
+
+
+def _share_a_stretch(one: _Sketch, other: _Sketch) -> bool:
+    """Whether the two are the same recording where they overlap, at the delay that suits best."""
+    if not (one.energy and other.energy):
+        return False
+    size = fast_size(len(one.samples) + len(other.samples))
+    cross = one.spectrum(size) * other.spectrum(size).conj()
+    envelope = np.abs(np.fft.ifft(cross, size, norm="ortho"))
+    delay = int(np.argmax(envelope))
+    starts = (delay, 0) if delay < len(one.samples) else (0, size - delay)
+    length = min(len(one.samples) - starts[0], len(other.samples) - starts[1])
+    parts = [each.samples[at : at + length] for each, at in zip((one, other), starts, strict=True)]
+    energies = [float(part @ part) for part in parts]
+    if max(energies[0] / one.energy, energies[1] / other.energy) < _SHARED_ENERGY:
+        return False
+    if 2 * envelope[delay] * size**0.5 <= _LIKE_STRETCHES * (energies[0] * energies[1]) ** 0.5:
+        return False
+    stretches = (
+        _excerpt(each.utterance, at / _FORMANT_RATE_HZ, length / _FORMANT_RATE_HZ)
+        for each, at in zip((one, other), starts, strict=True)
+    )
+    likeness = _likeness_by_delay(*stretches)
+    return bool(likeness.max() > _SAME_STRETCH) and not _is_steady(likeness)
+
+
+def _signature(sketch: Samples) -> Signature:
     """The fine structure of the spectrum of the envelope, as a vector of unit length.
 
     Magnitudes do not change with a delay or with added silence, and unit length takes out the gain.
     """
-    signature = np.zeros(_BINS.stop - _BINS.start, np.float32)
-    # A file that cannot be read is reported by the work that needs it.
-    with suppress(HandsetlabError):
-        audio = utterance.read()
-        if len(audio) and np.ptp(audio.samples):
-            # Every telephone keeps the first formant. A difference tilts away the pitch below it.
-            centred = audio.with_samples(audio.samples - audio.samples.mean())
-            envelope = np.abs(np.diff(resample(centred, _FORMANT_RATE_HZ).samples))
-            # Wrapping round gives the whole envelope's transform at just the frequencies needed.
-            size = _FOLD_S * _FORMANT_RATE_HZ
-            wrapped = np.pad(envelope, (0, -len(envelope) % size)).reshape(-1, size).sum(axis=0)
-            magnitudes = np.abs(np.fft.rfft(wrapped)[_BINS])
-            detail = magnitudes / (_smoothing() @ magnitudes + 1e-30) - 1
-            signature[:] = detail / (np.linalg.norm(detail) or 1)
-    return signature
+    if not sketch.any():
+        return np.zeros(_BINS.stop - _BINS.start, np.float32)
+    # Wrapping round gives the whole envelope's transform at just the frequencies needed.
+    size = _FOLD_S * _FORMANT_RATE_HZ
+    wrapped = np.pad(np.abs(sketch), (0, -len(sketch) % size)).reshape(-1, size).sum(axis=0)
+    magnitudes = np.abs(np.fft.rfft(wrapped)[_BINS])
+    detail = magnitudes / (_smoothing() @ magnitudes + 1e-30) - 1
+    return (detail / (np.linalg.norm(detail) or 1)).astype(np.float32)
 
 
 @cache
@@ -105,26 +175,30 @@ def _smoothing() -> NDArray[np.float64]:
 def _confirmed(suspects: tuple[Utterance, list[Utterance]]) -> list[tuple[Utterance, Utterance]]:
     test, candidates = suspects
     found, misses = [], 0
-    opening = _opening(test)
+    opening = _excerpt(test)
     for other in candidates:
-        if _same_waveform(opening, _opening(other)):
+        if _same_waveform(opening, _excerpt(other)):
             found.append((test, other))
         elif (misses := misses + 1) == _MISSES_TO_STOP:
             break
     return found
 
 
-def _opening(utterance: Utterance) -> Audio:
+def _excerpt(utterance: Utterance, start_s: float = 0, duration_s: float = _COMPARED_S) -> Audio:
     audio = utterance.read()
-    samples = audio.samples[: _COMPARED_S * audio.rate_hz]
+    samples = audio.samples[round(start_s * audio.rate_hz) :]
+    samples = samples[: max(1, round(min(duration_s, _COMPARED_S) * audio.rate_hz))]
     return resample(audio.with_samples(samples - samples.mean()), _RATE_HZ)
 
 
 def _same_waveform(one: Audio, other: Audio) -> bool:
     likeness = _likeness_by_delay(one, other)
-    peak = likeness.max()
-    cells = np.unique(np.flatnonzero(likeness > peak / 2) // _CELL_SAMPLES)
-    return bool(peak > (_SAME_STEADY_SOUND if len(cells) > _STEADY_CELLS else _SAME_WAVEFORM))
+    return bool(likeness.max() > (_SAME_STEADY_SOUND if _is_steady(likeness) else _SAME_WAVEFORM))
+
+
+def _is_steady(likeness: NDArray[np.float64]) -> bool:
+    cells = np.flatnonzero(likeness > likeness.max() / 2) // _CELL_SAMPLES
+    return len(np.unique(cells)) > _STEADY_CELLS
 
 
 def _likeness_by_delay(one: Audio, other: Audio) -> NDArray[np.float64]:

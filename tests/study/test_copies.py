@@ -39,6 +39,27 @@ def test_a_copy_in_any_form_and_under_any_speaker_is_found(speech, form):
     ]
 
 
+@pytest.mark.parametrize("form", ["trimmed", "a third", "within a longer file"])
+def test_an_excerpt_of_a_test_or_a_file_that_holds_it_is_a_copy(speech, form):
+    folder = min(speech.iterdir())
+    test, before, after = (hl.read(folder / f"u{number}.wav").samples for number in (5, 0, 1))
+    samples = {
+        "trimmed": test[3001:-4000],
+        "a third": test[len(test) // 3 : 2 * len(test) // 3],
+        "within a longer file": np.concatenate([before, after, test, before]),
+    }[form]
+    hl.write(folder / "again.wav", hl.resample(hl.Audio(samples, 16000), 22050))
+    copies = [copy for split in split_speakers([hl.open_corpus(speech)]) for copy in split.copies]
+    assert [(copy.key, copy.of) for copy in copies] == [
+        (f"{folder.name}/again", f"{folder.name}/u5")
+    ]
+
+
+def test_no_two_real_takes_are_called_copies(shared_data):
+    splits = split_speakers([hl.Selection(speakers=30).open(shared_data / "an4")], rotate=True)
+    assert not any(split.copies for split in splits)
+
+
 def test_a_study_scores_as_if_the_copy_were_not_there_and_names_it(speech, tmp_path):
     options = {"conditions": ["clean"], "recognizer": SMALL, "jobs": 1}
     before = hl.study_steps(speech, **options)

@@ -42,6 +42,7 @@ def find_header(
     header = min(reversed(run), key=doubt, default=None)
     # Rows that are equally doubtful, such as speaker_a and speaker_b, are data.
     if header is None or (doubt(header)[2] and list(map(doubt, run)).count(doubt(header)) > 1):
+        _require_no_partial_header(rows[:1], columns, required)
         return (0, []), {name: at for at, name in enumerate(columns)}
     places = _places(header[1], columns)
     for name, found in places.items():
@@ -49,6 +50,17 @@ def find_header(
             rivals = " or ".join(f"'{header[1][at]}'" for at in found)
             raise HandsetlabError(f"the {name} could be {rivals}. Head one of them {name}.")
     return header, {name: found[0] for name, found in places.items()}
+
+
+def _require_no_partial_header(
+    rows: Sequence[Line], columns: Columns, required: Sequence[str]
+) -> None:
+    for _, cells in rows:
+        missing = [name for name in required if name not in _places(cells, columns)]
+        if missing and sum(cell.lower() in columns for cell in cells) >= 2:
+            raise HandsetlabError(
+                f"the header has no column {missing[0]}. It needs: {', '.join(required)}."
+            )
 
 
 def _places(cells: Sequence[str], columns: Columns) -> dict[str, list[int]]:

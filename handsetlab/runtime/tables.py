@@ -3,7 +3,7 @@
 import csv
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +13,15 @@ from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.headings import Columns, Line, find_header, is_units, names_first_column
 
 _SEPARATORS = ("\t", ";", ",", "|")
+_RECORD = re.compile(r'(?m)(?:(?:^|(?<=[,;\t|]))"(?:[^"]|"")*+"(?=[,;\t|]|$)|.)*\n?')
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
-_TWO_NUMBERS = re.compile(r'(?i)[\s|,;"]*[-+]?\.?\d[-+.\de]*( ?hz)?[\s|,;"]+\W?\.?\d')
+_TWO_NUMBERS = re.compile(r'(?i)[\s|,;"]*[-+]?\.?\d[-+.\de]*k?( ?hz)?[\s|,;"]+\W?\.?\d')
+_DATE = re.compile(r"\d{1,4}([-./])\d\d?\1\d{1,4}\b")
+_DECIMAL_COMMAS = re.compile(r"\s*\d+(,\d+)?(\s+[-+]?\d+(,\d+)?)+\s*")
+_NO_LEVEL_AT_ZERO = re.compile(r"(?i)0[.,]?0*[\s,;]+-?(inf|nan)")
+_AT_1_KHZ = re.compile(r"(?i)\s*1(000| ?k) ?hz")
+# A remark after a row's numbers, and a unit after one of them.
+_AFTER_A_NUMBER = re.compile(r"(?i)\s(#|//).*|(?<=[\dk]) ?(hz|db)\b")
 # Room EQ Wizard starts a note with a star, ARTA with any sign, and miniDSP with an open quote.
 _NOTE_MARKS = "*\"';%!/ "
 _SAVE_AS = "Save it as UTF-8 (in Excel, as 'CSV UTF-8')."
@@ -74,7 +81,7 @@ class Row:
                 f"{self.place}: the mark in '{self[column]}' could be for thousands or for "
                 "decimals. Save the table with no thousands separator."
             )
-        text = text.replace(",", ".")
+        text = re.sub(r"(?<=\d)k$", "e3", text.replace(",", "."))
         if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
             hint = "" if self.headings else " If it is a heading, the columns should be headed: "
             raise HandsetlabError(
@@ -98,11 +105,12 @@ def read_table(
     are taken in the order given. An `optional` column may be absent, and then reads as empty.
 
     A `numeric` table is a curve, as measuring tools and microphone makers export them: any notes
-    may stand above the numbers, and with no header a last column of phase is passed over.
+    may stand around the numbers, and with no header further columns such as phase are ignored.
     """
+    text = read_text(path)
     lines = [
         (number, line)
-        for number, line in enumerate(read_text(path).splitlines(), start=1)
+        for number, line in (enumerate(text.splitlines(), start=1) if numeric else _records(text))
         if line.strip(' \t;,|"') and not line.lstrip().startswith(("#", "sep=", "```"))
     ]
     required = [name for name in columns if name not in optional]
@@ -112,8 +120,8 @@ def read_table(
     marks = _decimal_marks([cell for _, cells in rows for cell in cells], separator)
     headings = {name: header[1][at] for name, at in places.items() if header[1]}
     width = len(header[1]) or len(columns)
-    if numeric and not header[1] and _ends_in_phase(rows, width, separator):
-        width += 1
+    if numeric and not header[1] and _has_further_columns(rows, width, separator):
+        width = len(rows[0][1])
     table = []
     for number, cells in rows:
         if number < header[0] or cells == header[1] or is_units(cells):
@@ -133,6 +141,14 @@ def read_table(
     return table
 
 
+def _records(text: str) -> Iterator[tuple[int, str]]:
+    """Numbered lines, but a quoted cell that holds a line break stays on the line that it began."""
+    number = 1
+    for found in _RECORD.finditer(text):
+        yield number, found[0].removesuffix("\n").replace("\n", " ")
+        number += found[0].count("\n")
+
+
 def _rows(lines: Sequence[tuple[int, str]], width: int) -> tuple[str | None, list[Line]]:
     separator = _separator([line for _, line in lines], width)
     return separator, [(number, _cells(line, separator, number)) for number, line in lines]
@@ -142,18 +158,37 @@ def _curve_rows(
     lines: Sequence[tuple[int, str]], columns: Columns
 ) -> tuple[str | None, list[Line]]:
     """The rows of numbers, below whichever of the notes above them could be their header."""
-    first = next((at for at, (_, line) in enumerate(lines) if _TWO_NUMBERS.match(line)), None)
-    if first is None:
+    places = [
+        at
+        for at, (_, line) in enumerate(lines)
+        if _TWO_NUMBERS.match(line) and not _DATE.match(line)
+    ]
+    if not places:
         return _rows(lines, len(columns))
-    numbers = [(number, line) for number, line in lines[first:] if line[0] not in "*%!/'"]
-    separator, rows = _rows(numbers, len(columns))
+    # A microphone's sensitivity, as in "1000Hz -38.1", is the one line that spells out its unit.
+    with_unit = [at for at in places if "hz" in lines[at][1].lower()]
+    is_sensitivity = (
+        with_unit == places[:1] and len(places) > 2 and _AT_1_KHZ.match(lines[places[0]][1])
+    )
+    first = places[1] if is_sensitivity else places[0]
+    # A footer is passed over, unless it has a digit and so may be a row with a slip in it.
+    numbers = [
+        (number, _AFTER_A_NUMBER.sub("", line))
+        for at, (number, line) in enumerate(lines[first:], start=first)
+        if line[0] not in "*%!/'" and (at <= places[-1] or re.search(r"\d", line))
+    ]
+    if all(_DECIMAL_COMMAS.fullmatch(line) and "\t" not in line for _, line in numbers):
+        separator, rows = None, [(number, line.split()) for number, line in numbers]
+    else:
+        separator, rows = _rows(numbers, len(columns))
     above = []
     for number, line in lines[:first]:
         bare = line.lstrip(_NOTE_MARKS.replace(separator or "", "")).replace('"', "")
         is_divided = separator is not None and separator in bare
         cells = _cells(bare, separator if is_divided else None, number)
         as_wide = len(cells) == len(rows[0][1])
-        if re.search("[=:]", bare) or (line[0] in _NOTE_MARKS and bare[:1].isdigit()):
+        is_note = (line[0] in _NOTE_MARKS and bare[:1].isdigit()) or _AT_1_KHZ.match(bare)
+        if is_note or re.search("[=:]", bare) or _DATE.match(bare) or _NO_LEVEL_AT_ZERO.match(bare):
             continue
         has_units = re.search(r"(?i)\bhz\b.*\bdb", bare)
         is_heading = names_first_column(cells, columns) and (as_wide or is_divided or has_units)
@@ -164,10 +199,11 @@ def _curve_rows(
     return separator, above + rows
 
 
-def _ends_in_phase(rows: Sequence[Line], width: int, separator: str | None) -> bool:
-    """Whether every row has one cell more, and not because a decimal comma has split a number."""
+def _has_further_columns(rows: Sequence[Line], width: int, separator: str | None) -> bool:
+    """Whether all rows have the same extra cells, and not from decimal commas that were split."""
     has_points = any("." in cell for _, cells in rows for cell in cells)
-    return all(len(cells) == width + 1 for _, cells in rows) and (separator != "," or has_points)
+    is_even = all(width < len(cells) == len(rows[0][1]) for _, cells in rows)
+    return bool(rows) and is_even and (separator != "," or has_points)
 
 
 def _decimal_marks(cells: Sequence[str], separator: str | None) -> str:

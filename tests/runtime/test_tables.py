@@ -41,12 +41,23 @@ def test_names_that_hold_a_headings_word_are_still_data(tmp_path, header):
     assert [row["speaker"] for row in rows] == ["speaker_a", "speaker_b"]
 
 
+def test_a_cell_may_hold_a_line_break_and_a_missing_column_is_named(tmp_path):
+    path, columns = tmp_path / "table.csv", {"file": (), "speaker": (), "role": ()}
+    path.write_text('file,note,speaker,role\na.wav,"one,\n""two""",ann,test\nb.wav,5",bob,train\n')
+    rows = read_table(path, columns)
+    assert [(row["speaker"], row.place[-1]) for row in rows] == [("ann", "2"), ("bob", "4")]
+    path.write_text("file,role,end\na.wav,test,3\n")
+    with pytest.raises(hl.HandsetlabError, match="no column speaker"):
+        read_table(path, columns)
+
+
 EXPORTS = {
     "miniDSP": '"Sens Factor =-1.2dB, SERNO: 7000001"\n100\t-3.5\n1000\t0.0\n4000\t2.0\n',
     "open quotes": '"Sens Factor =-1dB\r\n"Auto-generated 90-degree file\r\n'
     "100\t-3.5\t1.0\r\n1000\t0.0\t2.0\r\n4000\t2.0\t3.0\r\n",
     "Dayton": "*1000Hz\t-38.1\n\n100\t-3.5\n1000\t0.0\n4000\t2.0\n",
     "Dayton, spaces": "*1000Hz -38.1\n100 -3.5\n1000 0.0\n4000 2.0\n",
+    "Dayton, no star": "1000Hz -38.1\n100 -3.5\n1000 0.0\n4000 2.0\n",
     "Room EQ Wizard": "* Measurement data measured by REW V5.20\n* Source: USB, In 1\n"
     "* Dated: 21 Feb, 2023\n* Note: ; \n* Frequency response: on\n* Start Frequency: 10 Hz\n*\n"
     "* Freq(Hz) SPL(dB) Phase(degrees)\n100, -3.5, 64.2\n1000, 0.0, 63.4\n4000, 2.0, 62.3\n",
@@ -54,6 +65,12 @@ EXPORTS = {
     "sensitivity": "Model M23\nSensitivity\t-38.1 dBFS\n100\t-3,5\n1000\t0\n4000\t2\n",
     "title": "Measured microphone frequency response\n100 -3.5 1\n1000 0 2\n4000 2 3\n",
     "Audio Precision": '"RMS Level",\nCh1,\nX,Y\nHz,dBSPL\n100,-3.5\n1000,0\n4000,2\n',
+    "coherence": "100\t-3.5\t1\t0.9\n1000\t0\t2\t1\n4000\t2\t3\t1\n",
+    "Klippel": "SourceDesc='x';\nCurve=[\n100 -3.5\n1000 0\n4000 2\n];\n",
+    "typed": "100 Hz -3.5 dB  # doubtful\n1k 0 dB\n4kHz 2dB\n",
+    "dated, with a footer": "03.04.2021 12:30\n100\t-3.5\n1000\t0\n4000\t2\nEnd of file\n\x1a",
+    "from 0 Hz": "0.0 -inf\n100 -3.5\n1000 0\n4000 2\n",
+    "decimal commas": "* Frequenz\n100,0 -3,5\n1000,0 0,0\n4000,0 2,0\n",
     "Audacity": "Frequency (Hz)\tLevel (dB)\n100\t-3.5\n1000\t0\n4000\t2\n",
     "AutoEq": "error,frequency,raw\n9,100,-3.5\n9,1000,0\n9,4000,2\n",
     "loss": '"Frequency (Hz)   Loss (dB)"\n100\t3.5\n1000\t0\n4000\t-2\n',
@@ -79,6 +96,7 @@ def test_curves_as_measuring_tools_export_them(tmp_path, tool):
         ("Pegel;Frequenz\n3;100\n0;1000\n", "line 1.*not a number"),
         ("1OO,-3\n1000,0\n4000,2\n", "line 1.*not a number"),
         ("100,-3\nn/a,0\n4000,2\n", "line 2.*not a number"),
+        ("Hz,Magnitude (Pa)\n100,0.7\n1000,1\n", "must be in dB"),
         ("100,3,5\n1000,0,5\n", "more cells than columns"),
     ],
 )

@@ -145,7 +145,7 @@ def _relative(points: Points, least_db: float, most_db: float) -> Points:
 def _read_points(path: Path) -> Points:
     rows = read_table(path, _COLUMNS, numeric=True)
     heading = rows[0].headings.get("gain", "").lower()
-    if "linear" in heading:
+    if "linear" in heading or re.search(r"[(\[] *(lin|[mu]?(pa|v)(/\w+)?|%) *[)\]]", heading):
         raise UsageError(f"{path}: the column '{heading}' must be in dB.")
     if "noise" in heading or "deviation" in heading:
         raise UsageError(f"{path}: '{heading}' is no response. Head the column to use with gain.")

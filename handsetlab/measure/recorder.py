@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from handsetlab.audio.signal import Audio, Channel
+from handsetlab.audio.signal import Audio, Channel, require_audio
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.measure.align import Alignment
@@ -16,7 +16,7 @@ from handsetlab.measure.faults import Dropout, find_dropout, locate, reaches_ful
 from handsetlab.measure.frequency_shift import detuning_of, unshifted
 from handsetlab.measure.signals import Signal
 from handsetlab.measure.tones import CutShortError, Lines, NotFoundError
-from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 from handsetlab.runtime.progress import Say, silently
 
 ATTEMPTS = 4
@@ -133,7 +133,9 @@ class Recorder:
             if isinstance(self.channel, SoundCard):
                 audio, flagged = self.channel.play(padded)
             else:
-                audio, flagged = self.channel(padded).mono(), False
+                returned = self.channel(padded)
+                with concerning("what the channel returned"):
+                    audio, flagged = require_audio(returned).mono(), False
             if reaches_full_scale(audio):
                 raise HandsetlabError(
                     "the input clipped. Turn the input gain down and start again in a new folder, "

@@ -70,6 +70,14 @@ class Signal:
     level_db: float
     frequencies_hz: tuple[float, ...] = ()
 
+    def __post_init__(self) -> None:
+        count = _FREQUENCY_COUNTS.get(self.kind, 0)
+        if len(self.frequencies_hz) != count:
+            raise UsageError(
+                f"Signal: a {self.kind} takes {count} frequencies_hz, not "
+                f"{len(self.frequencies_hz)}."
+            )
+
     @property
     def name(self) -> str:
         frequencies = "".join(f"_{frequency:04g}hz" for frequency in self.frequencies_hz)

@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from handsetlab.runtime import limits
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 from handsetlab.runtime.folders import hold_file
 from handsetlab.runtime.results import require_known_format
@@ -30,6 +31,7 @@ class Archived:
     maker: ClassVar[str]
     """What makes such a file, for messages."""
 
+    @checked
     def save(self, path: StrPath) -> Path:
         """Write the file, but never over one of another kind, and return its path."""
         packed = msgspec.msgpack.encode((FORMAT_VERSION, self), enc_hook=_pack)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from handsetlab.audio.signal import Audio, Band
+from handsetlab.audio.signal import Audio, Band, require_audio
 from handsetlab.recognize import compensation, filterbank
 from handsetlab.recognize.compensation import MeanSubtraction
 from handsetlab.recognize.filterbank import Features
@@ -65,6 +65,7 @@ class FrontEnd:
     def _width(self, filters: int) -> int:
         return (filters - 1) * (1 + self.deltas) + self.pitch
 
+    @checked
     def within(self, band_hz: Band | None) -> "FrontEnd":
         """The same front end, confined to what its band shares with `band_hz`."""
         if band_hz is None:
@@ -74,7 +75,7 @@ class FrontEnd:
 
     def features(self, audio: Audio) -> Features:
         """Float32 features shaped (frames, dimensions); there may be no frames."""
-        return features_together([self], audio)[0]
+        return features_together([self], require_audio(audio))[0]
 
     def features_in_parts(self, parts: Iterable[Audio]) -> Iterator[Features]:
         """The features of each part of a recording that is too long to hold.

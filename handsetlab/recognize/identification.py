@@ -10,6 +10,7 @@ from handsetlab.recognize.judging import MeanScores, Scorer, judge_files
 from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.recognize.speaker_models import SpeakerModels
 from handsetlab.runtime.arguments import checked
+from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 
@@ -46,6 +47,8 @@ def identify(
 
     The set is closed: a stranger gets the name of whoever sounds most like them.
     """
+    if top < 1:
+        raise UsageError(f"--top {top}: list 1 speaker or more.")
     loaded = SpeakerModels.load(models)
     score = partial(mean_log_likelihoods, [voice.model for voice in loaded.voices])
     scorers, match = [Scorer(loaded.front_end, score)], partial(_match, loaded.speakers, top)

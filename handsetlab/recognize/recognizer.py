@@ -11,7 +11,7 @@ from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, features_together, parse_front_end
 from handsetlab.recognize.gmm import Gmm, require_components, train_gmm
 from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
-from handsetlab.runtime.arguments import checked_fields
+from handsetlab.runtime.arguments import checked, checked_fields
 from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import import_meanwhile
@@ -57,10 +57,12 @@ class GmmRecognizer:
     def features(self, audio: Audio) -> Features:
         return self.front_end.features(audio)
 
+    @checked
     def enrol(self, speaker: str, features: Sequence[Features], seed: int) -> Gmm:
         with concerning(f"speaker {speaker}"):
             return train_gmm(pooled(features), self.components, generator(seed, "gmm", speaker))
 
+    @checked
     def score(self, models: Sequence[Gmm], tests: Sequence[Features]) -> Scores:
         return mean_log_likelihoods(models, tests)
 

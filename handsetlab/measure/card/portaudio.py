@@ -18,6 +18,7 @@ from functools import cache, partial
 from typing import Any, Literal, TypeVar
 
 from handsetlab.measure.card.devices import Device, Direction, is_same_device, require_channel
+from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
 T = TypeVar("T")
@@ -125,6 +126,7 @@ def _portaudio() -> _PortAudio:
     return _of_process(os.getpid())
 
 
+@checked
 def list_devices(*, rescan: bool = False) -> list[Device]:
     """The sound cards that PortAudio saw when it started; with `rescan`, those there now."""
     sd = _portaudio().module(rescan=rescan)

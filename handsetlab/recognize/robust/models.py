@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from handsetlab.audio.signal import Audio
+from handsetlab.audio.signal import Audio, require_audio
 from handsetlab.recognize.archive import Archived
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.likelihood import Scores
@@ -60,7 +60,7 @@ class RobustModels(Archived):
 
     def score(self, audio: Audio) -> dict[str, float]:
         """Each speaker's score for `audio`, best first. Above 0 favours them over the others."""
-        heard = features_of(audio)
+        heard = features_of(require_audio(audio))
         if not len(heard):
             raise HandsetlabError("no speech: the audio is silent or too short.")
         scores = self([heard])[0]

@@ -116,6 +116,12 @@ class Apportioning:
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """What `group` adds to each speaker's errors in each context, and the contexts' weights."""
         contexts, weights = zip(*self._contexts(group), strict=True)
+        for needed in (context.union(part) for context in contexts for part in _subsets(group)):
+            if not (isinstance(errors, Mapping) and needed in errors):
+                raise UsageError(
+                    f"errors has nothing for frozenset({sorted(needed)}). Give a dict with each of "
+                    "conditions() as a key."
+                )
 
         # Counts are subtracted before any weighting, so that no effect is exactly zero.
         def added(context: Impairments, names: Sequence[str]) -> NDArray[np.float64]:
@@ -160,6 +166,8 @@ def paired_loss(
     from scipy.special import stdtrit
 
     errors, counts = np.asarray(added, np.float64), np.asarray(trials, np.float64)
+    if errors.ndim != 1 or errors.shape != counts.shape:
+        raise UsageError("errors and trials each need a list with one count for each speaker.")
     total = counts.sum()
     loss = errors.sum() / total
     if len(counts) < 2:

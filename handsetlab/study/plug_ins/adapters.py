@@ -157,6 +157,9 @@ def adopt(given: RecognizerLike, corpus: Corpus, front_end: str = "plain") -> An
         return given
     name = given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
     with concerning(f"--recognizer {name}"):
+        if isinstance(given, type):
+            with reporting_faults(f"{name}() with no arguments"):
+                given = given()
         plug_in = PlugIn(name, Reference.parse(given) if isinstance(given, str) else given)
         target = plug_in.target
     is_native = all(hasattr(target, each) for each in ("within", "features", "enrol", "score"))

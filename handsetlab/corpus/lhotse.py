@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from handsetlab.corpus.decoders import Recording, parse_command
-from handsetlab.corpus.list_files import Locator
+from handsetlab.corpus.list_files import Locator, names_audio
 from handsetlab.corpus.model import Listed, Utterance, parts_of, sex_named, speaker_named
 from handsetlab.runtime.errors import HandsetlabError
 
@@ -70,7 +70,10 @@ def kind_of(row: Mapping[str, Any]) -> str | None:
             return "recordings"
     if str(row.get("type")).endswith("Cut") or "supervisions" in row:
         return "cuts"
-    return "supervisions" if row.keys() >= {"recording_id", "start", "duration"} else None
+    # Another tool's rows may have the same keys, but then they name a file as well.
+    is_supervision = row.keys() >= {"id", "recording_id", "start", "duration"}
+    files = (row[key] for key in row if key not in ("id", "recording_id", "text"))
+    return "supervisions" if is_supervision and not any(map(names_audio, files)) else None
 
 
 def companion(path: Path, kind: str) -> Path | None:

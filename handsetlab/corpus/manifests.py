@@ -50,7 +50,8 @@ _HEADINGS = {
     "start": "offset start start_s start_sec start_time begin",
     "end": "end end_s end_sec end_time",
     "start_sample": "start_sample",
-    "end_sample": "end_sample stop",
+    "end_sample": "end_sample",
+    "stop": "stop",
     "duration": "duration duration_s duration_sec duration_seconds dur seconds",
     "duration_ms": "duration_ms",
     "rate": "sampling_rate sample_rate samplerate sample_rate_hz rate_hz rate sr fs",
@@ -63,6 +64,8 @@ _TIMES = {"start", "end", "start_sample", "end_sample"}
 _TIME_KEY = re.compile(
     "|".join(f'"{name}"' for name in _RANKS if FIELD_OF_HEADING[name] in _TIMES).encode()
 )
+# In a log of calls, `start_time` is when the call was made: a date, or seconds since 1970.
+_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d|\d{10}")
 _SIDES = {"a": 1, "b": 2, "left": 1, "right": 2}
 
 Row = Mapping[str, Any]
@@ -80,7 +83,9 @@ def fields_of(titles: tuple[str, ...]) -> dict[str, str]:
     label = fields.pop("label", None)
     if label and "audio_filepath" in titles:
         fields.setdefault("speaker", label)
-    # SpeechBrain's `start` and `stop` count samples.
+    # SpeechBrain's `start` and `stop`, beside its `wav`, count samples. Other people's are seconds.
+    if (stop := fields.pop("stop", None)) and "end" not in fields:
+        fields["end_sample" if heading(fields.get("file", "")) == "wav" else "end"] = stop
     if "end_sample" in fields and "start" in fields:
         fields["start_sample"] = fields.pop("start")
     return fields
@@ -323,6 +328,8 @@ def _utterance(segmented: bool, first_channel: int, row: Row, locate: Locator) -
 
 def _times(given: Row, path: str) -> tuple[float, float | None]:
     end_s = None
+    if _DATE.match(str(given.get("start"))) and "start_sample" not in given:
+        return 0.0, None
     if "start_sample" in given and "end_sample" in given:
         rate_hz = rate_of(Path(path))
         start_s, end_s = int(given["start_sample"]) / rate_hz, int(given["end_sample"]) / rate_hz

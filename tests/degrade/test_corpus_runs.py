@@ -106,7 +106,7 @@ def test_odd_files_are_handled_or_named_and_the_rest_are_done(tmp_path, cli):
     for expected in (
         "a.wav: the file is empty",
         "b.wav: it has a header but no",
-        "g.m4a: not audio",
+        "g.m4a: damaged",
     ):
         assert expected in message
     assert set(tree(tmp_path / "out")) == {"c.wav", "d.wav", "e.wav", "f.wav", "degrade.jsonl"}

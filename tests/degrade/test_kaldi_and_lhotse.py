@@ -111,6 +111,7 @@ def manifests(tmp_path):
     cuts = lhotse.CutSet.from_manifests(recordings, supervisions)
     cuts = cuts.trim_to_supervisions(keep_overlapping=False).to_eager()
     cuts.to_file(home / "x_cuts_dev.jsonl.gz")
+    cuts.pad(duration=2).to_file(home / "x_padded.jsonl")
     cuts.resample(24000).to_file(home / "x_cuts_24k.jsonl")
     (tmp_path / "in/audio/lost.flac").write_bytes(b"")
     return home
@@ -163,3 +164,11 @@ def test_we_hear_in_lhotses_manifests_what_it_does(manifests, given):
         [spoken] = speakers[speaker]
         audio = spoken.read()
         assert (pitch_hz(audio.samples, 16000), audio.duration_s, spoken.text) == (hz, 1, "yes")
+
+
+def test_padding_follows_the_rate(manifests, tmp_path):
+    import lhotse
+
+    hl.degrade_corpus(manifests / "x_padded.jsonl", tmp_path / "out", HALVED, jobs=1)
+    cuts = lhotse.load_manifest(tmp_path / "out/x_padded.jsonl")
+    assert [cut.load_audio().shape for cut in cuts] == [(1, 16000)] * 3

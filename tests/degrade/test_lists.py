@@ -186,6 +186,25 @@ def test_offsets_in_samples_follow_the_rate(tmp_path):
         assert list(csv.reader(file))[1] == ["u", "a.wav", "500", "1500"]
 
 
+def test_columns_that_only_look_like_ours_keep_their_values(tmp_path):
+    put(tmp_path, "in/a.wav")
+    text = "id,path,rate,frames,duration,start_time\na.wav,{},4.5,25,250,2024-01-05 09:31\n"
+    (tmp_path / "in/calls.csv").write_text(text.format("a.wav"))
+    assert degrade(tmp_path / "in/calls.csv", tmp_path / "out", format="flac").failures == ()
+    assert (tmp_path / "out/calls.csv").read_text() == text.format("a.flac")
+
+
+def test_labels_in_a_tree_of_their_own_follow_the_rate_or_are_named(tmp_path):
+    put(tmp_path, "in/wav/a.wav")
+    (tmp_path / "in/phn").mkdir()
+    (tmp_path / "in/phn/a.phn").write_text("0 4000 aa\n")
+    degrade(tmp_path / "in", tmp_path / "out")
+    assert (tmp_path / "out/phn/a.phn").read_text() == "0 2000 aa\n"
+    put(tmp_path, "in/wav/b.wav", audio=tone(500, rate_hz=8000))
+    [failure] = degrade(tmp_path / "in", tmp_path / "mixed").failures
+    assert "phn/a.phn: its offsets cannot follow" in failure
+
+
 def segmented(root, form):
     """One recording whose second half is 20 dB quieter, with a segment for each half."""
     samples = tone(500, 0.3).samples * np.repeat([1, 0.1], 16000)
@@ -197,7 +216,7 @@ def segmented(root, form):
         (data / "segments").write_text("u0 a 0 1\nu1 a 1 2\n")
         return data
     if form == "csv":
-        (data / "list.csv").write_text("file,start,end\n../a.wav,1,2\n../a.wav,0,1\n")
+        (data / "list.csv").write_text("file,start,stop\n../a.wav,1,2\n../a.wav,0,1\n")
         return data / "list.csv"
     rows = [{"audio_filepath": f"{root}/a.wav", "duration": 1} | at for at in ({}, {"offset": 1})]
     return write_rows(data / "list.json", rows)

@@ -10,7 +10,8 @@ from pathlib import Path
 from handsetlab.corpus.labels import rescale_labels
 from handsetlab.corpus.list_files import PACKERS, unpacked
 from handsetlab.corpus.walk import is_document, is_text
-from handsetlab.degrade.files.relisting import Outputs, Relister
+from handsetlab.degrade.files.lists.paths import Outputs, Paths
+from handsetlab.degrade.files.lists.rows import relisted
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.folders import Staged, scratch_path, stage
 from handsetlab.runtime.hashing import file_hash
@@ -39,17 +40,17 @@ def stage_other(outputs: Outputs, name: str, problems: list[str]) -> Staged | No
         with unpacked(source) as file, writing_to(out / name), Path(path).open("wb") as copy:
             shutil.copyfileobj(file, copy)
     elif is_text(source):
-        relister = Relister(outputs, name)
-        _rewrite(source, Path(path), out / name, relister)
-        if relister.lost:
-            rows = "1 row is" if relister.lost == 1 else f"{relister.lost:,} rows are"
-            problems.append(f"{name}: {rows} left out of the new list: {relister.problems[0]}")
+        paths = Paths(outputs, name)
+        _rewrite(source, Path(path), out / name, paths)
+        if paths.lost:
+            rows = "1 row is" if paths.lost == 1 else f"{paths.lost:,} rows are"
+            problems.append(f"{name}: {rows} left out of the new list: {paths.first_loss}")
     else:
         return None
     return Staged(path, Entry(name, file_hash(path)))
 
 
-def _rewrite(source: Path, scratch: Path, target: Path, relister: Relister) -> None:
+def _rewrite(source: Path, scratch: Path, target: Path, paths: Paths) -> None:
     """The file keeps its packing, its line endings and its bytes, whatever their encoding."""
     with unpacked(source) as file:
         start = file.read(3)
@@ -70,5 +71,5 @@ def _rewrite(source: Path, scratch: Path, target: Path, relister: Relister) -> N
         if packer := PACKERS.get(source.suffix.lower()):
             copy = stack.enter_context(packer(copy, "wb"))
         copy.write(mark)
-        for text in relister.lines(lines()):
+        for text in relisted(paths, lines()):
             copy.write(text.encode(encoding, "surrogateescape"))

@@ -130,12 +130,12 @@ class Plan:
     def output_of(self, path: str) -> str | None:
         return self._output_at(path) or self._output_at(os.path.realpath(path))
 
-    def outputs_ending(self, tail: str) -> list[str]:
-        """Up to two outputs whose sources have these last parts."""
-        first = blob(tail[::-1])
-        query = "SELECT DISTINCT output FROM places WHERE place >= ? AND place < ? LIMIT 2"
+    def output_ending(self, parts: list[str]) -> str | None:
+        """An output whose source's path has these last parts."""
+        first = blob(os.sep.join(parts)[::-1])  # noqa: PTH118
+        query = "SELECT output FROM places WHERE place >= ? AND place < ? LIMIT 1"
         bounds = first + blob(os.sep), first + blob(chr(ord(os.sep) + 1))
-        return [unblob(output) for (output,) in self._run(query, bounds)]
+        return next((unblob(output) for (output,) in self._run(query, bounds)), None)
 
     def _output_at(self, place: str) -> str | None:
         found = self._run("SELECT output FROM places WHERE place = ?", [blob(place[::-1])])

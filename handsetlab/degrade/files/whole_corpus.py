@@ -17,9 +17,9 @@ from handsetlab.corpus.walk import link_fault
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.files import journal
 from handsetlab.degrade.files.copying import stage_label, stage_other
+from handsetlab.degrade.files.lists.paths import Outputs
 from handsetlab.degrade.files.one_file import Recipe
 from handsetlab.degrade.files.planning import Job, Plan
-from handsetlab.degrade.files.relisting import Outputs
 from handsetlab.degrade.files.resuming import SOURCE_FACT, leftovers, require_resumable
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError, refuse_unused
@@ -111,6 +111,7 @@ class _Outcome(NamedTuple):
     files: list[Staged]
     is_new: bool = False
     clipped: bool = False
+    rates_hz: tuple[int, int] | None = None
     error: str | None = None
 
 
@@ -180,7 +181,8 @@ class _Task:
             files.append(Staged(path, Entry(job.output, line["output_hash"], note=text)))
         is_new, rates_hz = bool(files), (line["source_rate_hz"], line["rate_hz"])
         files[:0] = (stage_label(self.home, self.out, name, rates_hz) for name in job.labels)
-        return _Outcome(job.output, job.duplicate, text, files, is_new, line["clipped_samples"] > 0)
+        clipped = line["clipped_samples"] > 0
+        return _Outcome(job.output, job.duplicate, text, files, is_new, clipped, rates_hz)
 
     def _degrade(self, job: Job, target: Path) -> dict[str, Any]:
         recipe, key, segments = self.recipe, job.key, job.segments
@@ -213,6 +215,7 @@ class _Run:
     clipped: int = 0
     leftovers: int = 0
     failure_count: int = 0
+    rates_hz: set[tuple[int, int]] = field(default_factory=set)
     failed: Lookup = field(default_factory=Lookup)
     failures: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -246,7 +249,11 @@ class _Run:
         for name in self.plan.others():
             problems: list[str] = []
             try:
-                if file := stage_other(outputs, name, problems):
+                if name.lower().endswith((".phn", ".wrd")):
+                    waiting.append(
+                        stage_label(self.plan.home, self.plan.out, name, self._rates(name))
+                    )
+                elif file := stage_other(outputs, name, problems):
                     waiting.append(file)
                 else:
                     self._note(f"{name} is left out, since it may hold clean audio or features.")
@@ -260,6 +267,16 @@ class _Run:
                 self._place(waiting)
                 waiting.clear()
         self._place(waiting)
+
+    def _rates(self, label: str) -> tuple[int, int]:
+        """For a label file that is not beside its audio: the change of rate that all files had."""
+        changes = {(old, new) if old != new else (1, 1) for old, new in self.rates_hz}
+        if len(changes) > 1:
+            raise HandsetlabError(
+                f"{label}: its offsets cannot follow the new rate, since the corpus has several. "
+                "Put it beside its audio."
+            )
+        return min(changes, default=(1, 1))
 
     def keep(self, name: str, is_stale: bool = False) -> None:
         """Name a file of the user's. It is a failure only if it keeps out something new."""
@@ -278,6 +295,8 @@ class _Run:
 
     def _count(self, outcome: _Outcome) -> None:
         self.clipped += outcome.clipped
+        if outcome.rates_hz:
+            self.rates_hz.add(outcome.rates_hz)
         self.duplicates += outcome.duplicate
         if outcome.error:
             self.failed.add(outcome.output)

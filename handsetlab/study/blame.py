@@ -121,12 +121,13 @@ def study_blame(
         for before, after in pairwise([whole.name, *further])
     ]
     shares = [each if each.name in idle else each.doubted(trials) for each in shares]
-    total_pts, total_interval = paired_loss(errors[end.name] - errors[start.name], trials)
+    total = Share("total", *paired_loss(errors[end.name] - errors[start.name], trials))
+    total = total if end == start else total.doubted(trials)
     alone = [comparison.simulated(kept_on | {name}) for name in names if name not in idle]
     return BlameResult(
         **comparison.provenance(outcome, beyond=sorted(kept_on), orders=orders),
-        total_loss_pts=total_pts,
-        total_interval_pts=total_interval,
+        total_loss_pts=total.loss_pts,
+        total_interval_pts=total.interval_pts,
         shares=tuple(shares),
         interactions=tuple(sharing.interactions(by_condition, trials)),
         start_pct=tallies[start.name].pct,

@@ -35,8 +35,10 @@ _MEDIA_SUFFIXES = frozenset(
     | {".webm", ".mp4", ".m4v", ".mkv", ".mov", ".avi", ".3gp", ".3g2", ".3ga", ".flv", ".wmv"}
     | {".asf", ".mpg", ".mpeg", ".m2ts", ".mts", ".vob", ".ogv", ".mxf", ".rm"}
 )
-READ_ONLY_SUFFIXES = _MEDIA_SUFFIXES.union(RAW_OF_SUFFIX, UNTOLD_SUFFIXES)
-AUDIO_SUFFIXES = READ_ONLY_SUFFIXES.union(
+# This is also TypeScript's, so only a file's first bytes can say that it is audio.
+_TRANSPORT_STREAM = frozenset({".ts"})
+READ_ONLY_SUFFIXES = _MEDIA_SUFFIXES.union(RAW_OF_SUFFIX, UNTOLD_SUFFIXES, _TRANSPORT_STREAM)
+AUDIO_SUFFIXES = (READ_ONLY_SUFFIXES - _TRANSPORT_STREAM).union(
     CONTAINER_OF_SUFFIX, {".nist", ".wv1", ".wv2", ".wave", ".bwf", ".rf64"}
 )
 _PACKED = re.compile(r"\.(gz|bz2|xz|zst|z)$")

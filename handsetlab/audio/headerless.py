@@ -12,6 +12,7 @@ from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
 # Ours, and the names that FFmpeg and Asterisk give to the same things.
 _PLAIN = {name: Storage(None, name) for name in WIDTHS} | {
     "mulaw": Storage(None, "ulaw"),
+    "pcm": Storage(None, "pcm16"),
     "slin": Storage(None, "pcm16"),
     "s16le": Storage(None, "pcm16"),
     "s16be": Storage(None, "pcm16", big_endian=True),

@@ -330,3 +330,19 @@ def test_amr_is_what_sox_makes_of_it(tmp_path, sound):
     ours, theirs = hl.read(tmp_path / "x.amr"), hl.read(tmp_path / "x.wav")
     assert (len(ours), ours.rate_hz) == (len(theirs), 8000)
     assert np.corrcoef(ours.samples[:4000], theirs.samples[:4000])[0, 1] > 0.9
+
+
+def test_no_sound_in_a_corpus_is_copied_clean(tmp_path, sound):
+    (corpus := tmp_path / "corpus").mkdir()
+    forms = {"sln16": "-f s16le", "mulaw": "-ar 8000 -f mulaw", "pcm": "-f s16le"}
+    forms |= dict.fromkeys(("g722", "mkv", "mov", "webm", "ts"), "")
+    for suffix, options in forms.items():
+        ffmpeg(sound, options, corpus / f"{suffix}.{suffix}")
+    (corpus / "script.ts").write_text("Greeter.greet();\n")
+    done = hl.degrade_corpus(corpus, tmp_path / "out", "landline", jobs=1)
+    assert len(done.failures) == 1 and "pcm.pcm: it has no header" in done.failures[0]
+    made = sorted((tmp_path / "out").glob("*.wav"))
+    assert [path.name.split(".")[0] for path in made] == sorted(set(forms) - {"pcm"})
+    assert all(hl.read(path).duration_s == pytest.approx(6, abs=0.15) for path in made)
+    others = {path.name for path in (tmp_path / "out").glob("[!.]*")} - {p.name for p in made}
+    assert others == {"degrade.jsonl", "script.ts"}

@@ -72,7 +72,7 @@ def _draw_tones(axes: Axes, tones: Sequence[Tone], colour: str, style: int) -> N
     seconds_db = np.array([tone.reading_db(2) for tone in tones], float)
     axes.plot(inputs_db, seconds_db, marker=second, lw=1, markerfacecolor="white", **look)
     over_floor_db = np.array([tone.level_db(2) for tone in tones], float)
-    axes.plot(inputs_db, over_floor_db, marker=second, **look | {"linestyle": ""})
+    axes.plot(inputs_db, over_floor_db, second, color=colour, markersize=look["markersize"])
     explained = np.array([(tone.rig_explains or [])[:1] == [True] for tone in tones], bool)
     axes.plot(inputs_db[explained], seconds_db[explained], **_RIG_MARK)
 

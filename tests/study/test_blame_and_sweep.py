@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sounds import put, tone
 
 import handsetlab as hl
 from handsetlab.degrade.steps.bandlimit import Bandlimit
@@ -260,6 +261,18 @@ def test_text_needs_transcripts(hear, tmp_path):
         path.unlink()
     with pytest.raises(HandsetlabError, match="has no transcripts"):
         study_blame(corpus, shifts(up=100), recognizer=hear)
+
+
+def test_word_errors_need_no_speakers(hear, tmp_path):
+    for folder, hz in (("flat", 1000), ("real", 1200)):
+        for name in ("one", "two", "three"):
+            put(tmp_path / folder, f"{name}.wav", audio=tone(hz, seconds=0.5))
+            (tmp_path / folder / f"{name}.txt").write_text(" ".join(WORDS))
+    options = {"real": tmp_path / "real", "jobs": 1}
+    result = study_steps(tmp_path / "flat", shifts(up=100), recognizer=hear, **options)
+    assert [each.wer_pct for each in result.conditions] == pytest.approx([0, 10, 20])
+    with pytest.raises(HandsetlabError, match="speaker"):
+        study_steps(tmp_path / "flat", recognizer=lambda audio: [1, 2], jobs=1)
 
 
 def test_results_saved_in_format_1_open():

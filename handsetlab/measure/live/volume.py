@@ -45,7 +45,7 @@ class Volume:
         ramp_db = self._now_db + self._rise_db * np.arange(1, len(heard) + 1, dtype=np.float32)
         ramp_db = np.minimum(ramp_db, self.target_db)
         self._now_db = float(ramp_db[-1])
-        return 10 ** (ramp_db / 20)
+        return (10 ** (ramp_db / 20)).astype(np.float32)
 
     def _judge(self, level_db: float) -> None:
         if self._muted_for:

@@ -1,19 +1,19 @@
 """What most studies share: a clean corpus, a chain, and perhaps the real thing beside them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from handsetlab.audio.signal import Audio, Band, common_band
-from handsetlab.corpus.layouts import CorpusLike
+from handsetlab.corpus.layouts import CorpusLike, open_corpus
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import Selection
 from handsetlab.corpus.split import SpeakerSplit, group_notes, split_speakers
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.files.journal import made_by
 from handsetlab.recognize.filterbank import TOP_HZ
-from handsetlab.recognize.recognizer import Recognizer
+from handsetlab.recognize.recognizer import GmmOptions, Recognizer
 from handsetlab.recognize.speech import shared_band
 from handsetlab.runtime.errors import refuse_unused
 from handsetlab.runtime.workers import Jobs
@@ -51,10 +51,17 @@ class Comparison:
         seed: int,
         jobs: Jobs = 1,
     ) -> "Comparison":
-        corpora = [selection.open(corpus), *([selection.with_channel(real)] if real else [])]
-        adopted = adopt(recognizer, corpora[0])
-        if isinstance(adopted, TextPlugIn):
+        # Words need no speakers, and only trying a user's recogniser shows that it gives words.
+        may_give_text = not (recognizer is None or isinstance(recognizer, GmmOptions))
+        corpus = list(corpus) if isinstance(corpus, Iterator) else corpus
+        clean = selection.open(corpus, anonymous=may_give_text)
+        adopted = adopt(recognizer, clean)
+        if of_text := isinstance(adopted, TextPlugIn):
             refuse_unused("a recogniser of text is tested on every sentence", rotate=rotate)
+        elif may_give_text:
+            clean = selection.open(corpus)
+        paired = [selection.with_channel(open_corpus(real, anonymous=of_text))] if real else []
+        corpora = [clean, *paired]
         return cls(corpora, chain, selection, adopted, rotate, seed, jobs)
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from handsetlab.audio.filter_design import FLAT_SHARE, STOP_DB, WIDE_SHARE, resampler, windowed_band
 from handsetlab.audio.filters import Filter, Filtering
 from handsetlab.audio.processors import BLOCK_SAMPLES, Pointwise, Processor, Windowed, joined
-from handsetlab.audio.signal import Audio, Samples
+from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames
 from handsetlab.runtime.limits import MAX_RATE_HZ
 
@@ -103,7 +103,3 @@ def distortion_share(rate_hz: int) -> float:
     Its slopes are wide enough to hold the path's latency to 9 ms from 8 kHz up.
     """
     return min(WIDE_SHARE, max(FLAT_SHARE, 1 - _DISTORTION_EDGE_HZ / (rate_hz / 2)))
-
-
-def oversampled(audio: Audio, factor: int, shape: Callable[[Samples], Samples]) -> Audio:
-    return oversampling(shape, audio.rate_hz, factor).run(audio)

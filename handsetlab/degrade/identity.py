@@ -26,8 +26,9 @@ def fingerprint(steps: Sequence[Step], speech_db: float | None) -> str:
     digest = xxhash.xxh3_64(to_json([speech_db, [_described(step) for step in steps]]))
     for path in fields.found_in(tuple(steps), Path):
         digest.update(file_hash(path).encode())
-        for prefix, audio, _ in walk(path) if path.is_dir() else ():
-            found = (path / (prefix + name) for name in audio)
+        for prefix, audio, others in walk(path) if path.is_dir() else ():
+            # A folder with no audio of its own may be lists of it, as Kaldi's is.
+            found = (path / (prefix + name) for name in (audio if prefix else audio or others))
             stamps = [
                 (file.name, file.stat().st_size, file.stat().st_mtime_ns)
                 for file in found

@@ -148,6 +148,7 @@ class Reread(Incoming):
     ) -> None:
         self._read, self.rate_hz, self.live = read, rate_hz, live
         self._crew, self.processors = crew, processors
+        self._as_long_as: Reread | None = None
 
     @staticmethod
     def of_channel(
@@ -173,7 +174,12 @@ class Reread(Incoming):
             (*self.processors, processor if self.live else self._paced(processor)),
         )
         out.is_stated = self.is_stated
+        out._as_long_as = self if out.rate_hz == self.rate_hz else None
         return out
+
+    @cached_property
+    def length(self) -> int:
+        return self._as_long_as.length if self._as_long_as else sum(map(len, self._read()))
 
     def _paced(self, processor: Processor) -> Processor:
         if isinstance(processor, Gain):

@@ -49,6 +49,15 @@ def test_a_clipped_sine_has_the_fundamental_that_fourier_gives():
     assert amplitudes(out)[500] == pytest.approx(expected, rel=2e-3)
 
 
+def test_clip_leaves_alone_what_is_far_from_a_peak():
+    samples = np.random.default_rng(0).uniform(-0.09, 0.09, 16000).astype(np.float32)
+    samples[8000] = 0.5
+    done = hl.Chain([Clip(limit_dbov=-20)]).run(hl.Audio(samples, 16000))
+    changed = np.flatnonzero(done.audio.samples != samples)
+    assert 7700 < changed.min() <= 8000 <= changed.max() < 8300
+    assert done.steps[0]["clipped_pct"] == pytest.approx(100 / 16000)
+
+
 def test_level_sets_a_steady_tone_to_its_rms():
     out = hl.Chain([Level(active_dbov=-26)])(tone(1000, 0.003, seconds=10))
     assert db(np.std(out.samples)) == pytest.approx(-26, abs=0.05)

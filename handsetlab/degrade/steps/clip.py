@@ -5,8 +5,8 @@ from typing import Annotated
 import numpy as np
 
 from handsetlab.audio.envelopes import recent_maximum
-from handsetlab.audio.oversampling import MAX_FACTOR, oversampling
-from handsetlab.audio.processors import Processor, Series, Timed, Windowed
+from handsetlab.audio.oversampling import MAX_FACTOR, oversampling, raised_rate_hz
+from handsetlab.audio.processors import Pointwise, Processor, Series, Timed, Windowed
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
@@ -40,19 +40,19 @@ class Clip(Step):
 
 def _clipper(limit: np.float32, rate_hz: int, factor: int) -> Processor:
     """Audio is left exactly as it is, except near a sample that is past the limit."""
+    if raised_rate_hz(rate_hz, factor) == rate_hz:
+        return Pointwise(lambda samples: samples.clip(-limit, limit))
 
-    def clipping() -> Processor:
-        return oversampling(lambda samples: samples.clip(-limit, limit), rate_hz, factor)
+    def cutting() -> Processor:
+        return oversampling(lambda samples: samples.clip(-limit, limit) - samples, rate_hz, factor)
 
-    reach = math.ceil(clipping().latency_s * rate_hz)
-    if not reach:
-        return clipping()
+    reach = math.ceil(cutting().latency_s * rate_hz)
 
     def near_peaks(span: Samples) -> Samples:
         over = np.abs(span) > limit
         if not over.any():
             return span
         near = recent_maximum(np.pad(over, (0, reach)), 2 * reach + 1)[reach:]
-        return np.where(near, clipping().process(span, last=True), span)
+        return span + near * cutting().process(span, last=True)
 
     return Windowed(near_peaks, rate_hz, reach, reach)

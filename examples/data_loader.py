@@ -1,49 +1,52 @@
-"""A chain in a data loader with several workers: fresh calls each epoch, the same on every run.
+"""A chain in a data loader with persistent workers: new calls each epoch, the same on every run.
 
 Run it with: python examples/data_loader.py CORPUS
+
+If runs need not repeat, leave out the seed and the epoch: `augment(samples, rate_hz)` is enough.
 """
 
-import importlib.util
-import multiprocessing
 import sys
 import zlib
 from pathlib import Path
+
+from torch.utils.data import DataLoader
 
 import handsetlab as hl
 
 
 class TelephoneSpeech:
-    """A map-style data set. Draws are keyed by the epoch and the utterance, never by the worker."""
+    """Items are asked for by epoch and index. A worker keeps its own copy of the data set, so an
+    epoch that was set on the data set itself would never reach it."""
 
-    def __init__(self, corpus, chain, epoch):
+    def __init__(self, corpus, chain):
         self.utterances = hl.open_corpus(corpus).utterances
-        self.chain, self.epoch = chain, epoch
+        self.augment = hl.Augment(chain)
 
-    def __len__(self):
-        return len(self.utterances)
-
-    def __getitem__(self, index):
+    def __getitem__(self, request):
+        epoch, index = request
         utterance = self.utterances[index]
-        call = self.chain(utterance.read(), seed=self.epoch, key=utterance.key)
-        return call.samples, utterance.speaker
+        audio = utterance.read()
+        call = self.augment(audio.samples, audio.rate_hz, key=utterance.key, seed=epoch)
+        return call, utterance.speaker
 
 
-def load(dataset, workers):
-    """PyTorch's loader, or plain processes where PyTorch is not installed."""
-    if importlib.util.find_spec("torch"):
-        from torch.utils.data import DataLoader
+class Epochs:
+    """A sampler that runs in the main process, and counts its passes."""
 
-        for samples, speaker in DataLoader(dataset, batch_size=None, num_workers=workers):
-            yield samples.numpy(), speaker
-    else:
-        with multiprocessing.get_context("spawn").Pool(workers) as pool:
-            yield from pool.imap(dataset.__getitem__, range(len(dataset)), chunksize=16)
+    def __init__(self, length):
+        self.length, self.epoch = length, -1
+
+    def __iter__(self):
+        self.epoch += 1
+        yield from ((self.epoch, index) for index in range(self.length))
 
 
 if __name__ == "__main__":
-    chain = hl.load_chain(Path(__file__).with_name("augment.toml"))
+    speech = TelephoneSpeech(sys.argv[1], Path(__file__).with_name("augment.toml"))
+    sampler = Epochs(len(speech.utterances))
+    loader = DataLoader(speech, None, sampler=sampler, num_workers=2, persistent_workers=True)
     for epoch in range(2):
         checksum = 0
-        for samples, _speaker in load(TelephoneSpeech(sys.argv[1], chain, epoch), workers=2):
-            checksum = zlib.crc32(samples, checksum)  # train here
+        for samples, _speaker in loader:
+            checksum = zlib.crc32(samples.numpy(), checksum)  # train here
         print(f"epoch {epoch}: checksum {checksum:08x}")

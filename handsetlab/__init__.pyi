@@ -1,10 +1,12 @@
 from .audio.files import read as read
 from .audio.files import write as write
 from .audio.filter_design import resample as resample
+from .audio.processors import Processor as Processor
 from .audio.signal import Audio as Audio
 from .corpus.layouts import open_corpus as open_corpus
 from .corpus.selection import Selection as Selection
 from .corpus.voices import write_voices as write_voices
+from .degrade.augment import Augment as Augment
 from .degrade.chain import Chain as Chain
 from .degrade.chain_file import load_chain as load_chain
 from .degrade.chain_file import save_chain as save_chain
@@ -42,6 +44,7 @@ from .degrade.steps.suppress import Suppress as Suppress
 from .degrade.steps.tone import Hum as Hum
 from .degrade.steps.tone import Tone as Tone
 from .degrade.steps.v56bis import V56bis as V56bis
+from .degrade.stream import Stream as Stream
 from .degrade.strength import Normal as Normal
 from .degrade.strength import Strength as Strength
 from .degrade.strength import Uniform as Uniform

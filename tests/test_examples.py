@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import runpy
@@ -6,6 +7,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import handsetlab as hl
@@ -27,11 +29,23 @@ def run(example, *arguments):
 
 
 def test_loader_workers_give_what_one_process_gives_and_each_epoch_differs(corpus):
+    pytest.importorskip("torch", reason="torch is not installed; .ci/run installs it")
     printed = re.findall(r"checksum (\w+)", run("data_loader.py", corpus))
     speech = runpy.run_path(EXAMPLES / "data_loader.py")["TelephoneSpeech"]
-    alone = speech(corpus, hl.load_chain(EXAMPLES / "augment.toml"), epoch=1)
-    assert printed[1] == f"{zlib.crc32(b''.join(samples.tobytes() for samples, _ in alone)):08x}"
+    alone = speech(corpus, EXAMPLES / "augment.toml")
+    calls = [alone[1, index][0].tobytes() for index in range(len(alone.utterances))]
+    assert printed[1] == f"{zlib.crc32(b''.join(calls)):08x}"
     assert printed[0] != printed[1]
+
+
+@pytest.mark.parametrize("chain", ["ntimit", "cb1"])
+def test_the_voice_agent_hears_what_the_file_would_give(corpus, tmp_path, chain):
+    speech = hl.read(next(corpus.rglob("*.WAV")))
+    hl.write(tmp_path / "said.wav", speech.with_samples(speech.samples[:9001]))
+    main = runpy.run_path(EXAMPLES / "voice_agent.py")["main"]
+    heard = asyncio.run(main(tmp_path / "said.wav", chain))
+    expected = hl.load_chain(chain)(hl.read(tmp_path / "said.wav"), 0, "call-1")
+    np.testing.assert_allclose(heard, expected.samples, atol=1e-5)
 
 
 def test_an_own_step_is_logged_and_blamed(corpus):

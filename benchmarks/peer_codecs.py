@@ -11,13 +11,12 @@ from pathlib import Path
 FFMPEG = "ffmpeg -nostdin -v error"
 # Starting ffmpeg for each file, as is usual, makes it 7 to 16 times as slow.
 BATCH = 50
-# For each codec: how to write it, and how to read it.
+# How to write each codec, and how to read it. Debian builds neither with AMR-WB or G.729 encoders.
 SOX = {
     "ulaw": ("-t ul -r 8000", "-t ul -r 8000 -c 1"),
     "alaw": ("-t al -r 8000", "-t al -r 8000 -c 1"),
     "gsm": ("-t gsm -r 8000", "-t gsm"),
     "amr-nb": ("-t amr-nb -r 8000 -C 7", "-t amr-nb"),
-    "amr-wb": ("-t amr-wb -C 2", "-t amr-wb"),
 }
 FFMPEG_FORMS = {
     "ulaw": ("-ar 8000 -f mulaw", "-f mulaw -ar 8000"),

@@ -58,6 +58,11 @@ class Audio:
     def __len__(self) -> int:
         return len(self.samples)
 
+    def _repr_html_(self) -> str | None:
+        from handsetlab.report.notebook import audio_html
+
+        return audio_html(self)
+
     @property
     def duration_s(self) -> float:
         return len(self) / self.rate_hz

@@ -1,16 +1,14 @@
 """Writing a result and its page into a folder."""
 
-import base64
 import re
 from collections.abc import Mapping
 from pathlib import Path
-
-import jinja2
 
 from handsetlab.degrade.chain_file import table_text
 from handsetlab.report.page import Chart, Clips, Page, Table
 from handsetlab.report.pages import page_of
 from handsetlab.report.tables import to_csv
+from handsetlab.report.templates import template
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.folders import hold
@@ -74,15 +72,7 @@ def _files(result: Result, page: Page, out: Path) -> dict[str, bytes]:
 
 
 def _html(result: Result, page: Page, drawn: Mapping[str, object]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    environment.filters["kind"] = lambda block: type(block).__name__
-    return environment.get_template("page.html").render(
+    return template("page.html").render(
         page=page,
         result=result,
         drawn=drawn,

@@ -48,6 +48,11 @@ class Result:
         names = [entry.name for entry in dataclasses.fields(self) if entry.metadata.get("attached")]
         return not names or any(getattr(self, name) for name in names)
 
+    def _repr_html_(self) -> str | None:
+        from handsetlab.report.notebook import result_html
+
+        return result_html(self)
+
     def files(self, folder: StrPath) -> dict[str, bytes]:
         """What the command made besides its report, as it is to stand in `folder`."""
         return {}

@@ -1,8 +1,9 @@
-"""The AN4 figures of docs/studies.md and docs/blame.md. They do not depend on the machine.
+"""The AN4 figures of docs/studies.md, blame.md and recognizer.md, the same on any machine.
 
 Usage: python benchmarks/study_figures.py
 """
 
+import tempfile
 from pathlib import Path
 from statistics import mean
 
@@ -12,7 +13,21 @@ AN4 = Path(__file__).resolve().parents[2] / "shared" / "data" / "an4"
 LINEAR = ["band", "band+line", "band+line+noise"]
 
 
+def identify_by_telephone() -> None:
+    corpus = hl.open_corpus(AN4)
+    tests, chain = [own[-1] for own in corpus.speakers.values()], hl.load_chain("ntimit")
+    with tempfile.TemporaryDirectory() as calls:
+        for test in tests:
+            hl.write(Path(calls, f"{test.speaker}.wav"), chain(test.read(), key=test.key))
+        for front_end in ("cep", "1997"):
+            models = hl.enrol(corpus.where(lambda spoken: spoken not in tests), front_end=front_end)
+            matches = hl.identify(models, [calls]).matches
+            right = mean(Path(match.file).stem == match.speaker for match in matches)
+            print(f"identify by telephone, enrolled with {front_end}: {100 * right:.0f}%")
+
+
 def main() -> None:
+    identify_by_telephone()
     runs = [hl.study_steps(AN4, seed=seed).conditions for seed in range(5)]
     for by_seed in zip(*runs, strict=True):
         found = [condition.accuracy_pct for condition in by_seed]

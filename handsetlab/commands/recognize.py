@@ -8,7 +8,7 @@ import typer
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
 from handsetlab.commands.bundles import bundled
-from handsetlab.commands.output import fail_if_any
+from handsetlab.commands.output import fail_if_any, say
 
 app = typer.Typer()
 
@@ -82,11 +82,17 @@ def identify(
     Example: handsetlab identify speakers.models call.wav
     """
     from handsetlab.recognize import identification
+    from handsetlab.recognize.telephone_speech import ADVICE
 
     result = identification.identify(models, files, top=top, channel=channel, jobs=jobs)
     for match in result.matches:
         ranked = zip(match.speakers, match.scores, strict=True)
         typer.echo(match.file + "".join(f"\t{name}\t{score:.3f}" for name, score in ranked))
+    if result.narrowed:
+        say(
+            f"{len(result.narrowed):,} of the files hold telephone speech, and were scored in its "
+            f"band alone, which these wideband models do poorly. {ADVICE}"
+        )
     fail_if_any(result.problems, "failed")
 
 

@@ -10,10 +10,11 @@ from handsetlab.recognize import verification
 from handsetlab.recognize.background import AdaptedModels
 from handsetlab.recognize.detector.labelling import carbon_posterior, handset_scorer
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.judging import MeanScores, Scorer, judge_files
+from handsetlab.recognize.judging import MeanScores, Scorer
 from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
 from handsetlab.recognize.metrics import bar_for
 from handsetlab.recognize.speaker_models import COHORT_UTTERANCES, SpeakerModels, Voice
+from handsetlab.recognize.telephone_speech import ADVICE, judge_wideband_files
 from handsetlab.recognize.verification import AGAINST, NORMS, Indices, Mask
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, unknown
@@ -62,8 +63,17 @@ def verify(
     claim = _open_claim(SpeakerModels.load(models), speaker, against.lower(), norm and norm.lower())
     if threshold is None:
         threshold = claim.default_threshold()
-    judged = judge_files(files, claim.scorers, partial(_decision, claim, threshold), channel, jobs)
-    return Verification(claim.voices[0].speaker, threshold, *judged)
+    decide = partial(_decision, claim, threshold)
+    judged, problems = judge_wideband_files(
+        claim.models, files, claim.scorers, decide, channel, jobs
+    )
+    problems += tuple(
+        f"{file}: it has nothing above a telephone's band, where these models also listen. {ADVICE}"
+        for file in judged
+        if isinstance(file, str)
+    )
+    decisions = tuple(found for found in judged if isinstance(found, Decision))
+    return Verification(claim.voices[0].speaker, threshold, decisions, problems)
 
 
 @dataclass(frozen=True, eq=False)

@@ -89,7 +89,7 @@ def cepstra(powers: Features) -> Features:
     """The orthonormal cosine transform of the log powers, without c0."""
     # A floor 100 dB under the frame's own power leaves the cepstra free of the level.
     floor = frame_totals(powers)[:, None] * np.float32(1e-10) + np.float32(1e-30)
-    return np.log(powers + floor) @ _cosines(powers.shape[1])
+    return np.log(powers + floor) @ cosines(powers.shape[1])
 
 
 def frame_totals(powers: Features) -> Features:
@@ -103,6 +103,7 @@ def _ones(filters: int) -> Features:
 
 
 @lru_cache(maxsize=32)
-def _cosines(filters: int) -> Features:
+def cosines(filters: int) -> Features:
+    """The transform from log powers to cepstra, shaped (filters, filters - 1)."""
     angles = np.pi / filters * np.outer(np.arange(filters) + 0.5, np.arange(1, filters))
     return (np.sqrt(2 / filters) * np.cos(angles)).astype(np.float32)

@@ -6,9 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from handsetlab.recognize.front_end import FrontEnd
+from handsetlab.recognize.gmm import Gmm
 from handsetlab.recognize.judging import MeanScores, Scorer, judge_files
 from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.recognize.speaker_models import SpeakerModels
+from handsetlab.recognize.telephone_speech import in_telephone_band, judge_wideband_files
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.workers import Jobs
@@ -30,8 +33,11 @@ class Match:
 
 @dataclass(frozen=True)
 class Identification:
+    """`narrowed` files hold telephone speech, so wideband models scored them in that band alone."""
+
     matches: tuple[Match, ...]
     problems: tuple[str, ...]
+    narrowed: tuple[str, ...] = ()
 
 
 @checked
@@ -50,9 +56,21 @@ def identify(
     if top < 1:
         raise UsageError(f"--top {top}: list 1 speaker or more.")
     loaded = SpeakerModels.load(models)
-    score = partial(mean_log_likelihoods, [voice.model for voice in loaded.voices])
-    scorers, match = [Scorer(loaded.front_end, score)], partial(_match, loaded.speakers, top)
-    return Identification(*judge_files(files, scorers, match, channel, jobs))
+    match = partial(_match, loaded.speakers, top)
+    scorer = _scorer(loaded.front_end, [voice.model for voice in loaded.voices])
+    judged, problems = judge_wideband_files(loaded, files, [scorer], match, channel, jobs)
+    narrowed: dict[str, Match] = {}
+    if calls := [file for file in judged if isinstance(file, str)]:
+        again, more = judge_files(
+            calls, [_scorer(*in_telephone_band(loaded))], match, channel, jobs
+        )
+        narrowed, problems = {found.file: found for found in again}, problems + more
+    matches = (narrowed.get(found) if isinstance(found, str) else found for found in judged)
+    return Identification(tuple(filter(None, matches)), problems, tuple(narrowed))
+
+
+def _scorer(front_end: FrontEnd, mixtures: Sequence[Gmm]) -> Scorer:
+    return Scorer(front_end, partial(mean_log_likelihoods, mixtures))
 
 
 def _match(speakers: Sequence[str], top: int, file: str, means: MeanScores) -> Match:

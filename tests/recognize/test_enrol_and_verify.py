@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from xxhash import xxh3_64_digest
 
+from handsetlab import Bandlimit, Chain
 from handsetlab.audio.files import read, write
 from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Audio, join_channels
@@ -134,6 +135,24 @@ def test_telephone_audio_is_not_scored_in_bands_that_it_lacks(models, tests, tmp
     result = identify(models, [tmp_path / "call.wav"])
     assert not result.matches
     assert "nothing above 4000 Hz" in result.problems[0]
+
+
+def test_telephone_speech_at_a_wideband_rate_is_not_scored_where_it_is_empty(
+    models, tests, tmp_path
+):
+    for speaker in models.speakers:
+        write(tmp_path / f"{speaker}.wav", Chain([Bandlimit()])(read(tests[speaker])))
+    calls = [tmp_path / f"{speaker}.wav" for speaker in models.speakers]
+    wideband = tests[models.speakers[0]]
+    result = identify(models, [calls[0], wideband, *calls[1:]])
+    assert result.narrowed == tuple(map(str, calls))
+    assert result.matches[1] == identify(models, [wideband]).matches[0]
+    named = [match.speaker for match in result.matches if match.file in result.narrowed]
+    assert np.mean(np.array(named) == models.speakers) >= 0.75
+
+    claimed = verify(models, models.speakers[0], [calls[0], wideband])
+    assert [decision.file for decision in claimed.decisions] == [str(wideband)]
+    assert "--front-end 1997" in claimed.problems[0]
 
 
 def test_a_corpus_of_mixed_rates_is_enrolled_in_the_band_that_all_have(corpus, tmp_path):

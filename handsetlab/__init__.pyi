@@ -62,6 +62,7 @@ from .measure.collect.playback import collect_playback as collect_playback
 from .measure.collect.prompts import Prompt as Prompt
 from .measure.collect.prompts import read_prompts as read_prompts
 from .measure.comparison import compare as compare
+from .measure.live.session import run_live as run_live
 from .measure.results import Measurement as Measurement
 from .measure.session import measure_channel as measure_channel
 from .measure.signals import Signal as Signal

@@ -14,7 +14,6 @@ from sounds import tone
 import handsetlab as hl
 from handsetlab.measure.card.devices import Device
 from handsetlab.measure.live.relay import Relay
-from handsetlab.measure.live.session import run_live
 from handsetlab.measure.live.volume import Volume
 
 RATE_HZ = 48000
@@ -115,7 +114,7 @@ def test_a_step_that_cannot_run_live_is_refused_by_name_before_anything_is_made(
         input=device, output=device, input_channel=1, output_channel=1, rate_hz=RATE_HZ
     )
     with pytest.raises(hl.HandsetlabError, match="backwards"):
-        run_live(hl.Chain([Backwards()]), card, record=tmp_path / "call")
+        hl.run_live(hl.Chain([Backwards()]), card, record=tmp_path / "call")
     assert not (tmp_path / "call").exists()
 
 

@@ -128,19 +128,19 @@ class Manifest:
         found = (_TIME_KEY.search(chunk.replace(b"\0", b"")) for chunk in chunks_of(self.path))
         return len(self.parts) > 1 or any(found)
 
-    def is_grouped(self) -> bool:
-        """Whether the rows of each file stand together. It takes a fifth of the time of `read`."""
+    def grouped_files(self) -> int:
+        """The number of files, if the rows of each stand together; else 0. It is quick."""
         if len(self.parts) > 1:
-            return False
+            return 0
         locate, runs = Locator(self.path.parent), array("q")
         file_of = lhotse.only_file if self.kind in ("cuts", "recordings") else file_in
         for spelt, _ in groupby(file_of(row) for _, row in self.rows() if row):
             if not spelt:
-                return False
+                return 0
             runs.append(hash(locate(spelt)))
         hashes = np.frombuffer(runs, np.int64)
         hashes.sort()
-        return not (hashes[1:] == hashes[:-1]).any()
+        return 0 if (hashes[1:] == hashes[:-1]).any() else len(hashes)
 
     def rows(self) -> Iterator[tuple[int, Row | None]]:
         """Each row with its line, or None in place of one that cannot be parsed."""

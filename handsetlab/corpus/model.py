@@ -115,6 +115,12 @@ class Corpus:
             facts.append(f"left out: {len(self.left_out):,}")
         return f"<Corpus {self.root}; {'; '.join(facts)}>"
 
+    @property
+    def name(self) -> str:
+        """For reports. A manifest has its folder too, since its degraded copy has its name."""
+        real = self.root.resolve()
+        return f"{real.parent.name}/{real.name}" if real.is_file() else real.name
+
     @cached_property
     def speakers(self) -> dict[str, list[Utterance]]:
         """Each speaker's utterances, with speakers and sentences in order of name."""

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from sounds import put, tone, tree
 
 import handsetlab as hl
+from handsetlab.corpus.manifests import Manifest
 from handsetlab.degrade.steps.resample import Resample
 
 HALVED = hl.Chain([Resample(rate_hz=8000)])
@@ -274,3 +275,17 @@ def test_any_rows_are_done_or_named(tmp_path_factory, start, rows, whole_tree):
     with suppress(hl.HandsetlabError):
         assert all(spoken.speaker for spoken in hl.open_corpus(manifest, anonymous=True).utterances)
     assert {path.name for path in root.iterdir()} <= {"in", "out"}
+
+
+def test_a_file_is_in_place_before_a_long_manifest_has_been_read(tmp_path, monkeypatch):
+    put(tmp_path, "in/a.wav")
+    rows = [{"id": at, "file": "a.wav"} for at in range(2000)]
+    read, was_there = Manifest.read, []
+
+    def watched(manifest):
+        yield from read(manifest)
+        was_there.append((tmp_path / "out/a.wav").exists())
+
+    monkeypatch.setattr(Manifest, "read", watched)
+    hl.degrade_corpus(write_rows(tmp_path / "in/list.jsonl", rows), tmp_path / "out", jobs=2)
+    assert (was_there, rows_of(tmp_path / "out/list.jsonl")) == ([True], rows)

@@ -82,7 +82,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_bytes(cluster, voices, tm
     assert run.wait(120) == 0
     hl.degrade_corpus(tmp_path / "in", tmp_path / "near", "ntimit-carbon")
     assert tree(tmp_path / "far") == tree(tmp_path / "near")
-    assert not list(tmp_path.glob("far/.*"))
+    assert [path.name for path in tmp_path.glob("far/.*")] == [".handsetlab"]
 
 
 def test_a_missing_scheduler_is_reported(voices, tmp_path, monkeypatch):

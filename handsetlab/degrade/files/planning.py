@@ -68,8 +68,8 @@ class Plan:
         self.home = Path(os.path.abspath(source.parent if self.manifest else source))  # noqa: PTH100
         self.out = Path(os.path.abspath(out))  # noqa: PTH100
         self.bad_rows = Lookup()
-        self.outside: list[str] = []
-        """The first few files of a manifest that lie outside its folder."""
+        self.outside: str | None = None
+        """Where the first file from outside a manifest's folder is to go."""
         self._container, self._raw = container, raw
         # Only an output that has files already can hold an input.
         is_used = any(not is_litter(path.name) for path in out.iterdir())
@@ -80,9 +80,12 @@ class Plan:
             self._planning = self._listed(self.manifest)
         else:
             self._planning = self._kaldi() if kaldi.is_kaldi(source) else self._tree()
+        files = (
+            self.manifest.grouped_files() if self.manifest and self.manifest.has_segments else None
+        )
         if self.manifest:
-            self._rows = sum(chunk.count(b"\n") + 1 for chunk in chunks_of(source))
-        if not self.manifest or (self.manifest.has_segments and not self.manifest.is_grouped()):
+            self._rows = files or sum(chunk.count(b"\n") + 1 for chunk in chunks_of(source))
+        if not self.manifest or files == 0:
             self.complete()
             if not self._count:
                 raise HandsetlabError(f"{source}: no audio files here. Check the path.")
@@ -93,12 +96,18 @@ class Plan:
         self._rows = 0
 
     def __len__(self) -> int:
-        """Until the plan is complete, the number of lines stands in for that of jobs."""
+        """Until the plan is complete, the number of its steps stands in for that of its jobs."""
         return self._rows or self._count
 
     def __iter__(self) -> Iterator[Job]:
+        return filter(None, self.steps())
+
+    def steps(self) -> Iterator[Job | None]:
+        """The jobs, with None for a row that adds none, so that no job waits for the next."""
         query, done = "SELECT job FROM jobs WHERE rowid > ? LIMIT ?", 0
         for _ in chain(self._planning, [None]):
+            if done == self._count and self._rows:
+                yield None
             while done < self._count:
                 for (saved,) in self._run(query, (done, _BATCH)).fetchall():
                     done += 1
@@ -274,7 +283,7 @@ class Plan:
         output = self._free_name(name)
         if not recording.path.startswith(locate.folder.rstrip(os.sep) + os.sep):
             source = Path(recording.path).as_posix()
-            self.outside = [*self.outside, f"{source} is at {output}"][:3]
+            self.outside = self.outside or f"{source} became {self.out / output}"
         self._add(Job(source, output, key, recording), _converted(recording))
         return output
 

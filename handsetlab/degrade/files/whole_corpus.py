@@ -104,6 +104,10 @@ def degrade_corpus(
     return run.summary()
 
 
+_Work = tuple[Job, Entry | None]
+"""A job, and what the record has of its output."""
+
+
 class _Outcome(NamedTuple):
     output: str
     duplicate: bool
@@ -126,7 +130,9 @@ class _Task:
     by_segment: bool
     threads: int
 
-    def __call__(self, work: tuple[Job, Entry | None]) -> _Outcome:
+    def __call__(self, work: _Work | None) -> _Outcome | None:
+        if work is None:
+            return None
         job, earlier = work
         job = job if self.by_segment else job._replace(segments=())
         line = self._line(job)
@@ -223,10 +229,12 @@ class _Run:
     def __len__(self) -> int:
         return len(self.plan)
 
-    def __iter__(self) -> Iterator[tuple[Job, Entry | None]]:
-        return ((job, self.folder.record.get(job.output)) for job in self.plan)
+    def __iter__(self) -> Iterator[_Work | None]:
+        return (job and (job, self.folder.record.get(job.output)) for job in self.plan.steps())
 
-    def place_audio(self, outcomes: Iterator[_Outcome], log: Callable[[bytes], object]) -> None:
+    def place_audio(
+        self, outcomes: Iterator[_Outcome | None], log: Callable[[bytes], object]
+    ) -> None:
         waiting: list[_Outcome] = []
 
         def place() -> None:
@@ -238,8 +246,8 @@ class _Run:
 
         due = 0.0
         for outcome in outcomes:
-            waiting.append(outcome)
-            if time.monotonic() > due:
+            waiting.extend([outcome] if outcome else [])
+            if waiting and time.monotonic() > due:
                 place()
                 due = time.monotonic() + _PLACING_S
         place()
@@ -318,10 +326,7 @@ class _Run:
         more = self.failure_count - len(self.failures)
         rest = [f"and {more:,} more, which the log names."] if more else []
         if self.plan.outside:
-            places = "; ".join(self.plan.outside)
-            self.notes.append(
-                f"Files from outside the manifest's folder are in the output too: {places}."
-            )
+            self.notes.append(f"Some files lie outside the manifest's folder: {self.plan.outside}.")
         return DegradeSummary(
             self.made,
             self.already_done,

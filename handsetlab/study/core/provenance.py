@@ -46,7 +46,7 @@ def synthetic_note(corpora: Sequence[Corpus]) -> list[str]:
 
 def simulated_notes(corpora: Sequence[Corpus]) -> list[str]:
     return [
-        f"The corpus {corpus.root.resolve().name} is itself a simulation."
+        f"The corpus {corpus.name} is itself a simulation."
         for corpus in corpora
         if is_simulated(corpus.root)
     ]

@@ -9,9 +9,9 @@ import numpy as np
 
 from handsetlab.audio.levels import FULL_SCALE_DB
 from handsetlab.audio.processors import Gain, Processor, Series
-from handsetlab.audio.signal import Audio, is_finite, join_channels
+from handsetlab.audio.signal import Audio, Samples, is_finite, join_channels
 from handsetlab.degrade.incoming import Incoming, Replay
-from handsetlab.degrade.step import Draw, Step
+from handsetlab.degrade.step import Draw, Step, is_built_in
 from handsetlab.runtime.errors import HandsetlabError, concerning
 
 Origin = tuple[int, str, int]
@@ -157,7 +157,10 @@ class Runner:
                 return first.open_joined(incoming, draw, rest), draws
             if first.takes_whole_signal:
                 return _applied(first, incoming.whole(), draw), draws
-            return first.open(incoming, draw), draws
+            processor = first.open(incoming, draw)
+            if not is_built_in(type(first)):
+                processor = _HeldToContract(processor, incoming.rate_hz)
+            return processor, draws
 
     def log(
         self,
@@ -202,3 +205,25 @@ def _applied(step: Step, audio: Audio, draw: Draw) -> Processor:
     raise HandsetlabError(
         "a step must return one channel of Audio as long as its input, so that labels hold."
     )
+
+
+class _HeldToContract(Processor):
+    """A user's processor, whose output is made float32 and must last as long as its input."""
+
+    def __init__(self, inner: Processor, rate_hz: int) -> None:
+        if not isinstance(inner, Processor):
+            raise HandsetlabError(f"open must return a Processor, not {type(inner).__name__}.")
+        self._inner, self._rate_hz = inner, rate_hz
+        self.latency_s, self.out_rate_hz = inner.latency_s, inner.out_rate_hz
+        self._received = self._given = 0
+
+    def process(self, block: Samples, last: bool = False) -> Samples:
+        out = np.asarray(self._inner.process(block, last), np.float32, order="C")
+        self._received, self._given = self._received + len(block), self._given + out.size
+        due = self._received * (self.out_rate_hz or self._rate_hz) / self._rate_hz
+        if out.ndim != 1 or self._given >= due + 1 or (last and self._given <= due - 1):
+            raise HandsetlabError(
+                f"{type(self._inner).__name__}.process must return one channel, as long as its "
+                "input in all, so that labels hold. Give what it holds back when last is true."
+            )
+        return out

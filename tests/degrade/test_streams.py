@@ -229,3 +229,28 @@ def test_such_a_step_still_gets_the_whole_of_a_long_recording():
     stream = hl.Chain([Backwards()]).stream_over(lambda: pieces, 8000)
     got = np.concatenate([*map(stream.process, pieces), stream.flush()])
     np.testing.assert_array_equal(got, samples[::-1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wrapping(hl.Step):
+    kind = "test-wrapping"
+    function: object
+
+    def open(self, incoming, draw):
+        function = self.function
+
+        class Own(hl.Processor):
+            def process(self, block, last=False):
+                return function(block)
+
+        return Own()
+
+
+def test_a_users_processor_streams_and_is_held_to_the_length():
+    audio = babble(8000)
+    doubling = hl.Chain([Wrapping(function=lambda block: 2 * block.astype(float))])
+    for got in (doubling(audio).samples, streamed(doubling.stream(8000), cut(audio.samples, 0))):
+        np.testing.assert_array_equal(got, 2 * audio.samples, strict=True)
+    for wrong in (lambda block: block[1:], lambda block: block.repeat(2), lambda block: None):
+        with pytest.raises(hl.HandsetlabError, match=r"test-wrapping: Own\.process must"):
+            hl.Chain([Wrapping(function=wrong)])(audio)

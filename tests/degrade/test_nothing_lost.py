@@ -168,6 +168,13 @@ def test_another_corpus_replaces_an_earlier_output_only_when_asked(tmp_path, hom
     assert degrade(other, tmp_path / "out", overwrite=True).made > 0
 
 
+def test_a_second_pass_follows_the_first_when_that_is_run_again(tmp_path):
+    source = corpus_of(tmp_path / "in", 500, 600, 700)
+    for seed in (0, 1):
+        degrade(source, tmp_path / "once", seed=seed)
+        assert degrade(tmp_path / "once", tmp_path / "twice").made == 3
+
+
 def test_a_corpus_that_has_moved_and_grown_goes_on(tmp_path):
     degrade(corpus_of(tmp_path / "one", 500, 600), tmp_path / "out")
     done = degrade(corpus_of(tmp_path / "moved", 500, 600, 700), tmp_path / "out")

@@ -10,7 +10,7 @@ from handsetlab.degrade.files import journal
 from handsetlab.degrade.files.planning import Plan
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.folders import Folder, require_apart
-from handsetlab.runtime.record import Entry
+from handsetlab.runtime.record import RECORD_FILE, Entry
 
 SOURCE_FACT = "source"
 # At the same path, this many files tell a corpus that was edited from another in its place.
@@ -53,6 +53,9 @@ def _is_another_corpus(folder: Folder, plan: Plan) -> bool:
     """At another path, it must be the same in every file. At the same path, in most."""
     earlier_home = folder.record.fact(SOURCE_FACT)
     is_home = earlier_home == str(plan.home.resolve())
+    # A corpus that we made changes as a whole when its own command is run again.
+    if is_home and (plan.home / RECORD_FILE).is_file():
+        return False
     jobs = islice(plan, _SEARCHED_JOBS if is_home else None)
     entries = ((job, folder.record.get(job.output)) for job in jobs)
     hashes = (

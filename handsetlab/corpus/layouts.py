@@ -4,14 +4,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from handsetlab.corpus import in_memory
 from handsetlab.corpus.kaldi import is_kaldi, read_kaldi, read_sexes
 from handsetlab.corpus.list_files import read_lines
-from handsetlab.corpus.manifests import BadRow, manifests_among, require_manifest
+from handsetlab.corpus.manifests import BadRow, fields_of, manifests_among, require_manifest
 from handsetlab.corpus.model import Corpus, Listed, Utterance, key_of
 from handsetlab.corpus.walk import find_file, link_fault, walk
 from handsetlab.runtime.errors import HandsetlabError, UsageError, because
@@ -271,7 +270,7 @@ def _from_tree(root: Path) -> Corpus:
     found, others = _speech_files(root, left_out)
     layout, placer = _find_layout(root, list(found))
     # A published corpus is known by its names. In any other, a manifest knows better than we do.
-    if layout in ("flat", "folders") and (listed := _from_lists_in(root, others)):
+    if layout in ("flat", "folders") and (listed := _from_lists_in(root, others, layout == "flat")):
         paths = {utterance.path for utterance in listed.utterances}
         is_whole = all(Path(os.path.abspath(root / name)) in paths for name in found.values())  # noqa: PTH100
         if is_whole or layout == "flat":
@@ -325,20 +324,31 @@ def _speech_files(root: Path, left_out: list[str]) -> tuple[dict[Parts, str], li
     return found, rest
 
 
-def _from_lists_in(root: Path, names: Iterable[str]) -> Corpus | None:
-    """What the manifests of a folder list together, if they name speakers."""
+def _from_lists_in(root: Path, names: Iterable[str], is_needed: bool) -> Corpus | None:
+    """What the manifests of a folder list together, if they name speakers.
+
+    One that cannot be read is an error if it `is_needed`, since no folders tell the speakers.
+    """
     utterances: dict[object, Utterance] = {}
     left_out: list[str] = []
     # Common Voice lists each clip in validated.tsv too, and the misread ones in invalidated.tsv.
     # Deep in a tree, text files are many, and are transcripts.
     paths = [root / name for name in names if not re.search(r"invalidated\.tsv$|/.*\.txt$", name)]
     for manifest in manifests_among(sorted(paths, key=lambda path: not _subset_of_list(path))):
-        with suppress(UsageError):
+        if manifest.form and "speaker" not in fields_of(
+            tuple(manifest.form.headings or ["speaker"])
+        ):
+            continue
+        try:
             corpus = _from_list(manifest.path, "manifest", manifest.read(), by_paths=False)
-            if any(spoken.speaker for spoken in corpus.utterances):
-                left_out += corpus.left_out
-                for spoken in corpus.utterances:
-                    utterances.setdefault((spoken.path, spoken.channel, spoken.start_s), spoken)
+        except HandsetlabError:
+            if is_needed:
+                raise
+            continue
+        if any(spoken.speaker for spoken in corpus.utterances):
+            left_out += corpus.left_out
+            for spoken in corpus.utterances:
+                utterances.setdefault((spoken.path, spoken.channel, spoken.start_s), spoken)
     if not utterances:
         return None
     return Corpus(root, "manifest", _with_places(list(utterances.values())), tuple(left_out))

@@ -207,11 +207,22 @@ def manifests_among(paths: Iterable[Path]) -> Iterator[Manifest]:
     """The manifests among a corpus's other files, with each pair of lhotse's once."""
     for path in paths:
         manifest = None
-        # Whatever cannot be read as a list is some other file.
         with suppress(HandsetlabError):
-            manifest = None if path.name in DEGRADE_LOGS else open_manifest(path)
+            try:
+                manifest = None if path.name in DEGRADE_LOGS else open_manifest(path)
+            except HandsetlabError:
+                manifest = _undecodable_table(path)
         if manifest and manifest.kind != "supervisions":
             yield manifest
+
+
+def _undecodable_table(path: Path) -> Manifest | None:
+    """A table in another encoding still shows its headings. Reading it then names the cause."""
+    opening = next(chunks_of(path), b"").decode("ascii", "ignore").splitlines()
+    form = (
+        table_form(opening, FIELD_OF_HEADING) if plain_suffix(path.name) in TABLE_SUFFIXES else None
+    )
+    return Manifest(path, "table", form) if form and form.headings else None
 
 
 def require_manifest(path: Path) -> Manifest:

@@ -238,6 +238,15 @@ def test_each_segment_has_its_own_level_unless_the_recording_is_to_have_one(
         assert loud - quiet == pytest.approx(step_db, abs=0.5)
 
 
+def test_a_table_of_segments_that_cannot_be_decoded_is_named(tmp_path):
+    put(tmp_path, "in/a.wav")
+    (tmp_path / "in/list.csv").write_text("file,speaker,start,end\na.wav,Zoë,0,0.1\n", "cp1252")
+    [failure] = degrade(tmp_path / "in", tmp_path / "out").failures
+    assert "list.csv: line 2: the byte 0xEB" in failure
+    with pytest.raises(hl.HandsetlabError, match="the byte 0xEB"):
+        hl.open_corpus(tmp_path / "in")
+
+
 def test_a_rerun_notices_an_edited_segment(tmp_path):
     data = segmented(tmp_path / "in", "kaldi")
     assert [degrade(data, tmp_path / "out").made for _ in range(2)] == [1, 0]

@@ -94,8 +94,10 @@ class Signal:
             return speech_probe(RATE_HZ).scaled(self.level_db - LEVELS_DB[-1])
         times_s = np.arange(round(_DURATIONS_S[self.kind] * RATE_HZ)) / RATE_HZ
         if self.kind == "noise":
-            noise = gaussian_noise(generator(0, "calibration noise"), len(times_s))
-            return Audio(noise, RATE_HZ).scaled(self.level_db - FULL_SCALE_DB)
+            # Users' recordings are of these very samples, so the way they are drawn must not change.
+            rng = generator(0, "calibration noise")
+            noise = np.concatenate([gaussian_noise(rng, 1 << 16) for _ in range(2)])
+            return Audio(noise[: len(times_s)], RATE_HZ).scaled(self.level_db - FULL_SCALE_DB)
         wave = np.sin(2 * np.pi * self._cycles(times_s)).mean(axis=0)
         ends = fade(np.minimum(times_s, times_s[::-1]) / _FADE_S)
         return Audio(sine_amplitude(self.level_db) * ends * wave, RATE_HZ)

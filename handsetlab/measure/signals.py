@@ -94,7 +94,7 @@ class Signal:
             return speech_probe(RATE_HZ).scaled(self.level_db - LEVELS_DB[-1])
         times_s = np.arange(round(_DURATIONS_S[self.kind] * RATE_HZ)) / RATE_HZ
         if self.kind == "noise":
-            # Users' recordings are of these very samples, so the way they are drawn must not change.
+            # Users' recordings are of these very samples, so they must always be drawn this way.
             rng = generator(0, "calibration noise")
             noise = np.concatenate([gaussian_noise(rng, 1 << 16) for _ in range(2)])
             return Audio(noise[: len(times_s)], RATE_HZ).scaled(self.level_db - FULL_SCALE_DB)

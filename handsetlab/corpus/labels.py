@@ -8,10 +8,10 @@ from pathlib import Path
 
 from handsetlab.audio.filters import resampled_length
 from handsetlab.corpus.kaldi import read_list
-from handsetlab.corpus.list_files import read_lines
+from handsetlab.corpus.list_files import UTF16_MARKS, read_lines
 from handsetlab.corpus.model import Corpus, key_of
 from handsetlab.corpus.walk import walk
-from handsetlab.runtime.tables import read_text
+from handsetlab.runtime.tables import decode_text, read_text
 
 LABEL_SUFFIXES = (".phn", ".wrd", ".txt")
 _WORDS_SUFFIXES = (".normalized.txt", ".txt", ".lab")
@@ -42,13 +42,17 @@ def labels_by_key(names: Iterable[str]) -> dict[str, list[str]]:
 
 def rescale_labels(content: bytes, from_hz: int, to_hz: int, suffix: str) -> bytes:
     """`begin end label` lines with their sample offsets at a new rate. Other text is unchanged."""
+    if from_hz == to_hz:
+        return content
+    if content.startswith(UTF16_MARKS):
+        text = decode_text(content).encode()
+        rescaled = rescale_labels(text, from_hz, to_hz, suffix)
+        return content if rescaled == text else rescaled
     if suffix.lower() == ".txt":
         # A transcript may well start with two numbers; TIMIT's are 0 and the sentence's length.
         first = _OFFSETS.match(content)
         if not first or int(first[2]) != 0 or int(first[4]) < from_hz / 10:
             return content
-    if from_hz == to_hz:
-        return content
 
     def moved(line: re.Match[bytes]) -> bytes:
         begin, end = (resampled_length(int(line[at]), from_hz, to_hz) for at in (2, 4))

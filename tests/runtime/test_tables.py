@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import handsetlab as hl
+from handsetlab.corpus.labels import rescale_labels
 from handsetlab.degrade.chain_file import chain_path
 from handsetlab.runtime.tables import read_table
 
@@ -120,3 +121,9 @@ def test_other_encodings_are_named_and_never_patched(tmp_path, content, cause):
     (tmp_path / "list").write_bytes(content)
     with pytest.raises(hl.HandsetlabError, match=f"list: .*{cause}.*Save it as UTF-8"):
         read_table(tmp_path / "list", {"speaker": ()})
+
+
+def test_labels_that_powershell_saved_follow_a_change_of_rate():
+    saved = "0 16000 caf\u00e9\r\n".encode("utf-16")
+    assert rescale_labels(saved, 16000, 8000, ".wrd").decode() == "0 8000 caf\u00e9\n"
+    assert rescale_labels(saved, 8000, 8000, ".wrd") == saved

@@ -45,6 +45,7 @@ _SHARED_STRETCH = 0.25
 _BLOCK_VALUES = 1 << 22
 # An excerpt shares at least this much of the energy of one of the two, and matches this well there.
 _SHARED_ENERGY, _LIKE_STRETCHES, _SAME_STRETCH = 0.3, 0.8, 0.7
+_SHORTEST_STRETCH_S = 0.4
 # Sliding costs a transform for each pair, which grows with the square when every file is a test.
 _MOST_SLID_TESTS = 64
 
@@ -135,6 +136,8 @@ def _share_a_stretch(one: _Sketch, other: _Sketch) -> bool:
     delay = int(np.argmax(envelope))
     starts = (delay, 0) if delay < len(one.samples) else (0, size - delay)
     length = min(len(one.samples) - starts[0], len(other.samples) - starts[1])
+    if length < _SHORTEST_STRETCH_S * _FORMANT_RATE_HZ:
+        return False
     parts = [each.samples[at : at + length] for each, at in zip((one, other), starts, strict=True)]
     energies = [float(part @ part) for part in parts]
     if max(energies[0] / one.energy, energies[1] / other.energy) < _SHARED_ENERGY:

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from sounds import put, tone
 
 import handsetlab as hl
 from handsetlab.corpus.split import split_speakers
@@ -53,6 +54,14 @@ def test_an_excerpt_of_a_test_or_a_file_that_holds_it_is_a_copy(speech, form):
     assert [(copy.key, copy.of) for copy in copies] == [
         (f"{folder.name}/again", f"{folder.name}/u5")
     ]
+
+
+@pytest.mark.parametrize("shortest_s", [0.1, 0.4, 1.0])
+def test_steady_tones_of_one_pitch_and_other_lengths_are_not_copies(tmp_path, shortest_s):
+    for number in (1, 2, 3):
+        put(tmp_path, f"ann/{number}.wav", audio=tone(600, seconds=number * shortest_s))
+    [split] = split_speakers([hl.open_corpus(tmp_path)])
+    assert not split.copies
 
 
 def test_no_two_real_takes_are_called_copies(shared_data):

@@ -100,7 +100,7 @@ def test_a_fraction_of_a_second_each_gives_finite_scores(training, sentence):
         ({}, "needs 2 or more, not 1"),
         ({"bob": []}, "speaker bob: no speech"),
         ({"bob": [SILENCE]}, "speaker bob: no speech"),
-        ({"bob": [np.ones(8000)]}, "speaker bob: robust takes Audio"),
+        ({"bob": [np.ones(8000)]}, "an array has no rate"),
         ({"bob": [Audio(np.full(8000, np.nan), 8000)]}, "speaker bob: some samples are NaN"),
     ],
 )

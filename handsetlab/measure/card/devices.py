@@ -100,7 +100,7 @@ def pairs_for(
             f"{inputs[0]} and {outputs[0]} cannot run together. Choose two devices of one host, as "
             "`handsetlab devices` lists them."
         )
-    pairs = []
+    pairs: list[tuple[Device, Device]] = []
     for in_host in _unambiguous(hosts):
         heard = _only(in_host, source, "input")
         played = [each for each in outputs if each.host == heard.host]

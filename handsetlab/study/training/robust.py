@@ -1,7 +1,7 @@
 """`robust`: enrolment from one handset, and from copies of that speech through simulated ones."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -28,7 +28,7 @@ from handsetlab.recognize.robust.models import (
 )
 from handsetlab.recognize.robust.pitch_profile import BINS
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import concerning
+from handsetlab.runtime.errors import HandsetlabError, because, concerning
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs, parallel_map
@@ -56,8 +56,15 @@ def enrol_robust(
 
     `selection` chooses among a corpus's speakers. `save` stores the result.
     """
-    recordings = selection.open(speech).speakers
+    corpus = selection.open(speech)
+    if corpus.left_out:
+        raise because("some of the speech cannot be read.", corpus.left_out)
+    recordings = corpus.speakers
     if isinstance(speech, Mapping):
+        if unheard := [
+            name for name, own in speech.items() if isinstance(own, Sized) and not len(own)
+        ]:
+            raise HandsetlabError(f"speaker {unheard[0]}: no speech. Give some, or leave them out.")
         # The caller's own spelling of each name is the one to answer with.
         spelt = {str(name).lower(): str(name) for name in speech}
         recordings = {spelt.get(name, name): own for name, own in recordings.items()}

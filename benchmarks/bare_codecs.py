@@ -106,7 +106,7 @@ ROUND_TRIPS = {
     "alaw": partial(pyav, "pcm_alaw", "pcm_alaw", 8000, 64000),
     "gsm": gsm,
     "g726": partial(pyav, "g726", "g726", 8000, 32000, bits_per_coded_sample="4"),
-    "g722": partial(pyav, "g722", "g722", 16000, 64000),
+    "g722": partial(pyav, "g722", "g722", 16000, 64000, frame_size="2048"),
     "g723.1": partial(pyav, "g723_1", "g723_1", 8000, 6300),
     "g729": g729,
     "amr-nb": amr_nb,

@@ -23,6 +23,7 @@ class Settings:
     bitrate_kbps: float
     dtx: bool = False
     fec: bool = False
+    live: bool = False
 
 
 class Coder(ABC):

@@ -77,6 +77,10 @@ class G722(_FfmpegCoder):
     bitrates_kbps = (64,)
     delay = 22
 
+    def _encoder_options(self) -> dict[str, str]:
+        # Frames of any length give the same bytes, and long ones save a tenth of the time.
+        return {"frame_size": "320" if self.settings.live else "2048"}
+
     def encode(self, pcm: Pcm) -> Sequence[bytes]:
         # Its bytes need no framing, and one long packet decodes sooner than many short ones.
         return [b"".join(super().encode(pcm))]

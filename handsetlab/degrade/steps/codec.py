@@ -105,7 +105,7 @@ class Codec(Step):
     ) -> Processor:
         kbps = draw["bitrate_kbps"]
         draw["rate_hz"] = self._coder.rate_for(incoming.rate_hz, kbps)
-        coder = self._coder(Settings(draw["rate_hz"], kbps, self.dtx, self.fec))
+        coder = self._coder(Settings(draw["rate_hz"], kbps, self.dtx, self.fec, incoming.live))
         losses = ((step, drawn) for step, drawn in joined if isinstance(step, PacketLoss))
         return transmission(coder, incoming.rate_hz, draw, next(losses, None))
 

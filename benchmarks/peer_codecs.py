@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 FFMPEG = "ffmpeg -nostdin -v error"
-# Starting ffmpeg for each file, as is usual, makes it 7 to 16 times as slow.
+# Starting ffmpeg for each file, as is usual, makes it several times as slow.
 BATCH = 50
 # How to write each codec, and how to read it. Debian builds neither with AMR-WB or G.729 encoders.
 SOX = {

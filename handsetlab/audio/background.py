@@ -28,9 +28,9 @@ class Crew:
     """The threads that all the processors of one recording share."""
 
     def __init__(self, threads: int) -> None:
-        size = min(threads, MOST_THREADS)
-        self._pool = ThreadPoolExecutor(size)
-        self.spare_blocks = size + 1
+        self.size = min(threads, MOST_THREADS)
+        self._pool = ThreadPoolExecutor(self.size)
+        self.spare_blocks = self.size + 1
         """Each processor may have one block in hand, and all of them together this many more."""
 
     def after(self, task: Callable[..., Samples], *needs: Future[Samples]) -> Future[Samples]:
@@ -69,8 +69,7 @@ class InBackground(Processor):
 
     def process(self, block: Samples, last: bool = False) -> Samples:
         if isinstance(self._inner, Divisible):
-            work = self._inner.work_for(block, last)
-            self._running.append(self._crew.after(lambda _: work(), _ready(NO_SAMPLES)))
+            self._running.append(self._divided(self._inner.work_for(block, last)))
         else:
             self._running.append(self._through(self._inner, _ready(block), last))
         self._crew.spare_blocks -= len(self._running) > 1
@@ -81,6 +80,15 @@ class InBackground(Processor):
         if last:
             outputs.append(self._running.popleft().result())
         return joined(outputs)
+
+    def _divided(self, work: Callable[[], Samples]) -> Future[Samples]:
+        """The caller is one of the threads, since moving a block to another core's cache costs
+        half as much as filtering it. Each of the others has a block, and one more waits."""
+        busy = [future for future in self._running if not future.done()]
+        if len(busy) >= self._crew.size:
+            return _ready(work())
+        is_free = len(busy) < self._crew.size - 1
+        return self._crew.after(lambda _: work(), _ready(NO_SAMPLES) if is_free else busy[0])
 
     def _through(self, part: Processor, block: Future[Samples], last: bool) -> Future[Samples]:
         if isinstance(part, Series):

@@ -163,8 +163,8 @@ class _Cascade:
     look_ahead: int
     """The same, in input samples."""
     latency_s: float
-    best_size: int
-    """The transform, in ticks, that does a long signal fastest."""
+    long_size: int
+    """The least transform, in ticks, that suits a long signal."""
     gain: np.float32 | None
     """The factor, if the filters are no more than that."""
 
@@ -203,7 +203,7 @@ def _power_of_two(least: float) -> int:
 def _overlap_save(cascade: _Cascade, pieces: Sequence[Samples], start: int, count: int) -> Samples:
     """`count` outputs, of which the first has its history from `start` on in the joined pieces."""
     margins, ticks = cascade.behind + cascade.ahead, -(-count // cascade.tick_out)
-    size = _transform_size(ticks, margins, cascade.best_size)
+    size = _transform_size(ticks, margins, cascade.long_size)
     hop, gains = size - margins, _gains(cascade, size)
     rows, size_out = _row_count(ticks, hop), size * cascade.tick_out
     span = _gathered(pieces, start, start + (rows * hop + margins) * cascade.tick_in)
@@ -219,15 +219,15 @@ def _overlap_save(cascade: _Cascade, pieces: Sequence[Samples], start: int, coun
 
 
 @lru_cache(maxsize=1024)
-def _transform_size(ticks: int, margins: int, best_size: int) -> int:
-    """`best_size` for many rows. For a few, the size whose rows waste the least."""
-    if ticks > 2 * LANES * best_size:
-        return best_size
+def _transform_size(ticks: int, margins: int, long_size: int) -> int:
+    """The size whose rows waste the least: a power of two if there are many, or any for a few."""
 
     def cost(size: int) -> float:
         together, alone = divmod(_row_count(ticks, size - margins), LANES)
         return size * (LANES * together + _LONE_ROW_COST * alone)
 
+    if ticks > 2 * LANES * long_size:
+        return min(long_size, 2 * long_size, key=lambda size: cost(size) * math.log2(size + 1))
     return min((fast_size(margins + -(-ticks // rows)) for rows in (1, LANES, 2 * LANES)), key=cost)
 
 

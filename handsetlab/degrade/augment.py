@@ -66,7 +66,7 @@ class Augment:
     def batch(
         self,
         samples: Any,
-        sample_rate: int,
+        sample_rate: Any,
         lengths: Any = None,
         keys: Sequence[object] | None = None,
         *,
@@ -86,9 +86,10 @@ class Augment:
         names = [None] * len(out) if keys is None else keys
         if isinstance(names, str) or not hasattr(names, "__len__") or len(names) != len(out):
             raise UsageError(f"keys must be a list with one for each of the {len(out)} items.")
-        for number, (item, length, key) in enumerate(zip(out, frames, names, strict=True)):
+        items = zip(out, frames, _rates_hz(sample_rate, len(out)), names, strict=True)
+        for number, (item, length, rate_hz, key) in enumerate(items):
             with concerning(f"item {number}"):
-                item[..., :length] = self._array(item[..., :length], sample_rate, key, seed)
+                item[..., :length] = self._array(item[..., :length], rate_hz, key, seed)
         return list(map(_like, samples, out)) if is_list else _like(samples, out)
 
     def row(
@@ -161,12 +162,28 @@ class Augment:
             origin = self._latest = settled_seed(seed), str(_plain(key))
         if self.p < 1 and quick_generator(*origin, "augment").random() >= self.p:
             return audio.with_samples(audio.samples.copy())
-        out = self.chain(audio, *origin)
-        if out.rate_hz == audio.rate_hz and len(out) == len(audio):
-            return out
-        back = (resampler(out.rate_hz, audio.rate_hz),)
-        sides = [apply_filters(side, back, len(audio)) for side in out.channels()]
+        # A channel at a time, since each may be drawn a rate of its own.
+        sides = [
+            _restored(self.chain.run(side, *origin, channel=number).audio, side)
+            for number, side in enumerate(audio.channels())
+        ]
         return sides[0] if audio.samples.ndim == 1 else join_channels(sides)
+
+
+def _restored(out: Audio, given: Audio) -> Audio:
+    """`out` at the rate and the length of `given`."""
+    if out.rate_hz == given.rate_hz and len(out) == len(given):
+        return out
+    return apply_filters(out, (resampler(out.rate_hz, given.rate_hz),), len(given))
+
+
+def _rates_hz(sample_rate: Any, count: int) -> list[Any]:
+    """One rate for all, or one for each item, as a loader collates them."""
+    if not np.ndim(given := _as_numpy(sample_rate)):
+        return [sample_rate] * count
+    if given.shape != (count,):
+        raise UsageError(f"give one sample rate, or one for each of the {count} items.")
+    return list(given)
 
 
 def _checked_lengths(lengths: Any, frames: list[int]) -> list[int]:

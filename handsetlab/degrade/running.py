@@ -12,7 +12,7 @@ from handsetlab.audio.processors import Gain, Processor, Series
 from handsetlab.audio.signal import Audio, Samples, is_finite, join_channels
 from handsetlab.degrade.incoming import Incoming, Replay
 from handsetlab.degrade.step import Draw, Step, is_built_in
-from handsetlab.runtime.errors import HandsetlabError, concerning
+from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 
 Origin = tuple[int, str, int]
 """The seed, the utterance's key and the audio channel, which together key every draw."""
@@ -79,8 +79,20 @@ class Degraded:
 
     @staticmethod
     def joined(*sides: "Degraded") -> "Degraded":
+        common_rate_hz(side.audio.rate_hz for side in sides)
         audio = join_channels([side.audio for side in sides])
         return Degraded(audio, sum((side.log for side in sides), Log()))
+
+
+def common_rate_hz(channel_rates_hz: Iterable[int]) -> int:
+    """Each channel has its own draws, so a drawn `resample` can leave them at different rates."""
+    rate_hz, *others = set(channel_rates_hz)
+    if others:
+        raise UsageError(
+            "the channels came out at different rates. End the chain with a resample step that "
+            "has one rate_hz and no probability."
+        )
+    return rate_hz
 
 
 def require_no_overflow(audio: Audio) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from handsetlab.audio.processors import Fifo, Processor
 from handsetlab.audio.signal import Audio, Samples, require_finite
-from handsetlab.degrade.running import Log, require_no_overflow
+from handsetlab.degrade.running import Log, common_rate_hz, require_no_overflow
 from handsetlab.runtime.errors import UsageError
 
 
@@ -22,12 +22,7 @@ class Stream:
 
     def __init__(self, processors: Sequence[Processor], log: Log, rate_hz: int, live: bool) -> None:
         self.rate_hz, self.channels = rate_hz, len(processors)
-        rates_hz = {processor.out_rate_hz or rate_hz for processor in processors}
-        if len(rates_hz) > 1:
-            raise UsageError(
-                "the channels came out at different rates. Give resample a probability of 1."
-            )
-        self.out_rate_hz = rates_hz.pop()
+        self.out_rate_hz = common_rate_hz(side.out_rate_hz or rate_hz for side in processors)
         self.latency_s = max(processor.latency_s for processor in processors)
         self._sides = [(processor, Fifo()) for processor in processors]
         self._log, self._live = log, live

@@ -40,6 +40,25 @@ def test_an_array_comes_back_as_its_own_kind_at_its_own_rate(dtype, channels):
     assert amplitudes(last)[500] == pytest.approx(0.1, rel=1e-3)
 
 
+def test_channels_that_draw_different_rates_come_back_at_the_given_one():
+    chain = hl.Chain([hl.Resample(rate_hz=[8000, 16000])])
+    stereo = hl.Audio(np.stack([tone(6000, seconds=0.25).samples] * 2, 1), 16000)
+    mixed = 0
+    for seed in range(8):
+        left, right = hl.Augment(chain, seed)(stereo.samples.T, 16000).std(axis=1) > 0.01
+        if left != right:
+            mixed += 1
+            with pytest.raises(hl.HandsetlabError, match="different rates"):
+                chain(stereo, seed)
+    assert mixed
+
+
+def test_a_batch_may_have_a_rate_for_each_item():
+    augment = hl.Augment(NOISY, seed=0)
+    outs = augment.batch(np.stack([X, X]), np.array([8000, 16000]))
+    np.testing.assert_array_equal(outs, [augment(X, 8000), augment(X, 16000)])
+
+
 def test_whole_numbers_saturate():
     loud = hl.Augment(hl.Chain([hl.Response(gain_db=40)]))
     assert loud(np.array([-9000, 0, 9000], np.int16), 8000).tolist() == [-32768, 0, 32767]
@@ -74,6 +93,7 @@ def test_items_of_a_batch_draw_their_own():
         (lambda augment: augment("a.wav", 16000), "not .frames"),
         (lambda augment: augment({"text": "a"}), "no column 'audio'"),
         (lambda augment: augment.batch(X, 16000), "a batch is shaped"),
+        (lambda augment: augment.batch([X], [8000, 16000]), "one sample rate"),
         (lambda augment: augment.batch([X], 16000, [1.0]), "shares"),
         (lambda augment: augment.batch([X], 16000, [4001]), "outside its item"),
         (lambda augment: augment.batch([X], 16000, [1, 2]), "one number for each"),

@@ -248,8 +248,6 @@ def test_noise_under_a_long_file_is_at_the_level_of_all_that_is_heard(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"level_dbov": -40, "reference": "active"}, "reference goes with snr_db"),
-        ({"match": "real", "reference": "mean"}, "reference goes with snr_db"),
         ({"snr_db": 10, "talkers": 4}, "talkers needs a folder of speech"),
         ({"snr_db": 10, "file": "a.wav", "colour": "pink"}, "not both"),
     ],

@@ -196,6 +196,13 @@ def test_a_stated_level_gives_about_the_noise_that_real_speech_gets(shared_data)
     assert np.median(misses_db) == pytest.approx(0, abs=2)
 
 
+def test_a_stream_claims_no_snr_since_it_has_not_measured_the_speech():
+    stream = hl.Chain([hl.Noise(snr_db=20, reference="active")]).stream(16000, speech_dbov=-30)
+    streamed(stream, [np.zeros(16000, np.float32)])
+    assert stream.steps[0]["achieved_dbov"] == pytest.approx(-50, abs=0.1)
+    assert "achieved_snr_db" not in stream.steps[0]
+
+
 def test_a_source_may_fill_the_same_array_again():
     chain, audio, buffer = hl.Chain([hl.Bandlimit()]), babble(16000), np.empty(320, np.float32)
 

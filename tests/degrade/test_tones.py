@@ -48,6 +48,20 @@ def test_a_beep_after_the_end_is_noted():
     assert "ends before the sound starts" in done.steps[0]["note"]
 
 
+def test_a_reference_beside_a_fixed_level_changes_nothing_and_is_noted():
+    plain, other = (
+        hl.Chain([hl.Hum(level_dbov=-40, reference=name)]).run(SILENCE) for name in ("peak", "mean")
+    )
+    np.testing.assert_array_equal(plain.audio.samples, other.audio.samples)
+    assert "reference is not used" in other.steps[0]["note"]
+
+
+@pytest.mark.parametrize(("seconds", "keys"), [(0.05, ""), (0.45, "12"), (0.5, "123"), (2, "1234")])
+def test_the_log_has_only_the_keys_that_fit_in_the_audio(seconds, keys):
+    done = hl.Chain([Dtmf(digits="1234")]).run(tone(0, 0, 8000, seconds))
+    assert done.steps[0]["digits"] == keys
+
+
 def test_a_key_is_its_two_tones_with_their_twist():
     out = hl.Chain([Dtmf(digits="8", duration_s=2, twist_db=3)])(SILENCE).samples[4000:12000]
     lines = np.abs(np.fft.rfft(out))

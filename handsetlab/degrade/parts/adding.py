@@ -26,11 +26,6 @@ class AddedSound(Step):
     reference: Literal["peak", "active", "mean"] = "peak"
 
     def validate(self) -> None:
-        self._require_one_level()
-        if self.snr_db is None and self.reference != "peak":
-            raise UsageError("reference goes with snr_db, and would do nothing. Leave it out.")
-
-    def _require_one_level(self) -> None:
         if (self.snr_db is None) == (self.level_dbov is None):
             raise UsageError("give one of snr_db and level_dbov.")
 
@@ -58,14 +53,19 @@ class AddedSound(Step):
         if not wanted:
             draw.values.setdefault("note", "nothing added: there is no signal to set it by")
             return Series()
-        return _Adding(sound, math.sqrt(wanted / power), draw)
+        if self.snr_db is None and self.reference != "peak":
+            draw.values.setdefault("note", "reference is not used: it goes with snr_db")
+        return _Adding(sound, math.sqrt(wanted / power), draw, incoming.live)
 
 
 class _Adding(Processor):
-    """Adds a sound, and logs its mean square over all the audio so far."""
+    """Adds a sound, and logs its mean square over all the audio.
 
-    def __init__(self, sound: Sound, gain: float, draw: Draw) -> None:
-        self._sound, self._gain, self._log = sound, gain, draw.values
+    Live speech is never measured, so the SNR that it got is not known, and is not logged.
+    """
+
+    def __init__(self, sound: Sound, gain: float, draw: Draw, live: bool) -> None:
+        self._sound, self._gain, self._log, self._live = sound, gain, draw.values, live
         self._energy, self._length = 0.0, 0
 
     def process(self, block: Samples, last: bool = False) -> Samples:
@@ -75,7 +75,7 @@ class _Adding(Processor):
         if last and self._energy:
             achieved_dbov = to_db(self._gain**2 * self._energy / self._length)
             self._log["achieved_dbov"] = round(achieved_dbov, 3)
-            if "reference_dbov" in self._log:
+            if "reference_dbov" in self._log and not self._live:
                 self._log["achieved_snr_db"] = round(self._log["reference_dbov"] - achieved_dbov, 3)
         elif last and self._length:
             self._log["note"] = "nothing added: the audio ends before the sound starts"

@@ -5,6 +5,8 @@ from typing import Annotated
 import numpy as np
 
 from handsetlab.audio.gaussian import Sound
+from handsetlab.audio.processors import Processor, Series, Timed
+from handsetlab.audio.signal import Samples
 from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.parts.adding import AddedSound
 from handsetlab.degrade.parts.modulation import angle
@@ -52,8 +54,19 @@ class Dtmf(AddedSound):
         if not self._dialled or not set(self._dialled) <= set(_KEYS):
             raise UsageError(f"digits: a keypad has 0 to 9, *, # and A to D, not '{self.digits}'.")
 
+    def open(self, incoming: Incoming, draw: Draw) -> Processor:
+        starts_s = np.arange(len(self._dialled)) * (draw["duration_s"] + draw["gap_s"])
+        ends = np.rint((draw["start_s"] + starts_s + draw["duration_s"]) * incoming.rate_hz)
+        draw["digits"] = ""
+
+        def log_keys(block: Samples, start: int) -> Samples:
+            """The log is a label, so it has only the keys that end before the audio does."""
+            draw["digits"] = self._dialled[: np.searchsorted(ends, start + len(block), "right")]
+            return block
+
+        return Series(super().open(incoming, draw), Timed(log_keys))
+
     def sound(self, incoming: Incoming, draw: Draw) -> tuple[Sound, float]:
-        draw["digits"] = self._dialled
         rows, columns = np.divmod([_KEYS.index(key) for key in self._dialled], 4)
         low_hz, high_hz = _ROWS_HZ[rows], _COLUMNS_HZ[columns]
         require_below_nyquist(high_hz.max(), incoming.rate_hz, "Resample it to 8 kHz first.")

@@ -31,15 +31,12 @@ class Noise(AddedSound):
     talkers: Annotated[int, Within(1, 100)] | None = None
 
     def validate(self) -> None:
-        super().validate()
+        if sum(level is not None for level in (self.snr_db, self.level_dbov, self.match)) != 1:
+            raise UsageError("give one of snr_db, level_dbov and match.")
         if self.colour and self.file:
             raise UsageError("give colour or file, not both.")
         if self.talkers and not self.file:
             raise UsageError('talkers needs a folder of speech, as in file = "speech".')
-
-    def _require_one_level(self) -> None:
-        if sum(level is not None for level in (self.snr_db, self.level_dbov, self.match)) != 1:
-            raise UsageError("give one of snr_db, level_dbov and match.")
 
     def check(self) -> None:
         if self.file:

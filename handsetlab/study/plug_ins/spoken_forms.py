@@ -1,4 +1,4 @@
-"""The ways in which a number, a sign or an abbreviation may be said in English."""
+"""The ways in which a number, a sign, an abbreviation or a contraction may be said in English."""
 
 import re
 from itertools import product
@@ -34,6 +34,19 @@ _SHORT_FORMS = {
     "ok": ["okay", "o k"],
     "alright": ["all right"],
     "cannot": ["can not"],
+    "can't": ["cannot", "can not"],
+    "won't": ["will not"],
+    "let's": ["let us"],
+}
+_CONTRACTION = re.compile(r"(\w+)(n't|'re|'ve|'ll|'m|'d)|(it|s?he|that|t?here|what|who)('s)")
+_ENDINGS = {
+    "n't": ["not"],
+    "'re": ["are"],
+    "'ve": ["have"],
+    "'ll": ["will"],
+    "'m": ["am"],
+    "'d": ["would", "had"],
+    "'s": ["is", "has"],
 }
 _NUMBER = re.compile(r"([$\u00a3\u20ac]?)(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d+))?(st|nd|rd|th|%)?")
 
@@ -48,6 +61,11 @@ def spoken_forms(written: str) -> list[str]:
         return [f"{hour} {_after_a_pair(minute)}"] if minute else [f"{hour} o'clock", hour]
     if re.fullmatch(r"\d+(-\d+)+", written):
         return _digits(written.replace("-", ""))
+    if found := re.fullmatch(r"((?:\d\d)?[1-9]0|\d\d00)'?s", written):
+        return [re.sub("y$", "ie", form) + "s" for form in _whole_number(found[1])]
+    if written not in _SHORT_FORMS and (found := _CONTRACTION.fullmatch(written)):
+        start, ending = filter(None, found.groups())
+        return [f"{start} {word}" for word in _ENDINGS[ending]]
     return _SHORT_FORMS.get(written, [])
 
 

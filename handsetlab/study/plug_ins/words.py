@@ -1,5 +1,6 @@
 """Counting a transcription's word errors, whatever the form in which either text is written."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -59,6 +60,9 @@ _TAGGED_WORD = re.compile(r"\[(?:laughter-|[^\s\]]+/)([^\s\]]+)\]")
 _NOT_SPOKEN = re.compile(
     r"\[[^\]]*\]|<[^<>]*>|\{[^}]*\}|\+\+\w+\+\+|\*[^\s*][^*]*\*|!sil\b|(?<=\w)\(\d\)|(?<=\w)_\d\b"
 )
+_TURN = re.compile(r"(?m)^\s*([ab]|(speaker|spk)[ _]?\w{1,3}|agent|caller|customer):(?=\s)")
+# Treebanks write the ends of contractions apart: do n't, it 's.
+_CLITIC_GAP = re.compile(r"(?<=\w) (?=(n't|'(s|m|d|re|ve|ll))(?![\w']))")
 _FRAGMENT_OR_HESITATION = re.compile(r"\w+-|%[^\W\d]+")
 
 
@@ -68,7 +72,9 @@ def phrases_of(text: str) -> list[Phrase]:
     Unknown words, broken-off words and words in round brackets are optional, as in NIST's scoring.
     In a script without spaces, each character counts as a word.
     """
+    text = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
     text = _POINTS.sub("", unicodedata.normalize("NFKC", text).casefold()).translate(_SAME_SIGNS)
+    text = _CLITIC_GAP.sub("", _TURN.sub("", text))
     text = "".join(sign for sign in text if unicodedata.category(sign) != "Cf")
     text = _TAGGED_WORD.sub(r"\1", _UNKNOWN.sub(" (unk) ", text))
     # The unsaid end of a broken-off word is tagged in its middle: th[e]-.
@@ -94,7 +100,9 @@ def _plain_words(piece: str) -> list[str]:
 
 def _forms(piece: str, words: Sequence[Word]) -> list[tuple[str, ...]]:
     joined = [("".join(word.text for word in words),)] if len(words) > 1 else []
-    return [*(tuple(form.split()) for form in spoken_forms(piece)), *joined]
+    text = words[0].text
+    spelt = [tuple(text)] if len(words) == 1 and len(text) > 1 and text.isalpha() else []
+    return [*(tuple(form.split()) for form in spoken_forms(piece)), *joined, *spelt]
 
 
 def counted_words(phrases: Sequence[Phrase]) -> int:
@@ -105,12 +113,18 @@ def word_errors(said: Sequence[Phrase], heard: Sequence[Phrase]) -> WordErrors:
     """The errors in `heard`, with each phrase of either text in the form that suits the other."""
     reference = _words(said)
     hypothesis = _words(heard)
-    said_forms = [(form, phrase.words) for phrase in said for form in phrase.forms]
+    in_said, in_heard = set(_texts(reference)), set(_texts(hypothesis))
+    said_forms = [
+        (form, phrase.words)
+        for phrase in said
+        for form in phrase.forms
+        if in_heard.issuperset(form)
+    ]
     heard_forms = [
         (_texts(phrase.words), tuple(map(Word, form)))
         for phrase in heard
         for form in phrase.forms
-        if _places(form, _texts(reference))
+        if in_said.issuperset(form) and _places(form, _texts(reference))
     ]
     errors = _least_edits(reference, hypothesis)
     for old, new in sorted([*heard_forms, *said_forms], key=lambda pair: -len(pair[0] + pair[1])):

@@ -64,6 +64,7 @@ def degrade(
         refuse_unused(
             "one file is done on this machine", scheduler=not isinstance(jobs, int | None)
         )
+        refuse_unused("one file has no segments", draw_per=draw_per == "recording")
         log = degrade_file(
             source,
             out,

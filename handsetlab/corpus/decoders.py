@@ -49,7 +49,7 @@ _RATE, _MONO = r"(?P<rate>\d+(\.\d+)?k?)", "(?P<mono>1)"
 _PROGRAMS = {
     "cat": _Program("--"),
     "wav-copy": _Program(""),
-    "flac": _Program(r"-[cds]+|--(stdout|decode|silent|totally-silent)"),
+    "flac": _Program(r"-[cdsf]+|--(stdout|decode|silent|totally-silent|force)"),
     "mpg123": _Program("-q|-w|--quiet|--wav"),
     "lame": _Program("--decode|--quiet|--silent"),
     "sph2pipe": _Program("-p", {"-f": "wav|rif", "-c": "(?P<channel>[12])"}),
@@ -62,13 +62,13 @@ _PROGRAMS = {
             "-b|--bits": "16|24|32",
             "-e|--encoding": "signed(-integer)?|si",
             "--endian": "little",
-            "remix": r"(?P<channel>[1-9]\d?)",
+            "remix": r"(?P<channel>[1-9]\d?)|(?P<mono>-)",
         },
     ),
     "ffmpeg": _Program(
         "-i|-y|-vn|-nostdin|-nostats|-hide_banner|-bitexact",
         {
-            "-v|-loglevel|-threads|-ab|-b:a": r"-?\w+",
+            "-v|-loglevel|-threads|-ab|-b:a|-map_metadata": r"-?\w+",
             "-f": "wav|mp3|flac|ogg",
             "-acodec|-c:a|-codec:a": "pcm_s16le",
             "-map": "0:a(:0)?",
@@ -89,7 +89,9 @@ def parse_command(command: str) -> Recording:
         f"{', '.join(_PROGRAMS)} that just convert one file are understood: convert the audio "
         "first, and list the files."
     )
-    lexer = shlex.shlex(re.sub(r"\s2> ?/dev/null", "", command), posix=True, punctuation_chars="|")
+    lexer = shlex.shlex(
+        re.sub(r"\s(2>|<) ?/dev/null", "", command), posix=True, punctuation_chars="|"
+    )
     lexer.whitespace_split, lexer.commenters = True, ""
     stages: list[list[str]] = [[]]
     try:
@@ -130,6 +132,8 @@ def _read_stage(words: list[str], files: list[str], asked: dict[str, str]) -> bo
     name = Path(words[0]).name
     if name not in _PROGRAMS:
         return False
+    if name == "sox":
+        words = [part for word in words for part in _apart(word)]
     program, rest = _PROGRAMS[name], iter(words[1:])
     for word in rest:
         values = (known for option, known in program.options.items() if word in option.split("|"))
@@ -142,12 +146,18 @@ def _read_stage(words: list[str], files: list[str], asked: dict[str, str]) -> bo
             # Ahead of the file, a rate would say that its header is wrong.
             if "rate" in found.groupdict() and not files:
                 return False
-            asked |= found.groupdict()
+            asked |= {key: given for key, given in found.groupdict().items() if given}
         elif word not in _STANDARD_STREAMS and not re.fullmatch(program.flags, word):
             if word.startswith("-"):
                 return False
             files.append(word)
     return True
+
+
+def _apart(word: str) -> tuple[str, ...]:
+    """sox also takes an option and its value as one word: `-r8000`, `--rate=8000`."""
+    found = re.fullmatch(r"(-[rcbet])(.+)", word) or re.fullmatch(r"(--\w+)=(.+)", word)
+    return found.groups() if found else (word,)
 
 
 def command_for(wanted: Recording, storage: Storage, rate_hz: int, channels: int) -> str | None:

@@ -60,6 +60,8 @@ class _RowAudio:
 
 def read_rows(speech: InMemory) -> list[Utterance]:
     """The utterances. One that has no speaker listed has an empty one."""
+    if hasattr(speech, "iloc") and hasattr(speech, "columns"):
+        speech = _rows_of_frame(speech)
     if not isinstance(speech, Mapping | Rows) or isinstance(speech, np.ndarray | bytes | Audio):
         raise UsageError(f"{type(speech).__name__} is not a corpus. {_ADVICE}")
     parts: Mapping[Any, Any] = {None: speech}
@@ -68,6 +70,11 @@ def read_rows(speech: InMemory) -> list[Utterance]:
         parts = speech if is_split else {None: list(_rows(speech))}
     counts: Counter[str] = Counter()
     return [spoken for name in parts for spoken in _utterances(parts[name], name, counts)]
+
+
+def _rows_of_frame(frame: Any) -> list[dict[str, Any]]:
+    """A pandas DataFrame is indexed by column, and has NaN in its empty cells."""
+    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
 
 
 def _rows(speakers: Mapping[Any, Any]) -> Iterator[dict[str, Any]]:
@@ -127,6 +134,8 @@ def _audio_column(row: object) -> str:
     for column in ("audio", "speech", "waveform", "wav", "samples", "array"):
         if isinstance(row, Mapping) and column in row:
             return column
+    if isinstance(row, Mapping) and (file := fields_of(tuple(row)).get("file")):
+        return file
     raise UsageError(f"a row of this corpus has no audio. {_ADVICE}")
 
 
@@ -134,6 +143,8 @@ def _audio(value: Any, row: Mapping[str, Any]) -> Audio:
     """From `Audio`, an array with a rate in its row, or any of the forms that `datasets` gives."""
     if isinstance(value, Audio):
         return value
+    if value is None:
+        raise UsageError("a row of this corpus has no audio. Leave that row out.")
     if hasattr(value, "get_all_samples"):
         decoded = value.get_all_samples()
         return _channels_last(decoded.data, decoded.sample_rate)

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator, Set
-from contextlib import nullcontext
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 from handsetlab.corpus.decoders import Recording, archive_place, parse_command
@@ -19,6 +18,12 @@ _SEGMENT = re.compile(rf"(\S+)\s+{_NUMBER}\s+(?:{_NUMBER}|-1(?:\.0*)?)(?:\s+(\d\
 
 def is_kaldi(root: Path) -> bool:
     return (root / RECORDINGS_FILE).is_file()
+
+
+def advice_for(empty: Path) -> str:
+    """What to try, for a folder with no audio."""
+    inner = min(empty.glob(f"*/{RECORDINGS_FILE}"), default=None)
+    return f"Name one data directory, such as {inner.parent}." if inner else "Check the path."
 
 
 def entries(path: Path, seen: Lookup | None = None) -> Iterator[tuple[str, str]]:
@@ -54,15 +59,14 @@ def parse_entry(entry: str, locate: Locator) -> Recording:
     return listed._replace(path=locate(file) if offset is None else f"{locate(file)}:{offset}")
 
 
-def read_kaldi(root: Path, problems: list[str] | None = None) -> Iterator[Listed]:
+def read_kaldi(root: Path, problems: list[str]) -> Iterator[Listed]:
     """Each recording and each utterance. One that has no speaker listed has an empty one.
 
-    With `problems`, a line that is wrong is put there and passed over.
+    A line that is wrong is put in `problems` and passed over.
     """
     locate, listed = Locator(root), Lookup()
     speakers, sexes, subset = _speakers(root), read_sexes(root), root.resolve().name.lower()
     segmented = next(entries(root / "segments"), None) is not None
-    guard = nullcontext if problems is None else partial(noting, problems)
 
     @lru_cache(maxsize=1024)
     def recording_of(name: str) -> Recording:
@@ -91,13 +95,13 @@ def read_kaldi(root: Path, problems: list[str] | None = None) -> Iterator[Listed
 
     name = None
     for name, _ in entries(root / RECORDINGS_FILE, listed):
-        with guard():
+        with noting(problems):
             whole = recording_of(name)
             yield Listed(whole, None if segmented else utterance(name, whole, 0.0, None, None))
-    if name is None and problems is None:
+    if name is None:
         raise HandsetlabError(f"{root / RECORDINGS_FILE}: no recordings are listed.")
     for name, entry in entries(root / "segments"):
-        with guard():
+        with noting(problems):
             source, start_s, end_s, channel = _segment(root, name, entry)
             whole = recording_of(source)
             yield Listed(whole, utterance(name, whole, start_s, end_s, channel))

@@ -80,8 +80,8 @@ def transcripts(corpus: Corpus) -> dict[str, str]:
                 text = _words_in(file)
         if text:
             found[utterance.key] = text
-    if not found and corpus.root.is_dir():
-        return _kept_apart(corpus)
+    if len(found) < len(corpus.utterances) and corpus.root.is_dir():
+        return _kept_apart(corpus) | found
     return found
 
 
@@ -93,7 +93,8 @@ def _words_in(file: Path) -> str:
 def _kept_apart(corpus: Corpus) -> dict[str, str]:
     """From a tree of text files that are named as the audio is, or from lists of id and words."""
     named = defaultdict(list)
-    for utterance in corpus.utterances:
+    # A file's transcript is not that of each segment in it.
+    for utterance in corpus.where(lambda spoken: not spoken.is_segment).utterances:
         named[re.sub(r"_mic\d$", "", key_of(utterance.path.name).lower())].append(utterance)
     found = {}
     for path in _text_files(corpus.root):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from handsetlab.corpus import in_memory
-from handsetlab.corpus.kaldi import is_kaldi, read_kaldi, read_sexes
+from handsetlab.corpus.kaldi import advice_for, is_kaldi, read_kaldi, read_sexes
 from handsetlab.corpus.list_files import read_lines
 from handsetlab.corpus.manifests import BadRow, fields_of, manifests_among, require_manifest
 from handsetlab.corpus.model import Corpus, Listed, Utterance, key_of
@@ -30,8 +30,9 @@ _SUBSET = re.compile(r"(train(ing)?|test(ing)?|dev|val(id(ation)?)?|eval)([-_].*
 _NO_SPEAKER = re.compile(
     rf"{_SUBSET.pattern}|audios?|clips?|recordings?|data|files?|speech|samples?|utt|rec|call"
 )
-# A date or a serial number is no speaker's name.
-_NO_NAME = re.compile(rf"({_NO_SPEAKER.pattern})\d*|(19|20)\d\d[01]\d[0-3]\d.*")
+# A serial number, a date, a call's direction or a random id is no speaker's name.
+_NO_NAME = re.compile(rf"({_NO_SPEAKER.pattern})\d*|(in|out)(bound|going|coming)?")
+_DATE_OR_ID = re.compile(r"(19|20)\d\d(-?)[01]\d\2[0-3]\d(?!\d{1,3}\b)|[\da-f]{8}(-[\da-f]{4}){3}")
 _FORMAT_FOLDER = re.compile(r"(?<![^/])(wav|flac|sph|mp3|ogg)s?([-_]?\d+k?(hz)?)?/")
 
 
@@ -129,6 +130,18 @@ def voxceleb(root: Path, files: Files) -> Placer | None:
     )
 
 
+def speech_commands(root: Path, files: Files) -> Placer | None:
+    """`.../<word>/<speaker>_nohash_<number>`, whose folders are words and not speakers."""
+    if _share(files, lambda parts: "_nohash_" in parts[-1]) <= 1 / 2:
+        return None
+
+    def place(parts: Parts) -> Place | None:
+        speaker, found, _ = parts[-1].partition("_nohash_")
+        return Place(speaker, max(0, len(parts) - 2)) if found else None
+
+    return place
+
+
 def _listed_sexes(root: Path, inner: str, names: Sequence[str], row: str) -> dict[str, str]:
     """From the lists of these names in the root, in its folder `inner`, or just above it."""
     near = [root, root / inner, *root.resolve().parents[:2]]
@@ -209,6 +222,9 @@ def flat(root: Path, files: Files) -> Placer | None:
         likely = [0]
     if not (chosen := marked or likely) or _NO_NAME.fullmatch(first[chosen[0]]):
         return None
+    stamps = (_DATE_OR_ID.match("-".join(first[at:])) for at in range(chosen[0] + 1))
+    if any(stamp and at + stamp[0].count("-") >= chosen[0] for at, stamp in enumerate(stamps)):
+        return None
 
     def place(parts: Parts) -> Place | None:
         speaker = re.split("[-_]", parts[-1])[chosen[0] : chosen[0] + 1]
@@ -223,6 +239,7 @@ LAYOUTS: dict[str, Layout] = {
     "timit": timit,
     "librispeech": librispeech,
     "voxceleb": voxceleb,
+    "speech-commands": speech_commands,
     "flat": flat,
     "folders": folders,
 }
@@ -242,7 +259,9 @@ def open_corpus(root: CorpusLike, *, anonymous: bool = False) -> Corpus:
     elif (path := Path(root)).is_file():
         found = _from_list(path, "manifest", require_manifest(path).read())
     elif is_kaldi(path):
-        found = _from_list(path, "kaldi", read_kaldi(path))
+        problems: list[str] = []
+        found = _from_list(path, "kaldi", read_kaldi(path, problems))
+        found = replace(found, left_out=tuple(dict.fromkeys(problems)))
     else:
         found = _from_tree(path)
     return _with_distinct_names(_with_speakers(found, anonymous))
@@ -397,7 +416,7 @@ def _with_places(utterances: Sequence[Utterance]) -> tuple[Utterance, ...]:
 
 def _with_speakers(corpus: Corpus, anonymous: bool) -> Corpus:
     if not corpus.utterances:
-        message = f"{corpus.root}: no speech files here. Check the path."
+        message = f"{corpus.root}: no speech files here. {advice_for(corpus.root)}"
         raise NoSpeechError(str(because(message, corpus.left_out)))
     unnamed = [spoken for spoken in corpus.utterances if not spoken.speaker]
     if not unnamed:

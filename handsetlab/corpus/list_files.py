@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 from handsetlab.audio.files import AUDIO_SUFFIXES
 from handsetlab.runtime.errors import HandsetlabError, concerning
@@ -31,6 +32,9 @@ PACKERS: dict[str, Callable[[IO[bytes], str], Any]] = {
 _CHUNK_BYTES = 1 << 20
 # A table's header may stand below a title and some notes, but not pages of them.
 OPENING_LINES = 50
+# SpeechBrain's lists leave the corpus's folder to be filled in.
+_PLACEHOLDER = re.compile(r"(\$\{?|\{)data_?(root|folder|dir)\}?[/\\]")
+_FILE_URL = re.compile(r"file://(localhost)?(/(?=\w:))?")
 
 
 @contextmanager
@@ -83,6 +87,13 @@ def joined(base: str, spelt: str) -> str:
     return os.path.normpath(os.path.join(base, spelt.replace("\\", "/")))  # noqa: PTH118
 
 
+def plain_path(spelt: str) -> str:
+    """The path in a `file://` address, or after `{data_root}`. Any other is unchanged."""
+    if found := _FILE_URL.match(spelt):
+        return unquote(spelt[found.end() :])
+    return spelt[found.end() :] if (found := _PLACEHOLDER.match(spelt)) else spelt
+
+
 class Locator:
     """From a path as a list in `folder` spells it to the file's absolute path.
 
@@ -99,6 +110,7 @@ class Locator:
         self.base: str | None = None
 
     def __call__(self, spelt: str) -> str:
+        spelt = plain_path(spelt)
         if self.base is None and not os.path.isabs(spelt):  # noqa: PTH117
             found = (base for base in self._bases if os.path.lexists(joined(base, spelt)))
             self.base = next(found, None)
@@ -117,18 +129,23 @@ class Locator:
 
 def heading(cell: str) -> str:
     """A column's name, whatever its case, spacing and unit: `Start time (s)` is `start_time`."""
+    cell = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell)
     words = re.findall(r"[a-z\d]+", re.sub(r"(?i)[(\[](s|sec|seconds|hz)[)\]]", "", cell).lower())
     return "_".join(words)
 
 
 @dataclass(frozen=True)
 class TableForm:
-    """How a table that lists audio is laid out. `first` counts the lines above its first row."""
+    """How a table that lists audio is laid out. `first` counts the lines above its first row.
+
+    `root` is the folder in which its paths start, if its first line gives that, as fairseq's does.
+    """
 
     separator: str
     headings: Sequence[str]
     first: int
     width: int
+    root: str = ""
 
     def records(self, lines: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
         """Each row as it is written, and its cells."""
@@ -153,10 +170,17 @@ def table_form(lines: Iterable[str], known: Mapping[str, object]) -> TableForm |
                 fit = -sum(name in known for name in headings), min(map(len, files))
                 forms.append((fit, TableForm(separator, headings, number, len(cells))))
         if forms and not line.startswith("#"):
-            return min(forms, key=lambda form: form[0])[1]
+            form = min(forms, key=lambda form: form[0])[1]
+            if number == 1 and re.fullmatch(r"[^\t]+\t\d+\s*", line) and _is_folder(above):
+                return TableForm("\t", ["file", "samples"], 1, 2, above.strip())
+            return form
         if re.search(r"[^\W\d]{2}", line):
             above = line
     return None
+
+
+def _is_folder(line: str) -> bool:
+    return bool(re.fullmatch(r"([/\\]|\w:[/\\])[^\t]*", line.strip()))
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -176,6 +200,8 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[str, list[s
             cells = next(rows)
         except csv.Error as error:
             raise HandsetlabError(f"'{line.strip()}' cannot be split up: {error}.") from None
+        if len(taken) > 1 and "".join(taken).count('"') % 2:
+            raise HandsetlabError(f"'{line.strip()}' opens a quotation mark that is not closed.")
         yield "".join(taken), cells
 
 

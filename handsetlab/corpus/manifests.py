@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -20,11 +21,13 @@ from handsetlab.corpus import lhotse
 from handsetlab.corpus.decoders import Recording
 from handsetlab.corpus.list_files import (
     JSON_SUFFIXES,
+    OPENING_LINES,
     TABLE_SUFFIXES,
     Locator,
     TableForm,
     chunks_of,
     heading,
+    joined,
     names_audio,
     plain_suffix,
     read_lines,
@@ -38,17 +41,21 @@ from handsetlab.runtime.lookup import Lookup
 # What each field is called by NeMo, Common Voice, SpeechBrain, Hugging Face and people; best first.
 _HEADINGS = {
     "file": "audio_filepath audio_path wav_path wav_filename file_name filename file_path filepath "
-    "path file audio_file wav_file audio wav recording clip",
+    "path file fname audio_file wav_file audio wav recording clip",
     "id": "id utt_id utterance_id utt uid",
-    "speaker": "speaker speaker_id speakerid speaker_name spk spk_id spkid client_id talker reader",
+    "speaker": "speaker speaker_id speakerid speaker_name spk spk_id spkid spkr client_id "
+    "talker reader",
     "label": "label",
     "text": "text sentence transcript transcription words wrd normalized_text",
     "sex": "sex gender",
     "subset": "subset split",
     "group": "group session session_id chapter_id video_id",
     "channel": "channel channel_selector side",
-    "start": "offset start start_s start_sec start_time begin",
-    "end": "end end_s end_sec end_time",
+    "start": "start start_s start_sec start_seconds start_time starttime begin begin_time onset",
+    "end": "end end_s end_sec end_seconds end_time endtime stop_time",
+    "offset": "offset",
+    "start_ms": "start_ms start_time_ms begin_ms onset_ms offset_ms",
+    "end_ms": "end_ms end_time_ms stop_ms",
     "start_sample": "start_sample",
     "end_sample": "end_sample",
     "stop": "stop",
@@ -60,13 +67,16 @@ _HEADINGS = {
 }
 FIELD_OF_HEADING = {name: field for field, names in _HEADINGS.items() for name in names.split()}
 _RANKS = {name: rank for rank, name in enumerate(FIELD_OF_HEADING)}
-_TIMES = {"start", "end", "start_sample", "end_sample"}
-_TIME_KEY = re.compile(
-    "|".join(f'"{name}"' for name in _RANKS if FIELD_OF_HEADING[name] in _TIMES).encode()
-)
+_TIMES = {"start", "end", "offset", "start_ms", "end_ms", "start_sample", "end_sample"}
+# A key of JSON in lower case, whatever the marks between its words.
+_TIME_NAMES = (name.replace("_", "[ _-]?") for name in _RANKS if FIELD_OF_HEADING[name] in _TIMES)
+_TIME_KEY = re.compile(f'"(?:{"|".join(_TIME_NAMES)})"'.encode())
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
 # In a log of calls, `start_time` is when the call was made: a date, or seconds since 1970.
 _DATE = re.compile(r"\d+[-/.]\d+[-/.]\d|\d{10}")
 _SIDES = {"a": 1, "b": 2, "left": 1, "right": 2}
+_NOT_JSON = "this is not a row like the others."
+_TOO_WIDE = "it has more cells than the table. Put quotes round a cell that holds the separator."
 
 Row = Mapping[str, Any]
 Parsed = tuple[str, list[Listed]]
@@ -83,6 +93,10 @@ def fields_of(titles: tuple[str, ...]) -> dict[str, str]:
     label = fields.pop("label", None)
     if label and "audio_filepath" in titles:
         fields.setdefault("speaker", label)
+    # NeMo's `offset` is the start. Beside an `onset`, it is the end.
+    if offset := fields.pop("offset", None):
+        is_end = heading(fields.get("start", "")) == "onset"
+        fields["end" if is_end else "start"] = offset
     # SpeechBrain's `start` and `stop`, beside its `wav`, count samples. Other people's are seconds.
     if (stop := fields.pop("stop", None)) and "end" not in fields:
         fields["end_sample" if heading(fields.get("file", "")) == "wav" else "end"] = stop
@@ -125,7 +139,9 @@ class Manifest:
         """Whether any row may be just a stretch of its file. It is told without parsing them."""
         if self.form:
             return not _TIMES.isdisjoint(fields_of(tuple(self.form.headings)))
-        found = (_TIME_KEY.search(chunk.replace(b"\0", b"")) for chunk in chunks_of(self.path))
+        found = (
+            _TIME_KEY.search(chunk.replace(b"\0", b"").lower()) for chunk in chunks_of(self.path)
+        )
         return len(self.parts) > 1 or any(found)
 
     def grouped_files(self) -> int:
@@ -154,7 +170,7 @@ class Manifest:
             for number, row in part.rows():
                 try:
                     if row is None:
-                        raise HandsetlabError("this is not a row like the others.")
+                        raise HandsetlabError(_TOO_WIDE if part.form else _NOT_JSON)
                     identity, listed = parse(row, locate)
                     if not seen.add(identity):
                         raise HandsetlabError(f"'{identity}' is listed twice.")
@@ -234,6 +250,22 @@ def require_manifest(path: Path) -> Manifest:
     )
 
 
+def listed_files(path: Path, problems: list[str]) -> list[Path]:
+    """The files of a manifest that lists them whole. Its wrong rows are put in `problems`."""
+    files = []
+    for row in require_manifest(path).read():
+        if isinstance(row, BadRow):
+            problems.append(str(row))
+        elif (spoken := row.utterance) and (spoken.is_segment or spoken.channel):
+            raise UsageError(
+                f"{path}: it lists segments or sides of files, and this command takes whole "
+                "files. Name the files or their folder."
+            )
+        elif spoken:
+            files.append(spoken.path)
+    return files
+
+
 def holds_json_lines(lines: Iterable[str]) -> bool:
     """Whether JSON has a row on each line. NeMo calls such a file .json too."""
     opening = list(islice(filter(str.strip, lines), 10))
@@ -274,14 +306,23 @@ def _rows_in(value: Any) -> Iterator[Row | None]:
 
 
 def _table_rows(path: Path, form: TableForm) -> Iterator[tuple[int, Row | None]]:
-    titles, number = list(form.headings), form.first + 1
+    rows = _table_cells(path, form)
+    opening = list(islice(rows, 0 if form.headings else OPENING_LINES))
+    titles = form.headings or _unheaded([cells for _, cells in opening])
+    for number, cells in chain(opening, rows):
+        row = dict(zip(titles, cells, strict=False))
+        if form.root:
+            row["file"] = joined(form.root, row["file"])
+        yield number, None if any(cells[len(titles) :]) else row
+
+
+def _table_cells(path: Path, form: TableForm) -> Iterator[tuple[int, list[str]]]:
+    number = form.first + 1
     for written, cells in form.records(islice(read_lines(path), form.first, None)):
         cells = [cell.strip() for cell in cells]
         cells = list(map(_unquoted, cells)) if form.separator in "\t|" else cells
         if any(cells) and not written.startswith("#"):
-            titles = titles or _unheaded(cells)
-            row = dict(zip(titles, cells, strict=False))
-            yield number, None if any(cells[len(titles) :]) else row
+            yield number, cells
         number += written.count("\n")
 
 
@@ -291,11 +332,19 @@ def _unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if is_quoted else cell
 
 
-def _unheaded(cells: list[str]) -> list[str]:
+def _unheaded(rows: list[list[str]]) -> list[str]:
     """Only the documented order, file, speaker and text, tells more than which cell is the file."""
-    if names_audio(cells[0]) and len(cells) <= 3 and " " not in "".join(cells[1:2]):
+    cells = rows[0]
+    # Words, a length in seconds and a second file are no speaker's name.
+    seconds = (cell for row in rows for cell in row[1:2])
+    if names_audio(cells[0]) and len(cells) <= 3 and not any(map(_is_no_name, seconds)):
         return ["file", "speaker", "text"]
-    return ["file" if names_audio(cell) else f"column {at}" for at, cell in enumerate(cells)]
+    first = next((at for at, cell in enumerate(cells) if names_audio(cell)), None)
+    return ["file" if at == first else f"column {at}" for at in range(len(cells))]
+
+
+def _is_no_name(cell: str) -> bool:
+    return names_audio(cell) or bool(re.search(r"\s|^\d+[.,]\d+$|[.?!\u3002]$", cell))
 
 
 def file_in(row: Row) -> str | None:
@@ -317,6 +366,13 @@ def _utterance(segmented: bool, first_channel: int, row: Row, locate: Locator) -
         if (value := row[title]) is not None and value != ""
     }
     path = locate(spelt)
+    named = [cell for cell in row.values() if cell is not spelt and names_audio(cell)]
+    # Spaces separate the cells of VoxCeleb's lists, and elsewhere belong to a file's name.
+    if len(row) == 1 and " " in spelt and not os.path.lexists(path):
+        first, *rest = [*filter(names_audio, spelt.split())] or [spelt]
+        if os.path.lexists(locate(first)):
+            path, named = locate(first), rest
+    others = [other for other in map(locate, named) if other != path and os.path.lexists(other)]
     start_s, end_s = _times(given, path) if segmented else (0.0, None)
     channel = _channel(given.get("channel"), 0 if "channel_selector" in row else first_channel)
     stretch = (f":{channel}" if channel else "") + (f"@{start_s:.10g}" if start_s else "")
@@ -334,25 +390,35 @@ def _utterance(segmented: bool, first_channel: int, row: Row, locate: Locator) -
         group=str(given["group"]) if "group" in given else None,
         text=str(given["text"]) if "text" in given else None,
     )
-    return key if "id" in given else path + stretch, [Listed(Recording(path), utterance)]
+    listed = [Listed(Recording(path), utterance), *(Listed(Recording(file)) for file in others)]
+    return key if "id" in given else " and ".join([path + stretch, *others]), listed
 
 
 def _times(given: Row, path: str) -> tuple[float, float | None]:
     end_s = None
-    if _DATE.match(str(given.get("start"))) and "start_sample" not in given:
+    if _DATE.match(str(given.get("start", given.get("start_ms")))) and "start_sample" not in given:
         return 0.0, None
     if "start_sample" in given and "end_sample" in given:
         rate_hz = rate_of(Path(path))
         start_s, end_s = int(given["start_sample"]) / rate_hz, int(given["end_sample"]) / rate_hz
     else:
-        start_s = parse_number(given.get("start", 0))
-        if "end" in given:
-            end_s = None if parse_number(given["end"]) == -1 else parse_number(given["end"])
-        elif parse_number(given.get("duration", 0)) > 0:
-            end_s = start_s + parse_number(given["duration"])
+        start_s, end_s = _seconds(given, "start") or 0.0, _seconds(given, "end")
+        if end_s == -1:
+            end_s = None
+        elif end_s is None and (duration_s := _seconds(given, "duration") or 0) > 0:
+            end_s = start_s + duration_s
     if not 0 <= start_s < (math.inf if end_s is None else end_s) or end_s == math.inf:
         raise HandsetlabError("start and end are in seconds from 0, and the end comes later.")
     return start_s, end_s
+
+
+def _seconds(given: Row, field: str) -> float | None:
+    """A time that is given in seconds, in milliseconds or as on a clock."""
+    if field not in given:
+        return parse_number(given[f"{field}_ms"]) / 1000 if f"{field}_ms" in given else None
+    if isinstance(given[field], str) and (clock := _CLOCK.fullmatch(given[field])):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + parse_number(clock[3])
+    return parse_number(given[field])
 
 
 def parse_number(value: Any) -> float:

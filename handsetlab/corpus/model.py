@@ -17,7 +17,7 @@ from handsetlab.runtime.errors import HandsetlabError, concerning
 
 SEXES = {"m": "m", "male": "m", "men": "m", "f": "f", "female": "f", "women": "f"}
 # Kaldi allows a segment to pass the end of its recording by this much.
-_MAX_OVERSHOOT_S = 0.5
+MAX_OVERSHOOT_S = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ class Utterance:
         """The speech as one channel."""
         audio = self.read_channels()
         with concerning(self.path):
-            if self.end_s and self.end_s - self.start_s - audio.duration_s > _MAX_OVERSHOOT_S:
+            if self.end_s and self.end_s - self.start_s - audio.duration_s > MAX_OVERSHOOT_S:
                 raise HandsetlabError(f"it ends before its segment {self.key} does. Mend the list.")
             audio = audio.mono(self.channel)
         index, count = self.piece

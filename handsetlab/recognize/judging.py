@@ -10,6 +10,8 @@ from handsetlab.audio.files import open_audio
 from handsetlab.audio.processors import Fifo
 from handsetlab.audio.reader import AudioReader
 from handsetlab.audio.signal import Audio, mono_blocks
+from handsetlab.corpus.list_files import is_manifest
+from handsetlab.corpus.manifests import listed_files
 from handsetlab.corpus.walk import audio_under
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.likelihood import Scores
@@ -53,19 +55,22 @@ def judge_files(
     channel: int | None,
     jobs: Jobs,
 ) -> tuple[tuple[R, ...], tuple[str, ...]]:
-    """The verdict on each file, or each file in a folder; and why any failed.
+    """The verdict on each file, or each file in a folder or a manifest; and why any failed.
 
     `verdict` is given the file's name, and its `MeanScores` from each of `scorers`.
     """
     given = [files] if isinstance(files, str | Path) else files
-    paths = [path for name in given for path in audio_under(Path(name))]
+    paths: list[Path] = []
+    bad_rows: list[str] = []
+    for path in map(Path, given):
+        paths += listed_files(path, bad_rows) if is_manifest(path) else audio_under(path)
     batches = [paths[at : at + _FILES_PER_BATCH] for at in range(0, len(paths), _FILES_PER_BATCH)]
     threads = worker_count(jobs) if len(batches) == 1 else 1
     task = partial(_judge_batch, scorers, verdict, channel, threads)
     done = list(parallel_map(task, batches, jobs=jobs, label="scoring"))
     return (
         tuple(judged for verdicts, _ in done for judged in verdicts),
-        tuple(problem for _, problems in done for problem in problems),
+        (*bad_rows, *(problem for _, problems in done for problem in problems)),
     )
 
 

@@ -135,6 +135,12 @@ def test_voxceleb_by_its_tree_or_by_a_list_that_names_no_speakers(tmp_path):
         ("19-198-0000 19-227-0001 26-495-0000", ["19", "26"]),
         ("clips/take1_spk1 clips/take2_spk1 clips/take1_spk2", ["spk1", "spk2"]),
         ("call_001 call_002 call_003", None),
+        ("2023-01-05_0931 2024-02-06_1012", None),
+        ("call_2024-01-05_1 call_2024-02-06_2", None),
+        ("in-5551234-1 out-5559999-2", None),
+        ("0a1b2c3d-1111-2222-3333-444455556666 9f8e7d6c-aaaa-bbbb-cccc-ddddeeeeffff", None),
+        ("2001-1205-0000 2002-1105-0001", ["2001", "2002"]),
+        ("ann_2024-01-05 bob_2024-02-06", ["ann", "bob"]),
         ("20240105_0931 20240106_1012", None),
         ("clips/common_voice_en_1 clips/common_voice_en_2", None),
     ],
@@ -178,6 +184,8 @@ def test_transcripts_in_a_tree_of_their_own(tmp_path, files):
         ),
         ("ffmpeg -v 8 -i a.m4a -f wav -acodec pcm_s16le -", Recording("a.m4a")),
         ("ffmpeg -i a.mp3 -map_channel 0.0.1 -ac 1 -f wav pipe:1", Recording("a.mp3", 2)),
+        ("sox a.wav -r8000 --bits=16 -twav - remix -", Recording("a.wav", None, 8000, True)),
+        ("ffmpeg -i a.m4a -map_metadata -1 -f wav - < /dev/null", Recording("a.m4a")),
         ("sox a.wav -t wav - speed 0.9", None),
         ("sox -r 8000 a.wav -t wav -", None),
         ("sox a.wav b.wav -t wav -", None),
@@ -204,3 +212,83 @@ def test_a_kaldi_segment_may_name_its_channel_from_0(tmp_path):
         (tmp_path / name).write_text(text)
     [spoken] = hl.open_corpus(tmp_path).utterances
     assert spoken.read().samples.tolist() == [0.5] * 8000
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "FileName,SpeakerName,StartTime,EndTime\n1.wav,ann,0.1,0.2"),
+        ("a.csv", "file,speaker,Start (ms),End (ms)\n1.wav,ann,100,200"),
+        ("a.csv", "file,speaker,offset_ms,duration_ms\n1.wav,ann,100,100"),
+        ("a.csv", "file,speaker,begin_time,end_time\n1.wav,ann,00:00:00.1,0:00.2"),
+        ("a.csv", "file,speaker,onset,offset\n1.wav,ann,0.1,0.2"),
+        ("a.json", '{"audioPath": "1.wav", "speakerId": "ann", "startTime": 0.1, "endTime": 0.2}'),
+    ],
+)
+def test_a_segments_times_under_their_usual_names(tmp_path, name, text):
+    put(tmp_path, "1.wav")
+    (tmp_path / name).write_text(text)
+    [spoken] = hl.open_corpus(tmp_path / name).utterances
+    assert (spoken.speaker, spoken.start_s, spoken.end_s) == ("ann", 0.1, 0.2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ann/1.wav|Yes\nbob/2.wav|Not at all\n",
+        "ann/1.wav\t0.25\nbob/2.wav\t0.25\n",
+        "ann ann/1.wav\nbob bob/2.wav\n",
+    ],
+)
+def test_other_cells_of_a_list_with_no_header_are_not_taken_for_speakers(tmp_path, text):
+    put(tmp_path, "ann/1.wav", "bob/2.wav")
+    (tmp_path / "list.txt").write_text(text)
+    for root in (tmp_path, tmp_path / "list.txt"):
+        corpus = hl.open_corpus(root)
+        assert list(corpus.speakers) == ["ann", "bob"]
+        assert all(spoken.path.is_file() for spoken in corpus.utterances)
+
+
+def test_an_open_quotation_mark_never_swallows_the_rows_after_it(tmp_path):
+    (tmp_path / "a.csv").write_text('file,speaker,text\n1.wav,ann,"so\n2.wav,bob,yes\n')
+    with pytest.raises(hl.HandsetlabError, match="not closed"):
+        hl.open_corpus(tmp_path / "a.csv")
+
+
+def test_a_data_frame_or_rows_that_name_files_are_a_corpus(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    put(tmp_path, "1.wav")
+    rows = [{"file": str(tmp_path / "1.wav"), "speaker": "ann", "text": float("nan")}]
+    [spoken] = hl.open_corpus(pandas.DataFrame(rows)).utterances
+    assert (spoken.speaker, spoken.text, len(spoken.read())) == ("ann", None, 4000)
+
+
+def test_identify_takes_a_manifest_of_whole_files(tmp_path):
+    rng = np.random.default_rng(0)
+    for name in ("ann/1.wav", "bob/2.wav"):
+        put(tmp_path / "in", name, audio=hl.Audio(0.1 * rng.normal(size=16000), 16000))
+    models = hl.enrol(tmp_path / "in", components=2, background_components=2, jobs=1)
+    (tmp_path / "a.csv").write_text("file,note\nin/bob/2.wav,\n,lost\n")
+    found = hl.identify(models, [tmp_path / "a.csv"], jobs=1)
+    assert [match.speaker for match in found.matches] == ["bob"]
+    assert "line 3" in found.problems[0]
+    (tmp_path / "a.csv").write_text("file,start\nin/bob/2.wav,0.5\n")
+    with pytest.raises(hl.HandsetlabError, match="whole files"):
+        hl.identify(models, [tmp_path / "a.csv"], jobs=1)
+
+
+def test_the_words_of_speech_commands_are_not_its_speakers(tmp_path):
+    names = ["yes/0a7c_nohash_0", "no/0a7c_nohash_0", "no/ffd2_nohash_1", "_background_/dishes"]
+    put(tmp_path, *(f"{name}.wav" for name in names))
+    speakers = hl.open_corpus(tmp_path).speakers
+    assert {name: len({u.sentence for u in own}) for name, own in speakers.items()} == {
+        "0a7c": 2,
+        "ffd2": 1,
+    }
+
+
+def test_some_transcripts_may_lie_beside_the_audio_and_the_rest_apart(tmp_path):
+    put(tmp_path, "ann/a1.wav", "bob/b1.wav")
+    (tmp_path / "ann/a1.txt").write_text("one")
+    (tmp_path / "transcripts.txt").write_text("a1 stale\nb1 two\n")
+    assert transcripts(hl.open_corpus(tmp_path)) == {"ann/a1": "one", "bob/b1": "two"}

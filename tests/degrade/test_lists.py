@@ -47,7 +47,7 @@ def rows_of(path):
         ("lists/up.lst", "../{rel}\n"),
         ("meta/bare.csv", "name,class\n{bare},dog\n"),
         ("all.m3u", "#EXTM3U\n{abs}\n"),
-        ("train.tsv", "{root}\n{rel}\t4000\n"),
+        ("call.eaf", '<MEDIA URL="{abs}" RELATIVE="./{rel}"/>\n'),
         ("recipe.yaml", "data: {root}/audio\nprompt: '{abs}'\nlike: {root}-old\n"),
     ],
 )
@@ -298,3 +298,71 @@ def test_a_file_is_in_place_before_a_long_manifest_has_been_read(tmp_path, monke
     monkeypatch.setattr(Manifest, "read", watched)
     hl.degrade_corpus(write_rows(tmp_path / "in/list.jsonl", rows), tmp_path / "out", jobs=2)
     assert (was_there, rows_of(tmp_path / "out/list.jsonl")) == ([True], rows)
+
+
+@pytest.mark.parametrize("given", ["in", "in/train.tsv"])
+def test_fairseqs_list_gets_the_new_folder_and_the_new_counts(tmp_path, given):
+    put(tmp_path, "in/audio/ann/a.wav", "in/audio/bob/b.wav")
+    rows = "ann/a.wav\t4000\nbob/b.wav\t4000\n"
+    (tmp_path / "in/train.tsv").write_text(f"{tmp_path}/in/audio\n{rows}")
+    assert list(hl.open_corpus(tmp_path / given).speakers) == ["ann", "bob"]
+    assert degrade(tmp_path / given, tmp_path / "out").failures == ()
+    written = (tmp_path / "out/train.tsv").read_text()
+    assert written == f"{tmp_path}/out\naudio/ann/a.wav\t2000\naudio/bob/b.wav\t2000\n"
+
+
+@pytest.mark.parametrize("given", ["in", "in/list.csv"])
+@pytest.mark.parametrize("start", ["{data_root}/", "$data_root/", "file://"])
+def test_placeholders_and_file_addresses_lead_to_the_degraded_audio(tmp_path, given, start):
+    put(tmp_path, "in/a b.wav")
+    old, new = start + "a b.wav", tmp_path / "out/a b.flac"
+    if start == "file://":
+        old, new = (tmp_path / "in/a b.wav").as_uri(), new.as_uri()
+    (tmp_path / "in/list.csv").write_text(f"wav,spk_id\n{old},ann\n")
+    assert degrade(tmp_path / given, tmp_path / "out", format="flac").failures == ()
+    assert (tmp_path / "out/list.csv").read_text() == f"wav,spk_id\n{new},ann\n"
+
+
+def test_respelling_a_moved_path_swallows_no_text(tmp_path):
+    put(tmp_path, "in/audio/a.wav")
+    (tmp_path / "in/a.xml").write_text('<m dir="/old" keep="me" file="./audio/a.wav"/>')
+    degrade(tmp_path / "in", tmp_path / "out")
+    assert tree(tmp_path / "out")["a.xml"] == tree(tmp_path / "in")["a.xml"]
+
+
+@pytest.mark.parametrize(
+    "text", ["enrol,file\n{0}/x/a.wav,{0}/x/b.wav\n", "1 {0}/x/a.wav {0}/x/b.wav\n"]
+)
+def test_every_file_of_a_row_is_degraded(tmp_path, text):
+    put(tmp_path, "in/x/a.wav", "in/x/b.wav")
+    (tmp_path / "in/trials.txt").write_text(text.format(tmp_path / "in"))
+    done = degrade(tmp_path / "in/trials.txt", tmp_path / "out")
+    assert (done.made, done.failures) == (2, ())
+    assert (tmp_path / "out/trials.txt").read_text() == text.format(tmp_path / "out")
+
+
+def test_a_segment_past_the_end_of_its_file_is_named(tmp_path):
+    put(tmp_path, "in/a.wav")
+    (tmp_path / "in/list.csv").write_text("id,file,start,end\nfirst,a.wav,100,200\n")
+    for _ in range(2):
+        [failure] = degrade(tmp_path / "in/list.csv", tmp_path / "out").failures
+        assert "ends at 0.25 s, before its segment first" in failure
+
+
+def test_a_kaldi_line_that_is_refused_stops_no_other(tmp_path):
+    put(tmp_path, "a.wav")
+    (tmp_path / "in").mkdir()
+    lists = {
+        "wav.scp": f"a {tmp_path}/a.wav\nb sox {tmp_path}/a.wav -t wav - speed 0.9 |\n",
+        "segments": "u a 0.1 0.2\nv a 0.2 -1\nw b 0 0.1\n",
+        "utt2spk": "u ann\nv ann\nw bob\n",
+        "utt2num_samples": "u 1600\nv 800\nw 1600\n",
+    }
+    for name, text in lists.items():
+        (tmp_path / "in" / name).write_text(text)
+    corpus = hl.open_corpus(tmp_path / "in")
+    assert (len(corpus.utterances), len(corpus.left_out)) == (2, 1)
+    done = degrade(tmp_path / "in", tmp_path / "out")
+    assert done.made == 1
+    assert "never run" in done.failures[0]
+    assert (tmp_path / "out/utt2num_samples").read_text() == "u 800\nv 400\n"

@@ -36,6 +36,7 @@ _TABLES = """
         PRIMARY KEY (output, start_s, channel)
     ) WITHOUT ROWID;
     CREATE TABLE others (name BLOB);
+    CREATE TABLE further (path BLOB UNIQUE);
 """
 
 
@@ -88,7 +89,7 @@ class Plan:
         if not self.manifest or files == 0:
             self.complete()
             if not self._count:
-                raise HandsetlabError(f"{source}: no audio files here. Check the path.")
+                raise HandsetlabError(f"{source}: no audio files here. {kaldi.advice_for(source)}")
 
     def complete(self) -> None:
         for _ in tracked(self._planning, "listing", self._rows):
@@ -245,7 +246,8 @@ class Plan:
                     yield from (row for row in manifest.read() if isinstance(row, Listed))
 
     def _kaldi(self) -> Iterator[None]:
-        for recording, utterance in kaldi.read_kaldi(self.home):
+        problems: list[str] = []
+        for recording, utterance in kaldi.read_kaldi(self.home, problems):
             if (output := self._output_at(_by_name(recording))) is None:
                 # Escaped, so that no recording's name can lead out of the folder.
                 name = re.sub(r"^\.|[/\\:%\0]", lambda bad: f"%{ord(bad[0]):02X}", recording.name)
@@ -254,6 +256,10 @@ class Plan:
                 job = Job(Path(recording.path).as_posix(), output, recording.name, recording)
                 self._add(job, _by_name(recording), _converted(recording))
             self._add_segment(output, utterance)
+        if problems and not self._count:
+            raise HandsetlabError(problems[0])
+        for message in dict.fromkeys(problems):
+            self._add(Job(kaldi.RECORDINGS_FILE, error=message))
         self._add_others("", next(walk(self.home))[2])
         yield
 
@@ -266,10 +272,17 @@ class Plan:
                 self.bad_rows.add(f"{row.number}:{row.path.name}")
                 self._add(Job(row.path.name, error=str(row)))
                 continue
+            if row.utterance is None and manifest.kind in ("table", "json"):
+                self._run("INSERT OR IGNORE INTO further VALUES (?)", [blob(row.recording.path)])
+                continue
             if latest != (latest := row.recording.path) or not manifest.has_segments:
                 yield
             output = self._output_at(_converted(row.recording)) or self._add_file(row, locate)
             self._add_segment(output, row.utterance)
+        # A row's second file comes last, since it may have a row, and so an id, of its own.
+        for (path,) in self._run("SELECT path FROM further"):
+            if not self._output_at(unblob(path)):
+                self._add_file(Listed(Recording(unblob(path))), locate)
 
     def _add_file(self, row: Listed, locate: Locator) -> str:
         recording, spoken = row

@@ -13,6 +13,7 @@ from handsetlab.audio.encodings import Storage
 from handsetlab.audio.files import choose_storage, open_audio, uses_raw
 from handsetlab.audio.headerless import Raw
 from handsetlab.corpus.decoders import converted_file, source_hash
+from handsetlab.corpus.model import MAX_OVERSHOOT_S
 from handsetlab.corpus.walk import link_fault
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.files import journal
@@ -117,6 +118,8 @@ class _Outcome(NamedTuple):
     clipped: bool = False
     rates_hz: tuple[int, int] | None = None
     error: str | None = None
+    misplaced: str | None = None
+    """What is wrong with the file's segments, although it was made."""
 
 
 @dataclass(frozen=True)
@@ -188,7 +191,8 @@ class _Task:
         is_new, rates_hz = bool(files), (line["source_rate_hz"], line["rate_hz"])
         files[:0] = (stage_label(self.home, self.out, name, rates_hz) for name in job.labels)
         clipped = line["clipped_samples"] > 0
-        return _Outcome(job.output, job.duplicate, text, files, is_new, clipped, rates_hz)
+        outcome = _Outcome(job.output, job.duplicate, text, files, is_new, clipped, rates_hz)
+        return outcome._replace(misplaced=_past_the_end(job, line["samples"] / line["rate_hz"]))
 
     def _degrade(self, job: Job, target: Path) -> dict[str, Any]:
         recipe, key, segments = self.recipe, job.key, job.segments
@@ -207,6 +211,16 @@ class _Task:
             return recipe.make(
                 source, target, key, job.recording.channel, segments=segments, threads=self.threads
             )
+
+
+def _past_the_end(job: Job, length_s: float) -> str | None:
+    for part in job.segments:
+        if part.start_s >= length_s or (part.end_s or 0) > length_s + MAX_OVERSHOOT_S:
+            return (
+                f"{job.source}: it ends at {length_s:.2f} s, before its segment {part.key} does. "
+                "Mend the list, whose times are in seconds."
+            )
+    return None
 
 
 @dataclass
@@ -306,6 +320,8 @@ class _Run:
         if outcome.rates_hz:
             self.rates_hz.add(outcome.rates_hz)
         self.duplicates += outcome.duplicate
+        if outcome.misplaced:
+            self._fail(outcome.misplaced)
         if outcome.error:
             self.failed.add(outcome.output)
             self._fail(outcome.error)

@@ -1,15 +1,19 @@
 """The lists of a Kaldi data directory."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 from handsetlab.corpus import kaldi
+from handsetlab.degrade.files.lists.figures import figure
 from handsetlab.degrade.files.lists.paths import Paths
 from handsetlab.degrade.files.one_file import output_name
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.lookup import Lookup
+
+_SAMPLE_COUNTS = "utt2num_samples"
 
 
 def lists_recordings(path: Path) -> bool:
@@ -46,6 +50,11 @@ def _recording(paths: Paths, line: str) -> str:
     if (found := paths.entry(listed, bool(listed.decoder) or changes)) is None:
         return ""
     entry, is_command = found
+    if not paths.is_gone and paths.list.with_name(_SAMPLE_COUNTS).is_file():
+        made = paths.outputs.made(paths.named[-1])
+        asked_hz = None if paths.plan.converted_output_of(listed) else listed.rate_hz
+        size = f"{made.duration_s} {asked_hz or made.rate_hz}"
+        paths.outputs.durations.add(paths.shared("size", name), size)
     return f"{name} {entry} |\n" if is_command else f"{name} {entry}\n"
 
 
@@ -56,8 +65,24 @@ def dependent(paths: Paths, lines: Iterable[str]) -> Iterator[str]:
         return not paths.outputs.gone.has(paths.shared(kind, name))
 
     kind = paths.list.name.partition("2")[0] if "2" in paths.list.name else "utt"
-    for line in lines:
+    for line in _recounted(paths, lines) if paths.list.name == _SAMPLE_COUNTS else lines:
         first, *rest = line.split() or [""]
         if stays(kind, first):
             kept = [word for word in rest if paths.list.name != "spk2utt" or stays("utt", word)]
             yield line if kept == rest else " ".join([first, *kept]) + "\n"
+
+
+def _recounted(paths: Paths, lines: Iterable[str]) -> Iterator[str]:
+    """ESPnet's count of each utterance's samples, at the new rate."""
+    segments = Lookup()
+    deque(kaldi.entries(paths.list.with_name("segments"), segments), maxlen=0)
+    for line in filter(str.strip, lines):
+        name = line.split()[0]
+        recording, *times = (segments.get(name) or name).split()
+        if (size := paths.outputs.durations.get(paths.shared("size", recording))) is None:
+            yield line
+            continue
+        length_s, rate_hz = map(float, size.split())
+        start_s, end_s = (figure(time) or 0 for time in [*times, 0, 0][:2])
+        end_s = min(end_s, length_s) if end_s > 0 else length_s
+        yield f"{name} {round((end_s - start_s) * rate_hz)}\n"

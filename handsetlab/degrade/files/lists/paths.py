@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from handsetlab.audio.encodings import Storage
 from handsetlab.audio.files import AUDIO_SUFFIXES, open_audio
 from handsetlab.corpus.decoders import Recording, command_for
-from handsetlab.corpus.list_files import Locator, joined, names_audio
+from handsetlab.corpus.list_files import Locator, joined, names_audio, plain_path
 from handsetlab.degrade.files.planning import Plan
 from handsetlab.runtime.lookup import Lookup
 
@@ -22,6 +22,8 @@ _SUFFIXES = "|".join(suffix[1:] for suffix in sorted(AUDIO_SUFFIXES))
 _NAME_END = re.compile(rf"(?i)\.({_SUFFIXES})(?!\.?\w)")
 _NAME_START = re.compile(r"""^|(?<=[\s"'=,;|<>(\[:])(?=\S)""")
 _URL = re.compile(r"(?i)(?<!file)://\S*$")
+# What stands between two names, and so is no part of a folder that has been left behind.
+_BETWEEN_NAMES = re.compile(rf"""(?i)["<>|=;\t]|[\s,]\.*[/\\]|\.({_SUFFIXES})[\s,']""")
 _LONGEST_PATH = 4096
 # A name may have spaces in it, so this many places at which it could start are tried.
 _MOST_STARTS = 12
@@ -133,6 +135,11 @@ class Paths:
         """The path of the degraded file, relative if the old one was and still can be."""
         if "\0" in spelt or _URL.search(spelt):
             return None
+        if (plain := plain_path(spelt)) != spelt:
+            if self.respelt(plain) is None:
+                return None
+            target = self.outputs.path(self.named[-1])
+            return Path(target).as_uri() if spelt.startswith("file:") else target
         path, is_relative = self.locate(spelt), not re.match(r"[/\\]|\w:", spelt)
         if output := self.plan.output_of(path):
             target, new = self._found(output), _renamed(spelt, output)
@@ -146,7 +153,7 @@ class Paths:
             if output := self.plan.output_ending(parts):
                 self._found(output)
                 return _renamed(spelt, output)
-        elif not (exists or self.plan.manifest):
+        elif not (exists or self.plan.manifest or _BETWEEN_NAMES.search(spelt)):
             # The corpus has been moved since the list was made.
             tails = ("/".join(parts[at:]) for at in range(1, len(parts)))
             places = (joined(str(self.plan.home), tail) for tail in tails)

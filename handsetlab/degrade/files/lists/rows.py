@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
@@ -14,6 +15,7 @@ from handsetlab.corpus.list_files import (
     OPENING_LINES,
     TABLE_SUFFIXES,
     TableForm,
+    joined,
     names_audio,
     plain_suffix,
     table_form,
@@ -64,15 +66,20 @@ def _table(paths: Paths, lines: Iterator[str], form: TableForm) -> Iterator[str]
     kept = [at for at, title in enumerate(form.headings) if title == _id_key(form.headings)]
 
     def rewrite(cells: list[str]) -> list[str]:
+        if form.root:
+            cells = [joined(form.root, cells[0]), *cells[1:]]
         new = [cell if at in kept else paths.in_cell(cell) for at, cell in enumerate(cells)]
         if paths.named and form.headings:
             row = dict(zip(form.headings, (cell.strip(' "') for cell in cells), strict=False))
             for title, value in true_figures(paths, row, paths.named[0]).items():
                 mark = "," if "," in row[title] else "."
                 new[form.headings.index(title)] = str(value).replace(".", mark)
+        if form.root:
+            new[0] = new[0].removeprefix(f"{paths.plan.out}{os.sep}")
         return new
 
-    yield from map(paths.in_text, islice(lines, form.first))
+    for line in islice(lines, form.first):
+        yield f"{paths.plan.out}{_ending(line)}" if form.root else paths.in_text(line)
     number = form.first + 1
     for written, cells in form.records(lines):
         if not (paths.plan.manifest or any(names_audio(cell.strip(' "')) for cell in cells)):

@@ -50,9 +50,9 @@ def test_rows_give_what_the_stream_gives(handset, batch):
             assert np.sum(error[:-800] ** 2) <= 1e-4 * np.sum(expected**2)
 
 
-@pytest.mark.parametrize("spectral", [False, True])
+@pytest.mark.parametrize("spectral", [0, 0.5, 1])
 def test_gradient_agrees_with_finite_differences(handset, batch, spectral):
-    shard = (batch.spectral if spectral else batch).shards[0]
+    shard = batch.by_spectra(spectral).shards[0]
     network = Network(handset, ballistics=True)
     inputs = network.inputs(shard)
 

@@ -16,7 +16,7 @@ from handsetlab.fit.twin.loss import Target
 from handsetlab.fit.twin.passages import WARM_UP, Passage, Split
 
 _LEAST_MEMORY = 1024
-_TIME_CONSTANTS = 8  # For a detector to forget its start, to within 70 dB.
+_TIME_CONSTANTS = 6  # For a detector to forget its start, to within 50 dB.
 _SHARD = 1 << 16  # Samples whose intermediate signals stay in a core's cache.
 
 
@@ -36,7 +36,7 @@ class Shard:
     rows: Sequence[Row]
     size: int
     margin: int
-    spectral: bool = False
+    spectral: float = 0.0
     _levels_db: dict[Detector, Samples] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -61,7 +61,7 @@ class Shard:
             counted=np.array([row.counted for row in self.rows], np.float32)[..., None],
             peak=np.array([passage.real_bands.max() for passage in passages])[:, None, None],
             noise=np.array([passage.pause_bands for passage in passages])[:, None],
-            in_phase=np.float32(not self.spectral) * np.array([[[p.in_phase]] for p in passages]),
+            in_phase=np.float32(1 - self.spectral) * np.array([[[p.in_phase]] for p in passages]),
         )
 
     def levels_db(self, detector: Detector) -> Samples:
@@ -73,7 +73,7 @@ class Shard:
     def measured_db(self, detector: Detector) -> Samples:
         slowest_ms = max(detector.attack_ms, detector.release_ms, detector.smooth_ms)
         warm_up, levels = min(WARM_UP, TICK * round(_TIME_CONSTANTS * slowest_ms)), []
-        for run in self._runs:
+        for run in self._runs(warm_up):
             first = max(0, run[0].start - warm_up)
             heard = excerpt(run[0].passage.clean, first, run[-1].start + self.size + FRAME)
             ticks = detector.open().process(heard)
@@ -82,13 +82,16 @@ class Shard:
                 levels.append(ticks.take(places, mode="clip"))
         return np.array(levels)
 
-    @cached_property
-    def _runs(self) -> list[list[Row]]:
+    def _runs(self, warm_up: int) -> list[list[Row]]:
         """Rows that are so near each other that a detector may as well run through them all."""
         runs: list[list[Row]] = []
         for row in self.rows:
             last = runs[-1][-1] if runs else None
-            if last and last.passage is row.passage and row.start < last.start + 2 * self.size:
+            if (
+                last
+                and last.passage is row.passage
+                and row.start < last.start + self.size + warm_up + 4096
+            ):
                 runs[-1].append(row)
             else:
                 runs.append([row])
@@ -107,10 +110,9 @@ class Batch:
     def in_phase(self) -> bool:
         return any(shard.target.in_phase.any() for shard in self.shards)
 
-    @cached_property
-    def spectral(self) -> "Batch":
-        """The same rows, judged by their log spectra alone."""
-        return Batch([replace(shard, spectral=True) for shard in self.shards])
+    def by_spectra(self, share: float = 1.0) -> "Batch":
+        """The same rows, with this share of the loss given to their log spectra."""
+        return Batch([replace(shard, spectral=share) for shard in self.shards])
 
 
 def memory_of(handset: Handset) -> int:

@@ -34,7 +34,7 @@ from handsetlab.fit.twin.response import LEAD, SHORT
 from handsetlab.fit.twin.threads import threaded
 
 INPUT_GAIN, OUTPUT_GAIN = "input gain", "output gain"
-_MOST_STAGES, _MOST_DETECTORS = 3, 2
+_MOST_STAGES = 3
 _KNOTS = 57
 _HEADROOM = 2.0  # Curves go flat beyond their reach, which is 6 dB over the loudest sample fitted.
 _TABLE_STEP_DB, _TABLE_RANGE_DB = 5.0, 70.0
@@ -175,7 +175,7 @@ def with_detector(probed: Probed) -> Iterator[Handset]:
     """Compression, automatic gain or a gate. A further detector acts on all that the first does."""
     handset = probed.handset
     name = f"detector {len(handset.names(Detector)) + 1}"
-    for detector in _DETECTORS if len(handset.names(Detector)) < _MOST_DETECTORS else ():
+    for detector in (_DETECTORS, _DETECTORS[::3], ())[len(handset.names(Detector))]:
         table = probed.table(name, detector)
         further = {
             node.name: Modulator(node.block.acts_as, (*node.block.tables, table))
@@ -271,11 +271,8 @@ def with_further_curve(probed: Probed) -> Iterator[Handset]:
         (last, _saturating(leaving, 1)),
         (first, _straight(probed.drive(first))),
     )
-    oversample = max(n.block.oversample for n in handset.nodes if isinstance(n.block, Curve))
     for place, start in starts:
-        yield _before(
-            handset, place, (name, wire), (curve, Curve(start.reach, start.values, oversample))
-        )
+        yield _before(handset, place, (name, wire), (curve, start))
 
 
 def with_two_bands(probed: Probed) -> Iterator[Handset]:
@@ -306,9 +303,11 @@ def with_parallel_curve(probed: Probed) -> Iterator[Handset]:
     if not stage_count(handset) or "branch curve" in handset.names(Curve):
         return
     fed, front = probed.signal(*_source(handset)), _fir(handset, "filter 1")
-    for place, shapes in ((_exit(handset), _shapes()), ("curve 1", _shapes()[:1])):
-        for shape in shapes:
-            fir = _inner(shape * (front.response(_SIZE) if len(front.taps) <= SHORT else 1))
+    high, low = (
+        shape * (front.response(_SIZE) if len(front.taps) <= SHORT else 1) for shape in _shapes()
+    )
+    for place, responses in ((_exit(handset), [_FLAT, low, high]), ("curve 1", [high])):
+        for fir in map(_inner, responses):
             drive = _filtered(fed, fir)
             straight = _straight(drive)
             faint = Curve(
@@ -361,7 +360,7 @@ def oversampled(probed: Probed) -> Iterator[Handset]:
     curves = {
         node.name: msgspec.structs.replace(node.block, oversample=2)
         for node in handset.nodes
-        if isinstance(node.block, Curve) and node.block.oversample == 1
+        if isinstance(node.block, Curve)
     }
     if curves:
         yield handset.with_blocks(curves)

@@ -36,7 +36,7 @@ Gradients = tuple[Samples, Values, Signals]
 """At the input, at the parameters, and at the level of each detector that was read."""
 Backward = Callable[[Samples], Gradients]
 
-MOST_LEAD_MS = 10.0
+MOST_LEAD_MS = 15.0
 _GAIN_TERMS, _PHASE_TERMS = 25, 6
 _CORNER_HZ = 300
 
@@ -93,8 +93,8 @@ class FirLayer(Layer):
 
     size = _GAIN_TERMS + _PHASE_TERMS
 
-    def __init__(self, fir: Fir, smooth: bool) -> None:
-        self._fir, self._smooth = fir, smooth
+    def __init__(self, fir: Fir) -> None:
+        self._fir = fir
         self._response = cache(lambda size: fir.response(size).astype(np.complex64))
 
     def _moved_response(self, step: Values, size: int) -> Spectra:
@@ -116,13 +116,17 @@ class FirLayer(Layer):
         return irfft(out), backward
 
     def prior(self) -> tuple[Values, Values]:
-        if not self._smooth:
-            return super().prior()
+        """The gain runs on smoothly, and levels off, where the data say nothing.
+
+        From one bump to the next it bends by about 2 dB and slopes by about 4, with the long tails
+        of Student's t, so that the edge of a band may be sharp.
+        """
         bumps, gains = gain_bumps(1024), np.abs(self._fir.response(1024))
-        logs = bumps @ np.log(gains + 1e-3 * gains.max()) / bumps.sum(axis=1)
-        # About 2 dB of bend from one bump to the next.
-        bends = _second_differences(_GAIN_TERMS) / 0.25
-        return np.pad(bends, ((0, 0), (0, _PHASE_TERMS))), bends @ logs
+        logs = bumps @ np.log(gains + 1e-3 * gains.max() + 1e-30) / bumps.sum(axis=1)
+        slopes = np.diff(np.eye(_GAIN_TERMS), axis=0)
+        rows = np.vstack([_second_differences(_GAIN_TERMS) / 0.25, slopes / 0.5])
+        rows /= np.sqrt(1 + (rows @ logs) ** 2 / 9)[:, None]
+        return np.pad(rows, ((0, 0), (0, _PHASE_TERMS))), rows @ logs
 
     def moved(self, step: Values) -> Fir:
         length = len(self._fir.taps)

@@ -14,6 +14,7 @@ _INAUDIBLE = 3e-6
 """Nor is one this far under the loudest cell of its passage."""
 _WAVEFORM_WEIGHT = 0.3
 _BAND_WEIGHTS = (np.sqrt(BANDS.sum(axis=0)) / np.sqrt(BANDS.sum(axis=0)).sum()).astype(np.float32)
+_ABOVE_RUMBLE = (np.arange(BANDS.shape[1]) > 0).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,8 @@ class Target:
     Where a row is `in_phase`, the loss is the mean log power of the error in cells of a frame and a
     band: the likelihood under noise of unknown power in each cell. A valley between formants thus
     counts as much as a peak, and crackle and dropouts count little. The log power of the whole
-    row's error is added, for the waveform's sake. Elsewhere the error is between log spectra.
+    row's error is added, for the waveform's sake. Elsewhere the error is between log spectra, and
+    an `in_phase` between 0 and 1 mixes the two.
     """
 
     real: Spectra
@@ -39,12 +41,13 @@ class Target:
         errors = power(error) @ BANDS
         cells = errors + _NEGLIGIBLE * self.bands + self.floor
         frames = counted.sum(axis=1, keepdims=True)
-        whole = ((errors + 1e-6 * self.bands + 0.01 * self.floor) * counted).sum(
-            axis=(1, 2), keepdims=True
-        ) + 1e-30
+        audible = (errors + 1e-6 * self.bands + 1e-3 * self.floor) * counted @ _ABOVE_RUMBLE
+        whole = audible.sum(axis=1)[:, None, None] + 1e-30
         loss = (np.log(cells) @ _BAND_WEIGHTS * counted[..., 0]).sum(dtype=float)
         loss += _WAVEFORM_WEIGHT * (frames * np.log(whole)).sum(dtype=float)
-        weights = counted * (_BAND_WEIGHTS / cells + _WAVEFORM_WEIGHT * frames / whole)
+        weights = counted * (
+            _BAND_WEIGHTS / cells + _WAVEFORM_WEIGHT * frames / whole * _ABOVE_RUMBLE
+        )
         return float(loss), weights @ BANDS.T
 
     def _spectral_terms(self, predicted: Spectra) -> tuple[float, Samples, Samples]:
@@ -71,7 +74,7 @@ class Target:
             error = predicted - self.real
             loss, weights = self._waveform_terms(error)
             gradient += 2 * weights * error
-        if not self.in_phase.all():
+        if self.in_phase.min() < 1:
             more, slopes, _ = self._spectral_terms(predicted)
             loss, gradient = loss + more, gradient + 2 * (slopes @ BANDS.T) * predicted
         return loss, gradient

@@ -49,7 +49,7 @@ class Network:
     def _layer(self, node: Node, ballistics: bool) -> Layer:
         block = node.block
         if isinstance(block, Fir):
-            return FirLayer(block, smooth=node.name != OUTPUT)
+            return FirLayer(block)
         if isinstance(block, Curve):
             return CurveLayer(block)
         if isinstance(block, Backlash):

@@ -38,7 +38,7 @@ _LONGEST = 20 * RATE_HZ
 _SLICE_FRAMES = 24  # 0.4 s: longer than a syllable's onset, and still many to an 8 s file.
 _ONE_IN = 7
 _MOST_HELD_OUT_S = 30.0
-_LEAST_SPEAKERS = 3
+_LEAST_SPEAKERS, _LEAST_FILES = 3, 4
 
 
 class Split(IntFlag):
@@ -196,7 +196,8 @@ def by_pair(passages: Sequence[Passage]) -> list[list[Passage]]:
 def split_up(passages: Sequence[Passage], seed: int) -> list[Passage]:
     """Hold out about a seventh for testing and another for validation, each spanning the levels.
 
-    Whole speakers are tested where there are enough; otherwise, like validation, short slices.
+    Whole speakers are tested where there are enough, or else a stretch of each file. With few
+    files, the test is of short slices, as validation always is.
     """
     speech = [passage for passage in passages if passage.like_speech]
     total_s = seconds_in(speech, Split.ANY)
@@ -212,17 +213,25 @@ def split_up(passages: Sequence[Passage], seed: int) -> list[Passage]:
         passage: passage.splits * np.uint8(Split.TEST if passage.speaker in tested else 1)
         for passage in passages
     }
+    if not tested and len(by_pair(speech)) >= _LEAST_FILES:
+        # The same stretch of each, in case the files repeat one text at several levels.
+        for passage in speech:
+            counted = np.flatnonzero(passage.splits)
+            rows = counted[int(0.4 * len(counted)) :][: max(3, round(len(counted) / one_in))]
+            splits[passage][rows] = Split.TEST
+            splits[passage][rows[[0, -1]]] = 0
     slices = [
         (passage, rows)
         for passage in speech
-        if passage.speaker not in tested
-        for counted in [np.flatnonzero(passage.splits)]
+        for counted in [np.flatnonzero(splits[passage] == Split.TRAIN)]
+        if len(counted)
         for rows in np.array_split(counted, max(1, len(counted) // _SLICE_FRAMES))
     ]
+    has_test = any((own == Split.TEST).any() for own in splits.values())
     slices.sort(key=lambda piece: float(piece[0].input_powers[piece[1]].mean()))
     count = max(2, round(len(slices) / one_in))
     shift = derive_seed(seed, "split") % 100 / 500
-    for split, phase in [(Split.VALIDATION, 0.2), (Split.TEST, 0.6)][: 1 if tested else 2]:
+    for split, phase in [(Split.VALIDATION, 0.2), (Split.TEST, 0.6)][: 1 if has_test else 2]:
         for rank in (np.arange(count) + phase + shift) * len(slices) / count:
             passage, rows = slices[int(rank)]
             splits[passage][rows] = split

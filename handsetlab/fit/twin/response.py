@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames
-from handsetlab.degrade.twin.blocks import Fir, Values
+from handsetlab.degrade.twin.blocks import Curve, Fir, Values
 from handsetlab.degrade.twin.handset import Handset
 from handsetlab.fit.twin.batches import Batch, Shard
 from handsetlab.fit.twin.frames import BIN_HZ, HOP, Spectra, irfft, power, rfft, smoothed, total
@@ -106,6 +106,8 @@ def with_fitted_output(handset: Handset, batch: Batch, length: int, rounds: int 
     assert isinstance(old, Fir)
     taps = np.pad(old.taps, (LEAD - old.lead, length))[:length]
     regression, variance = _Regression(handset, batch), None
+    # Held notes leave gaps in the spectrum, where a short filter had better stay as it is.
+    mean = taps * bool(handset.names(Curve) and length == SHORT)
     for _ in range(rounds):
         wanted, precision = regression.reweigh(taps)
         # Where nothing was sent, nothing is known to pass.
@@ -116,10 +118,12 @@ def with_fitted_output(handset: Handset, batch: Batch, length: int, rounds: int 
             variance = np.outer(
                 1 / (1 + lags) ** 2, np.full(len(precision), np.mean(gains**2) / _PATCH)
             )
-        taps = _solved(regression, wanted, taps, precision, variance)
+        taps = mean + _solved(
+            regression, wanted - regression.normal(mean), taps - mean, precision, variance
+        )
         determined = precision * variance / (1 + precision * variance)
         energy, determined = (
-            smoothed(smoothed(x, 5), 7, axis=0) for x in (power(_patches(taps)), determined)
+            smoothed(smoothed(x, 5), 7, axis=0) for x in (power(_patches(taps - mean)), determined)
         )
         variance = energy / (determined + 1e-12) + 1e-4 / precision.max()
     return handset.with_blocks({OUTPUT: _trimmed(taps, precision)})

@@ -22,9 +22,11 @@ from handsetlab.runtime.progress import tracked
 WORTH_KEEPING = 0.015
 """The least fall in validation loss, in nepers of error power, for which a part is kept."""
 _PROMISING = 0.006
-_TRIAL_S, _SEARCH_S, _POLISH_S = 5.0, 12.0, 40.0
+_TRIAL_S, _SEARCH_S, _POLISH_S = 5.0, 12.0, 30.0
 
-_MOST_FURTHER_PARTS, _MOST_MISSES = 6, 2
+_SPECTRAL_SHARE = 0.7
+"""Of the last loss. Waveforms alone would turn down whatever the model cannot keep in phase."""
+_MOST_FURTHER_PARTS, _MOST_MISSES = 5, 2
 
 _GAIN = "gain by level"
 _LEVEL_PARTS = {
@@ -34,7 +36,6 @@ _LEVEL_PARTS = {
 }
 _DISTORTION_PARTS = {
     "further stage": growth.with_further_curve,
-    "oversampling": growth.oversampled,
     "backlash": growth.with_backlash,
     "parallel curve": growth.with_parallel_curve,
 }
@@ -67,6 +68,7 @@ class Search:
             self._first_curve,
             *[self._further_part] * _MOST_FURTHER_PARTS,
             self._prune,
+            self._oversample,
             self._polish,
         ]
         for step in tracked(plan, "fitting", len(plan)):
@@ -78,7 +80,8 @@ class Search:
         starts = list(growth.with_detector(self._probed(self.handset)))
         trial = self._batch(starts, _TRIAL_S)
         # Far from the answer, log spectra show the way where waveforms do not.
-        starts = threaded(lambda start: optimised(start, trial.spectral, 1), starts)
+        by_spectra = trial.by_spectra()
+        starts = threaded(lambda start: optimised(start, by_spectra, 1), starts)
         if self._settle(*self._race([(_GAIN, start) for start in starts], trial)[0]):
             self._refresh(search=True)
 
@@ -88,17 +91,18 @@ class Search:
         # A gain may have stood in for the curve, so the linear model is a start too.
         bases = [self._probed(base) for base in dict.fromkeys([self.handset, self._linear])]
         starts = [("curve", start) for base in bases for start in growth.with_first_curve(base)]
-        starts += [
-            ("two bands, each with a curve", start) for start in growth.with_two_bands(bases[0])
-        ]
         trial = self._batch([start for _, start in starts], _TRIAL_S)
         if trial.in_phase:
             driven = [start for base in bases for start in growth.with_overdrive(base)]
+            by_spectra = trial.by_spectra(0.9)
             starts += [
                 ("curve", start)
-                for start in threaded(lambda h: with_fitted_output(h, trial, SHORT, 2), driven)
+                for start in threaded(lambda h: optimised(h, by_spectra, 1), driven)
             ]
         if self._settle(*self._race(starts, trial, detail=True)[0]):
+            [split] = growth.with_two_bands(bases[0])
+            split, rival = optimised(split, trial, 3), optimised(self.handset, trial, 1)
+            self._settle("two bands instead", split, loss_of(rival, trial) - loss_of(split, trial))
             self._refresh(search=True)
 
     def _further_part(self) -> None:
@@ -196,18 +200,30 @@ class Search:
                 replace(c, kept=False) if c.part in _LEVEL_PARTS else c for c in self.choices
             ]
 
+    def _oversample(self) -> None:
+        """Left to the end, since it doubles the cost of each curve."""
+        trial = self._batch([self.handset], _TRIAL_S)
+        for start in growth.oversampled(self._probed(self.handset)):
+            start, rival = threaded(lambda h: optimised(h, trial, 1), [start, self.handset])
+            self._settle("oversampling", start, loss_of(rival, trial) - loss_of(start, trial))
+
     def _polish(self) -> None:
         """With the choices made, the validation frames can join the training frames."""
-        if self.handset is not self._linear:
+        grown = self.handset is not self._linear
+        if grown:
             self.training = self.training.against(self.handset, search=True)
         self.training, handset = self.training.on_whole_samples(self.handset)
-        if self.handset is not self._linear:
-            handset = self._fitted(
-                handset, self.training.batch(memory_of(handset), _POLISH_S, Split.FITTED), 2
-            )
         self.handset = self.training.with_fitted_output(
             handset, _output_length(handset), Split.FITTED
         )
+        if grown:
+            batch = self.training.batch(memory_of(self.handset), _POLISH_S, Split.FITTED)
+            self.handset = optimised(
+                growth.respanned(Probed(self.handset, batch)),
+                batch.by_spectra(_SPECTRAL_SHARE),
+                6,
+                ballistics=True,
+            )
 
     def _refresh(self, search: bool) -> None:
         """Let alignment, lines and a long output filter catch up with the handset."""

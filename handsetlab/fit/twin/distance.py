@@ -10,7 +10,6 @@ from handsetlab.degrade.twin.blocks import RATE_HZ, hats
 from handsetlab.fit.twin.frames import BIN_HZ, NEPER_DB, Mask, power, spectra
 
 _LOW_HZ, _HIGH_HZ = 100, 7000
-_RANGE = 10**-4.5
 _EDGES = np.linspace(np.log1p(_LOW_HZ / 700), np.log1p(_HIGH_HZ / 700), 32)
 
 
@@ -37,22 +36,23 @@ class Comparison:
     rows: Mask
 
 
-def errors_db(comparison: Comparison) -> tuple[Samples, Samples]:
+def errors_db(comparison: Comparison, range_db: float = 45.0) -> tuple[Samples, Samples]:
     """For each cell that counts: its level under the real side's peak, and the model's excess.
 
-    A cell is 32 ms by one of 30 mel bands from 100 to 7,000 Hz. Each side has a floor added, 45 dB
-    under the real side's loudest cell, and a cell counts if either is over that floor.
+    A cell is 32 ms by one of 30 mel bands from 100 to 7,000 Hz. Each side has a floor added,
+    `range_db` under the real side's loudest cell, and a cell counts if either is over it.
     """
     real, made = (power(spectra(side)) @ _BANK for side in (comparison.real, comparison.made))
-    floor = _RANGE * real.max() + 1e-30
+    peak = real.max() + 1e-25
+    floor = peak * 10 ** (-range_db / 10)
     counted = (np.maximum(real, made) > floor) & comparison.rows[:, None]
     real, made = real[counted] + floor, made[counted] + floor
-    return NEPER_DB * np.log(real * _RANGE / floor), NEPER_DB * np.log(made / real)
+    return NEPER_DB * np.log(real / peak), NEPER_DB * np.log(made / real)
 
 
-def spectrum_db(comparisons: Sequence[Comparison]) -> float:
+def spectrum_db(comparisons: Sequence[Comparison], range_db: float = 45.0) -> float:
     """The RMS error of the mel spectra, level included."""
-    errors = np.concatenate([errors_db(comparison)[1] for comparison in comparisons])
+    errors = np.concatenate([errors_db(comparison, range_db)[1] for comparison in comparisons])
     return float(np.sqrt(np.sum(errors**2) / max(1, len(errors))))
 
 

@@ -23,7 +23,8 @@ from handsetlab.runtime.randomness import generator
 
 LEVEL, DISTORTION, MODULATED = PARTS = ("level dependence", "distortion", "modulated noise")
 _NOISE_S = 80.0
-_WORTH_DB = 0.03
+_WORTH_DB = 0.02
+_RANGE_DB = 65.0  # Deep enough to take in the pauses, which a recogniser hears too.
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +155,7 @@ class _NoiseFit:
         sides = zip(
             *threaded(comparisons, chosen, [self._passages[at] for at in chosen]), strict=True
         )
-        error_db, repeat_db = map(spectrum_db, sides)
+        error_db, repeat_db = (spectrum_db(side, _RANGE_DB) for side in sides)
         return error_db + 0.3 * abs(error_db - repeat_db)
 
 

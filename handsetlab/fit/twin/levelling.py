@@ -10,21 +10,19 @@ import numpy as np
 
 from handsetlab.degrade.twin.handset import Handset
 from handsetlab.fit.twin import growth
-from handsetlab.fit.twin.batches import Batch, Row, memory_of
+from handsetlab.fit.twin.batches import Batch, memory_of
 from handsetlab.fit.twin.growth import Probed
 from handsetlab.fit.twin.optimiser import loss_of, optimised
-from handsetlab.fit.twin.threads import threaded
 from handsetlab.fit.twin.training import Training
-from handsetlab.measure.signals import SPEAKING_DB
 
 _LEAST_SPREAD_DB = 1.0
 _LEAST_FILES = 4
-_CLEARLY_BETTER = 0.015
+_CLEARLY_BETTER = 0.03
 _FOLLOWS_LEVEL = 0.25  # Decibels of gain for each decibel of a file's level.
 
 
 def was_levelled(training: Training, linear: Handset) -> bool:
-    """Whether the gain of whole files ignores their level, and a quick fit is better levelled."""
+    """Whether the gain of whole files ignores their level, and a quick model suits them levelled."""
     passages = [passage for passage in training.passages if passage.active_dbov is not None]
     levels_db = np.array([passage.active_dbov for passage in passages], float)
     if (
@@ -35,20 +33,27 @@ def was_levelled(training: Training, linear: Handset) -> bool:
     gains_db = [10 * np.log10(p.real_bands.sum() / np.sum(linear(p.clean) ** 2)) for p in passages]
     if abs(np.polyfit(levels_db, gains_db, 1)[0]) > _FOLLOWS_LEVEL:
         return False
-    batch = training.batch(memory_of(linear), 12)
-    levelled = {passage: passage.levelled(SPEAKING_DB) for passage in training.passages}
-    shards = [
-        replace(
-            shard, rows=[Row(levelled[row.passage], row.start, row.counted) for row in shard.rows]
+    batch, middle_db = training.batch(memory_of(linear), 12), float(np.median(levels_db))
+
+    def levelled_by(share: float) -> Batch:
+        moved = {
+            p: p.louder(share * (middle_db - (p.active_dbov or middle_db)))
+            for p in training.passages
+        }
+        return Batch(
+            [
+                replace(
+                    shard, rows=[replace(row, passage=moved[row.passage]) for row in shard.rows]
+                )
+                for shard in batch.shards
+            ]
         )
-        for shard in batch.shards
-    ]
-    as_read, as_levelled = threaded(lambda rows: _quick_gain(linear, rows), [batch, Batch(shards)])
 
+    # One model, fitted half way between the two accounts, judges both, so that luck favours neither.
+    between = levelled_by(0.5)
+    gained = next(growth.with_detector(Probed(linear, between)))
+    model = optimised(next(growth.with_first_curve(Probed(gained, between))), between, 4)
+    as_read, as_levelled = (
+        loss_of(linear, rows) - loss_of(model, rows) for rows in (batch, levelled_by(1))
+    )
     return as_levelled > as_read + _CLEARLY_BETTER
-
-
-def _quick_gain(linear: Handset, batch: Batch) -> float:
-    gained = next(growth.with_detector(Probed(linear, batch)))
-    curved = next(growth.with_first_curve(Probed(gained, batch)))
-    return loss_of(linear, batch) - loss_of(optimised(curved, batch, 3), batch)

@@ -150,7 +150,9 @@ class Passage:
         """As the handset met it, if its file was brought to `speech_db` on the way in."""
         if speech_db is None or self.active_dbov is None:
             return self
-        gain_db = speech_db - FULL_SCALE_DB - self.active_dbov
+        return self.louder(speech_db - FULL_SCALE_DB - self.active_dbov)
+
+    def louder(self, gain_db: float) -> "Passage":
         gain = np.float32(10 ** (gain_db / 20))
         return replace(
             self, clean=self.clean * gain, recorded=self.recorded * gain, levelled_db=gain_db

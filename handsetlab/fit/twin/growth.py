@@ -275,14 +275,14 @@ def with_further_curve(probed: Probed) -> Iterator[Handset]:
         yield _before(handset, place, (name, wire), (curve, start))
 
 
-def with_two_bands(probed: Probed) -> Iterator[Handset]:
+def with_two_bands(probed: Probed) -> Handset:
     """Low and high frequencies meet curves of their own, which no small step leads to."""
     handset, fed = probed.handset, probed.drive(OUTPUT)
     low = 1 / (1 + (_HZ / 1300) ** 4)
     firs = [_inner(low), _inner(1 - low)]
     lower, upper = (_straight(_filtered(fed, fir)) for fir in firs)
     main = _before(handset, OUTPUT, ("filter 1", firs[0]), ("curve 1", lower))
-    yield _beside(
+    return _beside(
         main, handset[OUTPUT].inputs, OUTPUT, ("branch filter", firs[1]), ("branch curve", upper)
     )
 
@@ -318,33 +318,34 @@ def with_parallel_curve(probed: Probed) -> Iterator[Handset]:
             )
 
 
+def _metered(probed: Probed, detector: Detector) -> tuple[Handset, tuple[Table, ...]]:
+    """The handset, with this detector unless it has some, and a table of zeros for each."""
+    handset = probed.handset
+    if not handset.names(Detector):
+        handset = Handset((Node("detector 1", (INPUT,), detector), *handset.nodes))
+    return handset, tuple(map(Probed(handset, probed.batch).like_table, handset.names(Detector)))
+
+
 def with_level_response(probed: Probed) -> Iterator[Handset]:
     """A residual branch whose share moves with level, so that the response changes shape."""
-    handset = probed.handset
-    if not (detectors := handset.names(Detector)):
-        return
+    handset, tables = _metered(probed, Detector(attack_ms=8, release_ms=30, exponent=2))
     number = 1 + sum(name.startswith("share") for name in handset.names(Modulator))
-    share = Modulator("share", tuple(probed.like_table(name) for name in detectors))
     for place in [*handset.names(Curve)[:1], OUTPUT]:
-        blocks = (f"side filter {number}", _inner(_shapes()[0])), (f"share {number}", share)
+        side, share = _inner(_shapes()[0]), Modulator("share", tables)
+        blocks = (f"side filter {number}", side), (f"share {number}", share)
         yield _beside(handset, handset[place].inputs[:1], place, *blocks)
 
 
 def with_bias(probed: Probed) -> Iterator[Handset]:
     """Operating points that move with level, as when a coupling capacitor charges."""
-    curves, detectors = probed.handset.names(Curve), probed.handset.names(Detector)
-    if "bias 1" in probed.handset.names(Modulator):
-        return
-    for detector in [None] if detectors else _DETECTORS[2:3]:
-        handset = probed.handset
-        if detector:
-            handset = Handset((Node("detector 1", (INPUT,), detector), *handset.nodes))
-        metered = Probed(handset, probed.batch)
-        bias = Modulator("bias", tuple(map(metered.like_table, handset.names(Detector))))
+    curves = probed.handset.names(Curve)
+    if curves and "bias 1" not in probed.handset.names(Modulator):
+        handset, tables = _metered(probed, Detector(attack_ms=3, release_ms=120))
         for name in curves:
-            handset = _before(handset, name, (name.replace("curve", "bias"), bias))
-        if curves:
-            yield handset
+            handset = _before(
+                handset, name, (name.replace("curve", "bias"), Modulator("bias", tables))
+            )
+        yield handset
 
 
 def with_backlash(probed: Probed) -> Iterator[Handset]:

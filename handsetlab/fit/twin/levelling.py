@@ -22,7 +22,7 @@ _FOLLOWS_LEVEL = 0.25  # Decibels of gain for each decibel of a file's level.
 
 
 def was_levelled(training: Training, linear: Handset) -> bool:
-    """Whether the gain of whole files ignores their level, and a quick model suits them levelled."""
+    """Whether whole files' gain ignores their level, and a quick model suits them levelled."""
     passages = [passage for passage in training.passages if passage.active_dbov is not None]
     levels_db = np.array([passage.active_dbov for passage in passages], float)
     if (
@@ -49,7 +49,7 @@ def was_levelled(training: Training, linear: Handset) -> bool:
             ]
         )
 
-    # One model, fitted half way between the two accounts, judges both, so that luck favours neither.
+    # One model, fitted half way between the two accounts, judges both, so luck favours neither.
     between = levelled_by(0.5)
     gained = next(growth.with_detector(Probed(linear, between)))
     model = optimised(next(growth.with_first_curve(Probed(gained, between))), between, 4)

@@ -28,10 +28,12 @@ class MeasuredLine:
 
     `shape_db` weighs `line_shapes`. `doubt_db` is half the difference between the shapes that the
     pair's two halves give, and `error_db` is the RMS of what no shape accounts for.
+    `mean_level_db` is the input's, over the frames that the shape rests on.
     """
 
     name: str
     peak_dbov: float
+    mean_level_db: float
     shape_db: Values
     doubt_db: Values
     error_db: float
@@ -76,7 +78,15 @@ def measure_line(
     middle = int(np.searchsorted(np.cumsum(slopes.sum(axis=1)), slopes.sum() / 2))
     doubt_db = (step_db(slice(middle)) - step_db(slice(middle, None))) / 2
     peak_dbov = max(passage.peak_dbov for passage in passages)
-    return MeasuredLine(passages[0].name, peak_dbov, shape_db, doubt_db, variance**0.5)
+    powers = np.concatenate(
+        [passage.input_powers[passage.frames_in(split)] for passage in passages]
+    )
+    mean_level_db = float(
+        np.average(NEPER_DB * np.log(powers + 1e-12), weights=slopes.sum(axis=1) + 1e-9)
+    )
+    return MeasuredLine(
+        passages[0].name, peak_dbov, mean_level_db, shape_db, doubt_db, variance**0.5
+    )
 
 
 def own_shapes_db(measured: Sequence[MeasuredLine], by_level: bool = True) -> Values:
@@ -89,7 +99,7 @@ def own_shapes_db(measured: Sequence[MeasuredLine], by_level: bool = True) -> Va
         return 0 * shapes_db
     shapes_db -= shapes_db.mean(axis=0)
     if by_level:
-        shapes_db -= _explained(np.array([line.peak_dbov for line in measured]), shapes_db)
+        shapes_db -= _explained(np.array([line.mean_level_db for line in measured]), shapes_db)
     doubts = np.mean([line.doubt_db**2 for line in measured], axis=0)
     shapes_db *= np.sqrt(np.maximum(0, 1 - doubts / (shapes_db.var(axis=0) + 1e-12)))
     error_db = np.median([line.error_db for line in measured])

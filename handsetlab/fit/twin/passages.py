@@ -250,7 +250,7 @@ def _test_speakers(passages: Sequence[Passage], one_in: float) -> set[str]:
     if len(peaks) < _LEAST_SPEAKERS:
         return set()
     ranked = sorted(peaks, key=lambda speaker: (np.mean(peaks[speaker]), speaker))
-    count = max(1, round(len(ranked) / one_in))
+    count = max(1 if len(ranked) < 6 else 2, round(len(ranked) / one_in))
     tested = {ranked[int((number + 0.5) * len(ranked) / count)] for number in range(count)}
     held = [passage for passage in passages if passage.speaker in tested]
     others = np.array([passage.peak_dbov for passage in passages if passage not in held])

@@ -24,6 +24,8 @@ WORTH_KEEPING = 0.015
 _PROMISING = 0.006
 _TRIAL_S, _SEARCH_S, _POLISH_S = 5.0, 12.0, 30.0
 
+_LEVEL_HANDICAP = 0.6
+"""On a few notes or talkers, what follows level can mimic a static part, and carries over worse."""
 _SPECTRAL_SHARE = 0.7
 """Of the last loss. Waveforms alone would turn down whatever the model cannot keep in phase."""
 _MOST_FURTHER_PARTS, _MOST_MISSES = 5, 2
@@ -64,7 +66,7 @@ class Search:
 
     def run(self) -> None:
         plan = [
-            self._first_gain,
+            self._first_part,
             self._first_curve,
             *[self._further_part] * _MOST_FURTHER_PARTS,
             self._prune,
@@ -74,36 +76,49 @@ class Search:
         for step in tracked(plan, "fitting", len(plan)):
             step()
 
-    def _first_gain(self) -> None:
-        if not self._level:
-            return
-        starts = list(growth.with_detector(self._probed(self.handset)))
-        trial = self._batch(starts, _TRIAL_S)
-        # Far from the answer, log spectra show the way where waveforms do not.
-        by_spectra = trial.by_spectra()
-        starts = threaded(lambda start: optimised(start, by_spectra, 1), starts)
-        if self._settle(*self._race([(_GAIN, start) for start in starts], trial)[0]):
-            self._refresh(search=True)
+    def _first_part(self) -> None:
+        """A gain and a curve can each stand in for the other, so they race for the first place."""
+        starts = self._gain_starts() + self._curve_starts()
+        if starts and self._settle(*self._race(starts, detail=True)[0]):
+            self._split_bands(self._linear)
+            self._refresh()
 
     def _first_curve(self) -> None:
-        if not self._distortion:
+        gained = self.handset
+        if not gained.names(Detector) or gained.names(Curve) or not self._distortion:
             return
-        # A gain may have stood in for the curve, so the linear model is a start too.
-        bases = [self._probed(base) for base in dict.fromkeys([self.handset, self._linear])]
-        starts = [("curve", start) for base in bases for start in growth.with_first_curve(base)]
-        trial = self._batch([start for _, start in starts], _TRIAL_S)
-        if trial.in_phase:
-            driven = [start for base in bases for start in growth.with_overdrive(base)]
-            by_spectra = trial.by_spectra(0.9)
-            starts += [
-                ("curve", start)
-                for start in threaded(lambda h: optimised(h, by_spectra, 1), driven)
-            ]
-        if self._settle(*self._race(starts, trial, detail=True)[0]):
-            [split] = growth.with_two_bands(bases[0])
-            split, rival = optimised(split, trial, 3), optimised(self.handset, trial, 1)
-            self._settle("two bands instead", split, loss_of(rival, trial) - loss_of(split, trial))
-            self._refresh(search=True)
+        if self._settle(*self._race(self._curve_starts(), detail=True)[0]):
+            self._split_bands(gained)
+            self._refresh()
+
+    def _gain_starts(self) -> list[tuple[str, Handset]]:
+        starts = growth.with_detector(self._probed(self.handset)) if self._level else ()
+        return [(_GAIN, start) for start in self._by_spectra(list(starts))]
+
+    def _curve_starts(self) -> list[tuple[str, Handset]]:
+        if not self._distortion:
+            return []
+        probed = self._probed(self.handset)
+        driven = list(growth.with_overdrive(probed)) if self.training.coherent else []
+        return [
+            ("curve", start)
+            for start in (*growth.with_first_curve(probed), *self._by_spectra(driven))
+        ]
+
+    def _by_spectra(self, starts: Sequence[Handset]) -> list[Handset]:
+        """Far from the answer, log spectra show the way where waveforms do not."""
+        trial = self._batch([self.handset], _TRIAL_S).by_spectra(0.9)
+        return threaded(lambda start: optimised(start, trial, 2), starts)
+
+    def _split_bands(self, uncurved: Handset) -> None:
+        if not self.handset.names(Curve):
+            return
+        split = growth.with_two_bands(self._probed(uncurved))
+        trial = self._batch([split, self.handset], _TRIAL_S)
+        split, rival = threaded(
+            lambda h, rounds: optimised(h, trial, rounds), [split, self.handset], [3, 1]
+        )
+        self._settle("two bands instead", split, loss_of(rival, trial) - loss_of(split, trial))
 
     def _further_part(self) -> None:
         """Race every kind of part that has not yet failed to promise anything."""
@@ -114,7 +129,7 @@ class Search:
         starts = [(part, start) for part, grow in self._open.items() for start in grow(probed)]
         if not starts:
             return
-        ranked = self._race(starts, trial, rival=probed.handset)
+        ranked = self._race(starts, rival=probed.handset)
         hopeless = {part for part, _, _ in ranked} - {
             part for part, _, gain in ranked if gain > _PROMISING / 2
         }
@@ -130,7 +145,6 @@ class Search:
     def _race(
         self,
         starts: Sequence[tuple[str, Handset]],
-        trial: Batch,
         rival: Handset | None = None,
         detail: bool = False,
     ) -> list[tuple[str, Handset, float]]:
@@ -143,6 +157,8 @@ class Search:
             return handset, loss_of(handset, trial)
 
         parts, handsets = [part for part, _ in starts], [handset for _, handset in starts]
+        trial = self._batch([self.handset, *handsets], _TRIAL_S)
+        favour = np.array([_LEVEL_HANDICAP if part in _LEVEL_PARTS else 1 for part in parts])
         rival, rival_loss = advanced(8, rival or optimised(self.handset, trial, 1))
         gains, running = np.zeros(len(starts)), list(range(len(starts)))
         for iterations, count in ((4, len(starts)), (8, max(2, len(starts) // 3)), (8, 2)):
@@ -153,9 +169,10 @@ class Search:
                 strict=True,
             ):
                 handsets[at], gains[at] = handset, rival_loss - loss
-            running.sort(key=lambda at: -gains[at])
+            running.sort(key=lambda at: -gains[at] * favour[at])
         return [
-            (parts[at], handsets[at], float(gains[at])) for at in np.argsort(-gains, kind="stable")
+            (parts[at], handsets[at], float(gains[at]))
+            for at in np.argsort(-gains * favour, kind="stable")
         ]
 
     def _settle(self, part: str, start: Handset, gain: float) -> bool:
@@ -225,9 +242,9 @@ class Search:
                 ballistics=True,
             )
 
-    def _refresh(self, search: bool) -> None:
+    def _refresh(self) -> None:
         """Let alignment, lines and a long output filter catch up with the handset."""
-        self.training = self.training.against(self.handset, search=search)
+        self.training = self.training.against(self.handset, search=True)
         detailed = self.training.with_fitted_output(self.handset, _output_length(self.handset))
         before, after = self.training.validation_losses(self.handset, detailed)
         self.handset = self._fitted(

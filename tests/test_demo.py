@@ -1,6 +1,8 @@
 import json
 
 import handsetlab as hl
+from handsetlab.degrade.twin.blocks import Curve
+from handsetlab.fit.twin.chains import twin_of
 
 
 def test_the_demo_shows_the_loss_and_a_twin_that_is_nearer_than_a_filter(tmp_path, cli):
@@ -10,7 +12,8 @@ def test_the_demo_shows_the_loss_and_a_twin_that_is_nearer_than_a_filter(tmp_pat
     assert clean >= 95
     assert telephone <= clean - 8
     handset, linear, twin = (each["real_trained_pct"] for each in saved["models"])
-    assert abs(twin - handset) <= abs(linear - handset)
+    assert abs(twin - handset) < abs(linear - handset) - 1
+    assert twin_of(hl.load_chain(tmp_path / "demo/twin")).handset.names(Curve)
     assert "synthetic" in printed
     assert "synthetic" in (tmp_path / "demo/report.html").read_text()
     assert hl.load_chain(tmp_path / "demo/twin").speech_db == 88

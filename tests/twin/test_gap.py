@@ -7,8 +7,12 @@ import pytest
 from handsetlab.corpus.division import divide_speakers
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.degrade.files.whole_corpus import degrade_corpus
+from handsetlab.degrade.steps.clip import Clip
+from handsetlab.degrade.steps.noise import Noise
+from handsetlab.study.gap import study_gap
 
 LINE = """
 [[step]]
@@ -37,16 +41,42 @@ def gap(voices, cli, tmp_path_factory):
     return folder / "out", json.loads((folder / "out" / "results.json").read_text()), wrong
 
 
+def accuracy_pct(folder, condition):
+    """Counted again from the saved scores."""
+    saved = np.load(folder / "scores.npz")
+    scores = dict(zip(saved["conditions"], saved["scores"], strict=True))[condition]
+    chosen = saved["speakers"][scores.argmax(axis=1)]
+    return 100 * np.mean(
+        [who in key for who, key in zip(chosen, np.char.lower(saved["utterances"]), strict=True)]
+    )
+
+
 def test_rows_and_their_sum(gap):
     results = gap[1]
     rows = {each["name"]: each for each in results["models"]}
     assert list(rows) == ["real", "linear", "twin", "recipe"]
-    assert rows["real"]["real_trained_pct"] == rows["real"]["accuracy_pct"]
-    lost_pts = rows["real"]["accuracy_pct"] - rows["twin"]["real_trained_pct"]
-    assert results["unexplained_pts"] == pytest.approx(lost_pts)
+    real_pct, twin_pct = (accuracy_pct(gap[0], name) for name in ("real", "twin, trained on real"))
+    assert rows["real"]["accuracy_pct"] == pytest.approx(real_pct)
+    assert results["unexplained_pts"] == pytest.approx(real_pct - twin_pct)
     assert [part["found"] for part in results["parts"]] == [False] * 3
     assert load_chain(gap[0]).name == "twin"
     assert load_chain(gap[0] / "linear").name == "linear"
+
+
+def test_a_twin_with_a_part_is_split_into_it(voices, tmp_path):
+    clipper = Chain([Clip(limit_dbov=-30), Noise(level_dbov=-70)])
+    degrade_corpus(voices, tmp_path / "real", clipper, jobs=1)
+    result = study_gap(voices, tmp_path / "real", minutes=0.3, jobs=1)
+    parts = {part.name: part for part in result.parts if part.found}
+    assert max(parts, key=lambda name: parts[name].error_db) == "distortion"
+    # Shapley shares add up to the whole that they divide.
+    linear, twin = (next(row for row in result.models if row.name == n) for n in ("linear", "twin"))
+    gained_pts = twin.real_trained_pct - linear.real_trained_pct
+    assert sum(part.gain_pts for part in parts.values()) == pytest.approx(gained_pts)
+    errors_db = {row.name: row.own_line_error_db for row in result.held_out}
+    fall_db = errors_db["linear"] - errors_db["twin"]
+    assert fall_db > 2
+    assert sum(part.error_db for part in parts.values()) == pytest.approx(fall_db, abs=0.01)
 
 
 def test_fits_on_train_and_scores_test(gap, voices):

@@ -1,3 +1,4 @@
+import itertools
 import json
 import pickle
 import shutil
@@ -9,9 +10,11 @@ from sounds import amplitudes, db, tone
 
 from handsetlab.audio.files import read, write
 from handsetlab.audio.signal import Audio
+from handsetlab.corpus.layouts import open_corpus
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.fit.twin.chains import with_twin_fields
 from handsetlab.fit.twin.fit import TwinFit, fit_twin
+from handsetlab.report.pages import page_of
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.results import load_result
 
@@ -114,6 +117,49 @@ def test_each_utterance_has_its_own_gain_and_noise(over_lines):
 def test_lines_are_drawn_by_default(over_lines):
     runs = [over_lines.fitted.run(tone(700, 0.1), seed) for seed in range(8)]
     assert len({run.steps[1]["line"] for run in runs}) > 3
+
+
+def test_a_limiter_stays_in_the_handset_and_out_of_the_lines(voices, tmp_path, telephone):
+    def limited(x, rng):
+        level = np.sqrt(signal.lfilter([0.002], [1, -0.998], x * x))
+        return telephone(x * 0.03 / (level + 0.003), rng)
+
+    speakers = list(open_corpus(voices).speakers.values())
+    rng = np.random.default_rng(0)
+    for number, gain_db in itertools.product(range(4), (0, -18, -36)):
+        sent, name = speakers[number][0].read().scaled(gain_db), f"t{number}/at{-gain_db}.wav"
+        write(tmp_path / "clean" / name, sent, encoding="float")
+        write(tmp_path / "real" / name, limited(sent.samples.astype(float), rng), encoding="float")
+    fit = fit_twin(tmp_path / "clean", tmp_path / "real", jobs=1)
+    assert not fit.lines_differ
+    assert "level dependence" in fit.parts
+    assert (fit.verdict.grade, fit.verdict.on_other_speakers) == ("good", True)
+    for gain_db in (-5, -30):
+        sent = speakers[5][1].read().scaled(gain_db)
+        made, real = fit.fitted(sent).samples, limited(sent.samples.astype(float), rng).samples
+        assert db(made.std() / real.std()) == pytest.approx(0, abs=0.5)
+
+
+def test_a_noiseless_room_gets_a_long_filter_and_nothing_else(make_pairs):
+    rng = np.random.default_rng(0)
+    room = np.append(1, 0.04 * rng.standard_normal(4000) * np.exp(-np.arange(4000) / 700)) / 3
+    clean, real = make_pairs(lambda x, index, _: Audio(signal.fftconvolve(x, room), 16000), 6)
+    fit = fit_twin(clean, real, jobs=1)
+    assert fit.parts == ()
+    assert fit.held_out[-1].error_db <= fit.held_out[0].error_db
+    sent = read(next(clean.glob("*/s00.wav")))
+    expected = signal.fftconvolve(sent.samples, room)[: len(sent)]
+    assert db(np.std(fit.fitted(sent).samples - expected) / expected.std()) < -30
+
+
+def test_a_channel_that_the_model_cannot_make_is_called_poor(make_pairs, telephone):
+    def fading(x, index, rng):
+        gains_db = np.interp(np.arange(len(x)) / 1600, np.arange(200), rng.normal(0, 9, 200))
+        return telephone(x * 10 ** (gains_db / 20) / 4, rng)
+
+    fit = fit_twin(*make_pairs(fading, 6), model="linear", jobs=1)
+    assert fit.verdict.grade == "poor"
+    assert page_of(fit).finding.startswith("The linear model is poor: it misses")
 
 
 def test_noise_that_follows_the_signal_is_found(make_pairs, telephone):

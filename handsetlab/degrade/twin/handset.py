@@ -8,7 +8,16 @@ import numpy as np
 from handsetlab.audio.gaussian import GaussianNoise
 from handsetlab.audio.processors import Fifo, Processor
 from handsetlab.audio.signal import Samples
-from handsetlab.degrade.twin.blocks import GLIDE, RATE_HZ, TICK, Block, Detector, Modulator
+from handsetlab.degrade.twin.blocks import (
+    GLIDE,
+    RATE_HZ,
+    TICK,
+    Block,
+    Curve,
+    Detector,
+    Fir,
+    Modulator,
+)
 
 INPUT = "input"
 MAX_NODES = 128
@@ -141,6 +150,11 @@ class HandsetProcessor(Processor):
                 latencies_s[node.name] = max(feeding_s) + running.latency_s
         self.latency_s = max(latencies_s.values())
         self._owed = 0
+        # A curve may give an offset for silence, which would thump as the filters first meet it.
+        lengths = [len(node.block.taps) for node in handset.nodes if isinstance(node.block, Fir)]
+        self._run_in = self._unwanted = (
+            -(-max(lengths) // TICK) * TICK if handset.names(Curve) and lengths else 0
+        )
 
     def signals(self, block: Samples, last: bool = False) -> Iterator[tuple[str, Samples]]:
         """What each node has ready. At the `last`, silence follows until all have caught up."""
@@ -157,8 +171,12 @@ class HandsetProcessor(Processor):
             yield node.name, ready[node.name]
 
     def process(self, block: Samples, last: bool = False) -> Samples:
-        *_, (_, out) = self.signals(block, last)
         self._owed += len(block)
-        out = out[: self._owed]
+        if self._run_in:
+            block, self._run_in = np.pad(block, (self._run_in, 0)), 0
+        *_, (_, out) = self.signals(block, last)
+        dropped = min(self._unwanted, len(out))
+        self._unwanted -= dropped
+        out = out[dropped:][: self._owed]
         self._owed -= len(out)
         return out

@@ -8,6 +8,7 @@ Branches may run beside that path. Every gain, share and bias follows detectors 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -35,6 +36,7 @@ from handsetlab.fit.twin.threads import threaded
 
 INPUT_GAIN, OUTPUT_GAIN = "input gain", "output gain"
 _MOST_STAGES = 3
+_MOST_LATENCY_S = 0.069  # Changes of rate and noise take a chain from there to 100 ms at most.
 _KNOTS = 57
 _HEADROOM = 2.0  # Curves go flat beyond their reach, which is 6 dB over the loudest sample fitted.
 _TABLE_STEP_DB, _TABLE_RANGE_DB = 5.0, 70.0
@@ -356,15 +358,18 @@ def with_backlash(probed: Probed) -> Iterator[Handset]:
 
 
 def oversampled(probed: Probed) -> Iterator[Handset]:
-    """With the curves at twice the rate, so that their harmonics above 8 kHz do not fold back."""
+    """With curves at twice the rate, so that their harmonics above 8 kHz do not fold back.
+
+    Each adds 14 ms of latency, so the first ones stay as they are if there is no room for all.
+    """
     handset = probed.handset
-    curves = {
-        node.name: msgspec.structs.replace(node.block, oversample=2)
+    curves = [
+        (node.name, msgspec.structs.replace(node.block, oversample=2))
         for node in handset.nodes
         if isinstance(node.block, Curve)
-    }
-    if curves:
-        yield handset.with_blocks(curves)
+    ]
+    options = (handset.with_blocks(dict(curves[first:])) for first in range(len(curves)))
+    return islice((h for h in options if h.open().latency_s <= _MOST_LATENCY_S), 1)
 
 
 def respanned(probed: Probed) -> Handset:

@@ -24,7 +24,7 @@ from handsetlab.fit.twin.optimiser import OUTPUT
 from handsetlab.fit.twin.passages import Passage, Split
 
 _ROUNDS = 30
-_LEAST_FRAMES = 8
+_FEW_FRAMES, _MANY_FRAMES = 8, 60
 _BURST = 3.0  # Times the expected power, over which a frame is taken for a click.
 _TINY = np.float32(1e-15)
 _LEVELS_DB = np.arange(-100.0, 21.0, 5.0)
@@ -254,13 +254,19 @@ def fit_noise(data: Residuals, band_hz: Band, in_phase: bool, modulated: bool) -
 
 
 def _held(tables: Samples, data: Residuals) -> Samples:
-    """Levels that hardly any frame reached take the value of the nearest that many did."""
+    """A level that few frames reached gets no more noise than the one above, or than the top one.
+
+    A slow detector passes through low levels at every onset, and later sits there in long pauses.
+    """
     reached = data.drivers.sum(axis=0).reshape(-1, len(_LEVELS_DB))
-    nearest = []
-    for at, row in enumerate(reached):
-        seen = np.flatnonzero(row >= min(_LEAST_FRAMES, row.max()))
-        nearest.append(at * len(row) + np.clip(np.arange(len(row)), seen[0], seen[-1]))
-    return tables[np.concatenate(nearest)]
+    held = tables.reshape(*reached.shape, tables.shape[1]).copy()
+    for rows, counts in zip(held, reached, strict=True):
+        top = np.flatnonzero(counts >= min(_FEW_FRAMES, counts.max()))[-1]
+        rows[top:] = rows[top]
+        for at in range(top - 1, -1, -1):
+            if counts[at] < _MANY_FRAMES:
+                rows[at] = np.minimum(rows[at], rows[at + 1]) if counts[at] > 1 else rows[at + 1]
+    return held.reshape(tables.shape)
 
 
 def steady_level_db(data: Residuals, noise: Noise, band_hz: Band, in_phase: bool) -> float:

@@ -200,7 +200,7 @@ class Search:
                 handset = detailed if loss_of(detailed, batch) < loss else handset
             handset = optimised(growth.respanned(Probed(handset, batch)), batch, 3, ballistics=True)
             before, loss = loss, loss_of(handset, batch)
-            if before - loss < 4 * WORTH_KEEPING:
+            if before - loss < 3 * WORTH_KEEPING:
                 break
         return handset
 

@@ -3,8 +3,8 @@
 Run it with: python examples/voice_agent.py FILE [CHAIN]
 """
 
+import argparse
 import asyncio
-import sys
 import time
 
 import numpy as np
@@ -42,7 +42,7 @@ async def agent(frames):
     return np.concatenate([frame async for frame in frames])
 
 
-async def main(path, chain="mobile"):
+async def main(path, chain):
     speech = hl.resample(hl.read(path).mono(), RATE_HZ)
     # With no recording at hand, state the level that the speech will have: speech_dbov=-26.
     stream = hl.load_chain(chain).stream(RATE_HZ, seed=0, key="call-1", like=speech)
@@ -53,4 +53,7 @@ async def main(path, chain="mobile"):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path", metavar="FILE")
+    parser.add_argument("chain", metavar="CHAIN", nargs="?", default="mobile")
+    asyncio.run(main(**vars(parser.parse_args())))

@@ -144,7 +144,6 @@ class TableForm:
     separator: str
     headings: Sequence[str]
     first: int
-    width: int
     root: str = ""
 
     def records(self, lines: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
@@ -168,11 +167,11 @@ def table_form(lines: Iterable[str], known: Mapping[str, object]) -> TableForm |
                     headings = []
                 # The wrong separator leaves headings unknown, and other cells stuck to the file.
                 fit = -sum(name in known for name in headings), min(map(len, files))
-                forms.append((fit, TableForm(separator, headings, number, len(cells))))
+                forms.append((fit, TableForm(separator, headings, number)))
         if forms and not line.startswith("#"):
             form = min(forms, key=lambda form: form[0])[1]
             if number == 1 and re.fullmatch(r"[^\t]+\t\d+\s*", line) and _is_folder(above):
-                return TableForm("\t", ["file", "samples"], 1, 2, above.strip())
+                return TableForm("\t", ["file", "samples"], 1, above.strip())
             return form
         if re.search(r"[^\W\d]{2}", line):
             above = line

@@ -358,6 +358,8 @@ def file_in(row: Row) -> str | None:
 
 def _utterance(segmented: bool, first_channel: int, row: Row, locate: Locator) -> Parsed:
     spelt = file_in(row)
+    if not spelt and isinstance(row.get("audio_filepath"), list):
+        raise HandsetlabError("it names a file for each channel. Give each a row of its own.")
     if not spelt or "\0" in spelt:
         raise HandsetlabError("it names no audio file.")
     given = {

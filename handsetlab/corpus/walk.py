@@ -18,6 +18,7 @@ _DOCUMENTS |= {".jpeg", ".gif", ".tif", ".tiff", ".bmp", ".webp", ".ico"}
 _DATA = {".zip", ".tar", ".tgz", ".7z", ".rar", ".z", ".zst", ".parquet", ".arrow", ".ark", ".npy"}
 _DATA |= {".npz", ".h5", ".hdf5", ".pt", ".pkl", ".mat", ".lca", ".xls", ".xlsx", ".db", ".pyc"}
 _TEXT_BYTES = 1 << 16
+_SHORTEST_SOUND_BYTES = 400
 _CONTROL = re.compile(rb"[\0-\x06\x10-\x19]")
 
 
@@ -84,7 +85,19 @@ def is_text(path: Path) -> bool:
     if start.startswith(UTF16_MARKS):
         # Headerless audio may start with the same two bytes.
         start = start.decode("utf-16", "ignore").encode()
-    return not _CONTROL.search(start)
+    if _CONTROL.search(start):
+        return False
+    return plain_suffix(path.name) in _NEVER_AUDIO or not _is_quiet_sound(start)
+
+
+def _is_quiet_sound(start: bytes) -> bool:
+    """Samples of one byte, such as mu-law's, are control characters only when they are loud.
+
+    But half of them have the top bit set, in an order that is not UTF-8, and they make no lines.
+    """
+    if len(start) < _SHORTEST_SOUND_BYTES or b"\n" in start:
+        return False
+    return len(start.decode("utf-8", "ignore").encode()) < 0.9 * len(start)
 
 
 def is_unknown_binary(path: Path) -> bool:

@@ -366,3 +366,15 @@ def test_a_kaldi_line_that_is_refused_stops_no_other(tmp_path):
     assert done.made == 1
     assert "never run" in done.failures[0]
     assert (tmp_path / "out/utt2num_samples").read_text() == "u 800\nv 400\n"
+
+
+@pytest.mark.parametrize("law", ["ULAW", "ALAW", "PCM_U8"])
+def test_quiet_headerless_audio_is_not_copied_clean_as_if_it_were_text(tmp_path, law):
+    put(tmp_path, "in/a.wav")
+    quiet = np.random.default_rng(0).uniform(-0.02, 0.02, 4000)
+    soundfile.write(tmp_path / "in/call", quiet, 8000, law, format="RAW")
+    (tmp_path / "in/notes").write_bytes("\u4f60\u597d\u4e16\u754c\n".encode("gbk") * 100)
+    done = degrade(tmp_path / "in", tmp_path / "out")
+    assert [note.split()[0] for note in done.notes] == ["call"]
+    assert not (tmp_path / "out/call").exists()
+    assert (tmp_path / "out/notes").exists()

@@ -72,7 +72,8 @@ def test_a_response_table_as_people_save_it(tmp_path, table):
         ("hz,db\n300,-6,5\n", "line 2: more cells"),
         ("hz,db\n300,low\n", "line 2.*not a number"),
         ("0.3,-6\n3.4,0\n", "not kHz"),
-        ("hz,db\n300,1\n300,2\n", "one gain for each"),
+        ("hz,db\n300,1\n300,2\n", "300 Hz is listed twice"),
+        ("Frequency,Magnitude\n300,1\n1000,1\n3000,0.5\n", "look like linear gains"),
     ],
 )
 def test_an_unclear_table_is_explained(tmp_path, table, cause):

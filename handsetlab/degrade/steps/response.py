@@ -2,6 +2,7 @@ import math
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -121,8 +122,13 @@ def _shapes(points: Points, rate_hz: int) -> tuple[NDArray[np.float64], ...]:
 
 def _ordered(points: Points) -> Points:
     ordered = tuple(sorted(set(points)))
-    if not ordered or len(dict(ordered)) < len(ordered):
-        raise UsageError("a response needs points, with one gain for each frequency.")
+    if not ordered:
+        raise UsageError("a response needs points.")
+    for (hz, _), (next_hz, _) in pairwise(ordered):
+        if hz == next_hz:
+            raise UsageError(
+                f"{hz:g} Hz is listed twice. Give one curve, with one gain for each frequency."
+            )
     if ordered[0][0] < 0 or (len(ordered) > 1 and ordered[-1][0] < 100):
         raise UsageError("frequencies come first and are in Hz, not kHz; gains in dB come second.")
     if max(db for _, db in ordered) > _MAX_LEVEL_DB:
@@ -151,6 +157,12 @@ def _read_points(path: Path) -> Points:
         raise UsageError(f"{path}: '{heading}' is no response. Head the column to use with gain.")
     sign = -1 if "loss" in heading or "atten" in heading else 1
     points = tuple((row.number("frequency"), sign * row.number("gain")) for row in rows)
+    gains = [gain for _, gain in points]
+    if heading and "db" not in heading and min(gains) >= 0 and 0.5 <= max(gains) <= 1.5:
+        raise UsageError(
+            f"{path}: '{heading}' has no unit, and its values look like linear gains. Give "
+            "20 log10 of each, or if they are in dB, add (dB) to the heading."
+        )
     in_level_units = re.search(rf"({'|'.join(_LEVEL_UNITS)})\b", heading)
     largest_db = _LARGEST_GAIN_IN_LEVEL_UNITS_DB if in_level_units else _LARGEST_GAIN_DB
     with concerning(path):

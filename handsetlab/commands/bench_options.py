@@ -42,14 +42,16 @@ Notes = Annotated[str | None, option("Your notes on the set-up, kept with the re
 def chosen_signals(
     frequencies: Frequencies = "400,675,1000", levels: Levels = "68,78,88,98,108", only: Only = None
 ) -> "list[Signal]":
-    from handsetlab.measure.signals import KINDS, calibration_signals
+    from handsetlab.measure.signals import FREQUENCIES_HZ, KINDS, calibration_signals
 
     kinds = (
         KINDS if only is None else [w if w in KINDS else w.removesuffix("s") for w in words(only)]
     )
-    return calibration_signals(
-        numbers("--frequencies", frequencies), numbers("--levels", levels), kinds
-    )
+    tones_hz = numbers("--frequencies", frequencies)
+    signals = calibration_signals(tones_hz, numbers("--levels", levels), kinds)
+    if "tone" not in kinds:
+        refuse_unused("--only has no tone", frequencies=set(tones_hz) != set(FREQUENCIES_HZ))
+    return signals
 
 
 def sides(

@@ -16,7 +16,7 @@ from handsetlab.audio.levels import FULL_SCALE_DB, sine_amplitude
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import fade
 from handsetlab.runtime.arguments import checked, checked_fields
-from handsetlab.runtime.errors import UsageError, refuse_unused, unknown
+from handsetlab.runtime.errors import UsageError, unknown
 from handsetlab.runtime.folders import hold
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.writing import StrPath
@@ -148,8 +148,6 @@ def calibration_signals(
     for kind in kinds or [""]:
         if kind not in KINDS:
             raise unknown("kind of signal", kind, KINDS)
-    if "tone" not in kinds:
-        refuse_unused("--only has no tone", frequencies=tuple(frequencies) != FREQUENCIES_HZ)
     speaking_db = min(SPEAKING_DB, levels[-1])
     signals = [
         *(Signal("tone", level, (frequency,)) for level in levels for frequency in frequencies),

@@ -74,8 +74,8 @@ def channel(
     buffer_ms: Buffer = None,
     calibrate: Calibrate = False,
     meter_db: MeterDb = None,
-) -> "Callable[[], SoundCard | str]":
-    """A function that opens the sound card, or gives the chain's name.
+) -> "Callable[[int], SoundCard | str]":
+    """A function of the command's seed that opens the sound card, or gives the chain's name.
 
     A command calls it after its other checks, so that nobody calibrates only to be refused.
     """
@@ -90,7 +90,7 @@ def channel(
             card_rate_hz=card_rate_hz,
             buffer_ms=buffer_ms is not None,
         )
-        return lambda: through
+        return lambda _: through
     if calibrate:
         refuse_unused("--calibrate asks for the meter's reading", meter_db=meter_db is not None)
     if not (source and sink):
@@ -99,9 +99,10 @@ def channel(
             "--through for a chain."
         )
 
-    def opened() -> "SoundCard":
+    def opened(seed: int) -> "SoundCard":
         from handsetlab.measure.card import soundcard
 
+        refuse_unused("only a chain draws random values", seed=seed)
         card = soundcard.SoundCard.open(
             source,
             sink,
@@ -117,7 +118,7 @@ def channel(
 
 
 Signals = Annotated["list[Signal]", Bundle(chosen_signals)]
-Channel = Annotated["Callable[[], SoundCard | str]", Bundle(channel)]
+Channel = Annotated["Callable[[int], SoundCard | str]", Bundle(channel)]
 
 
 def _ask(text: str) -> str:

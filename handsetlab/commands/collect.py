@@ -51,7 +51,7 @@ def playback(
     collection = collect_playback(
         corpus,
         out,
-        open_channel(),
+        open_channel(seed),
         handset=handset,
         speech_db=speech_db,
         rate_hz=rate_hz,

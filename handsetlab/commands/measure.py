@@ -76,7 +76,7 @@ def measure(
 
     with reporting(out, "measure", rig, overwrite=overwrite):
         measured = measure_channel(
-            open_channel(),
+            open_channel(seed),
             out,
             signals=chosen,
             repeats=repeats,

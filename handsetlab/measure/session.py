@@ -28,7 +28,7 @@ from handsetlab.measure.signals import (
 )
 from handsetlab.measure.tones import analyse_tone
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
+from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.folders import Folder, hold
 from handsetlab.runtime.progress import Say, silently, tracked
 from handsetlab.runtime.workers import Jobs
@@ -65,8 +65,6 @@ def measure_channel(
         raise UsageError(f"--only: there would be nothing to analyse. Add {' or '.join(ANALYSED)}.")
     loudspeaker = None if rig is None else load_rig(rig)
     recorder = Recorder(channel, seed, say)
-    if not recorder.chain:
-        refuse_unused("only a chain draws random values", seed=seed)
     inputs = [*([] if rig is None else [rig]), *(recorder.chain.files() if recorder.chain else [])]
     plan = _plan(chosen, repeats)
     with hold(out, "measure", inputs, overwrite=overwrite) as held:

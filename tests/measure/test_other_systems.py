@@ -12,6 +12,7 @@ import handsetlab as hl
 from handsetlab.commands import bench_options
 from handsetlab.measure.card import portaudio
 from handsetlab.measure.card.devices import inputs_for
+from handsetlab.measure.signals import calibration_signals
 from handsetlab.runtime.errors import UsageError
 
 
@@ -120,7 +121,7 @@ def test_a_card_plugged_in_after_the_first_look_is_found(machine):
 def test_the_buffer_option_reaches_the_driver(machine):
     fake = machine(MACOS)
     for buffer_ms in (None, 250):
-        bench_options.channel(device="usb", buffer_ms=buffer_ms)()(tone(1000, seconds=0.1))
+        bench_options.channel(device="usb", buffer_ms=buffer_ms)(0)(tone(1000, seconds=0.1))
     assert [stream.latency for stream in fake.opened] == ["high", 0.25]
 
 
@@ -136,3 +137,11 @@ def test_the_buffer_option_reaches_the_driver(machine):
 def test_options_that_would_do_nothing_are_refused(options):
     with pytest.raises(UsageError, match="would do nothing"):
         bench_options.channel(**options)
+
+
+def test_an_idle_option_is_refused_by_the_command_and_not_by_the_library():
+    with pytest.raises(UsageError, match="--seed would do nothing"):
+        bench_options.channel(device="usb", calibrate=True)(1)
+    with pytest.raises(UsageError, match="--frequencies would do nothing"):
+        bench_options.chosen_signals(frequencies="675", only="sweep")
+    assert [signal.kind for signal in calibration_signals((675,), (88,), ["sweep"])] == ["sweep"]

@@ -26,7 +26,7 @@ from handsetlab.measure.recorder import (
 from handsetlab.measure.signals import LEVEL_LIMITS_DB, MARKER, NOISE, SLOW_SWEEP, SPEAKING_DB
 from handsetlab.measure.tones import CutShortError, NotFoundError, analyse_tone
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
+from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.folders import Folder, Staged, hold, require_apart, stage
 from handsetlab.runtime.progress import Say, silently
 from handsetlab.runtime.randomness import derive_seed
@@ -62,8 +62,6 @@ def collect_playback(
     # Two handsets never share noise.
     recorder = Recorder(channel, derive_seed(seed, folder.name.lower()) % 2**32, say)
     chain = recorder.chain
-    if not chain:
-        refuse_unused("only a chain draws random values", seed=seed)
     if speech_db is None:
         speech_db = chain.speech_db if chain and chain.speech_db else SPEAKING_DB
     if not LEVEL_LIMITS_DB[0] <= speech_db <= LEVEL_LIMITS_DB[1]:

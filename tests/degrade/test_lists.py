@@ -378,3 +378,12 @@ def test_quiet_headerless_audio_is_not_copied_clean_as_if_it_were_text(tmp_path,
     assert [note.split()[0] for note in done.notes] == ["call"]
     assert not (tmp_path / "out/call").exists()
     assert (tmp_path / "out/notes").exists()
+
+
+def test_the_label_files_of_a_manifest_are_still_found(tmp_path):
+    put(tmp_path, "in/a.wav")
+    (tmp_path / "in/a.rttm").write_text("SPEAKER a 1 0 0.2 <NA> <NA> ann <NA> <NA>\n")
+    write_rows(tmp_path / "in/a.jsonl", [{"audio_filepath": "a.wav", "rttm_filepath": "a.rttm"}])
+    degrade(tmp_path / "in/a.jsonl", tmp_path / "out")
+    [row] = rows_of(tmp_path / "out/a.jsonl")
+    assert row == {"audio_filepath": "a.wav", "rttm_filepath": str(tmp_path / "in/a.rttm")}

@@ -24,6 +24,7 @@ _NAME_START = re.compile(r"""^|(?<=[\s"'=,;|<>(\[:])(?=\S)""")
 _URL = re.compile(r"(?i)(?<!file)://\S*$")
 # What stands between two names, and so is no part of a folder that has been left behind.
 _BETWEEN_NAMES = re.compile(rf"""(?i)["<>|=;\t]|[\s,]\.*[/\\]|\.({_SUFFIXES})[\s,']""")
+_LABEL_SUFFIXES = (".rttm", ".uem", ".ctm", ".stm", ".txt", ".lab", ".textgrid", ".srt", ".vtt")
 _LONGEST_PATH = 4096
 # A name may have spaces in it, so this many places at which it could start are tried.
 _MOST_STARTS = 12
@@ -129,6 +130,10 @@ class Paths:
         name = text.strip(' "')
         if names_audio(name) and (new := self.respelt(name)) is not None:
             return text.replace(name, new)
+        # A manifest's output holds only its audio, so its labels must be found where they are.
+        is_label = self.plan.manifest and name.lower().endswith(_LABEL_SUFFIXES)
+        if is_label and os.path.isfile(path := self.locate(name)):  # noqa: PTH113
+            return text.replace(name, path)
         return self.in_text(text)
 
     def respelt(self, spelt: str) -> str | None:

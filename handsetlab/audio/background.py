@@ -4,6 +4,7 @@ Each part of a `Series` or a `Parallel` gets the same blocks in the same order a
 thread. But while one part has a block, the part before it can already have the next.
 """
 
+import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -30,8 +31,13 @@ class Crew:
     def __init__(self, threads: int) -> None:
         self.size = min(threads, MOST_THREADS)
         self._pool = ThreadPoolExecutor(self.size)
+        self._thread = threading.local()
         self.spare_blocks = self.size + 1
         """Each processor may have one block in hand, and all of them together this many more."""
+
+    @property
+    def includes_this_thread(self) -> bool:
+        return hasattr(self._thread, "following")
 
     def after(self, task: Callable[..., Samples], *needs: Future[Samples]) -> Future[Samples]:
         """`task` on the results of `needs`. It takes a thread only once they are all there."""
@@ -50,13 +56,26 @@ class Crew:
 
         def count_one(_: object) -> None:
             if next(done) == total:
-                # The pool refuses work when the program is ending.
-                with suppress(RuntimeError):
-                    self._pool.submit(run)
+                self._start(run)
 
         for need in needs:
             need.add_done_callback(count_one)
         return out
+
+    def _start(self, run: Callable[[], None]) -> None:
+        """A thread goes on to the first task that its last one freed: the block is in its cache."""
+        if getattr(self._thread, "following", True) is None:
+            self._thread.following = run
+            return
+        # The pool refuses work when the program is ending.
+        with suppress(RuntimeError):
+            self._pool.submit(self._work, run)
+
+    def _work(self, run: Callable[[], None] | None) -> None:
+        while run:
+            self._thread.following = None
+            run()
+            run = self._thread.following
 
 
 class InBackground(Processor):
@@ -68,6 +87,9 @@ class InBackground(Processor):
         self._latest: dict[int, Future[Samples]] = {}
 
     def process(self, block: Samples, last: bool = False) -> Samples:
+        # The steps inside a choice come here on one of the threads, which must never wait.
+        if self._crew.includes_this_thread:
+            return self._inner.process(block, last)
         if isinstance(self._inner, Divisible):
             self._running.append(self._divided(self._inner.work_for(block, last)))
         else:

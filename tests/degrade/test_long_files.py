@@ -32,7 +32,12 @@ def nothing_held(monkeypatch):
 
 @pytest.mark.parametrize(
     ("preset", "name", "channels", "jobs"),
-    [("ntimit-carbon", "x.wav", 2, 2), ("mobile", "x.flac", 1, 1), ("landline", "x.sph", 1, 2)],
+    [
+        ("ntimit-carbon", "x.wav", 2, 2),
+        ("mobile", "x.flac", 1, 1),
+        ("landline", "x.sph", 1, 2),
+        ("call-centre", "x.wav", 2, 2),
+    ],
 )
 def test_blocks_give_what_the_whole_array_gives(
     tmp_path, nothing_held, preset, name, channels, jobs

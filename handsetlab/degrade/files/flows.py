@@ -151,7 +151,8 @@ def _spliced(
             return
         if flow.rate_hz != whole.rate_hz:
             raise HandsetlabError(
-                "its segments came out at different rates. Give resample a probability of 1."
+                "its segments came out at different rates. End the chain with a resample step that "
+                "has one rate_hz and no probability."
             )
         entries.append({"key": segment.key})
         column = side - 1 if side and whole.channels > 1 else None

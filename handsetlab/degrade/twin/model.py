@@ -54,7 +54,9 @@ class Twin:
 
     def noise_shift_db(self, peak_dbov: float) -> float:
         low, high = self.seen_dbov
-        return self.noise_slope * (min(max(peak_dbov, low - 40), high + 20) - (low + high) / 2)
+        # Noise that rises for soft speech comes of automatic gain, which has an end.
+        lowest = low - 40 if self.noise_slope > 0 else low
+        return self.noise_slope * (min(max(peak_dbov, lowest), high + 20) - (low + high) / 2)
 
     def open(self, line: Line, generators: Generators) -> Processor:
         """One pass of 16 kHz samples."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.corpus.layouts import CorpusLike, open_corpus
-from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.model import Corpus, with_left_out
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.voices import is_synthetic
 from handsetlab.degrade.chain import Chain, checked_speech_db
@@ -166,7 +166,11 @@ def _from_pairs(
         speech.fitter, best, [*speech.pairs, *further], calibration_signals(kinds=["tone"]), None
     )
     return replace(
-        fit, simulated=is_simulated(real.root), synthetic_voices=is_synthetic(clean.root)
+        fit,
+        simulated=is_simulated(real.root),
+        synthetic_voices=is_synthetic(clean.root),
+        left_out=tuple(with_left_out(fit.left_out, [clean, real])),
+        unreadable=tuple(with_left_out(fit.unreadable, [clean, real])),
     )
 
 

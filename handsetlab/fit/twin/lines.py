@@ -164,8 +164,11 @@ def with_lines(twin: Twin, measured: Sequence[MeasuredLine], by_level: bool = Tr
 
 
 def _sure_slope(x: Values, y: Values) -> float:
-    """The slope of y against x, from 0 to 1, if it is beyond chance."""
+    """The slope of y against x, from -1 to 1, if it is beyond chance."""
     if len(x) < 6 or x.std() < 0.5:
         return 0.0
     (slope, _), covariance = np.polyfit(x, y, 1, cov=True)
-    return float(min(slope, 1)) if slope > max(0.3, 3 * np.sqrt(covariance[0, 0])) else 0.0
+    sure = (
+        abs(slope) > 3 * np.sqrt(covariance[0, 0]) and abs(slope) * x.std() > _LEAST_NOISE_SPREAD_DB
+    )
+    return float(np.clip(slope, -1, 1)) if sure else 0.0

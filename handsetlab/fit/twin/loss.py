@@ -76,7 +76,8 @@ class Target:
             gradient += 2 * weights * error
         if self.in_phase.min() < 1:
             more, slopes, _ = self._spectral_terms(predicted)
-            loss, gradient = loss + more, gradient + 2 * (slopes @ BANDS.T) * predicted
+            loss += more
+            gradient += 2 * (slopes @ BANDS.T) * predicted
         return loss, gradient
 
     def weights(self, predicted: Spectra) -> Samples:

@@ -28,7 +28,7 @@ def page(fit: TwinFit) -> Page:
             Section(
                 f"Error on held-out {audio}", [held_out_table(fit.held_out), _level_chart(fit)]
             ),
-            Section(f"Held-out {audio}, side by side", [Clips("audio", fit.examples)]),
+            Section("Side by side", [Clips("audio", fit.examples)]),
             *([Section("Harmonics against level", [_tones_chart(fit)])] if fit.tones else []),
             Section("What the model holds", _contents(fit)),
             *mismatch_sections(fit.left_out),

@@ -154,7 +154,7 @@ def with_lines(twin: Twin, measured: Sequence[MeasuredLine], by_level: bool = Tr
         spread < max(_LEAST_NOISE_SPREAD_DB, 2 * _FEW_FILES_DB / len(measured) ** 0.5)
         and not shapes_db.any()
     ):
-        return twin
+        return replace(twin, lines=(Line(noise_db=round(middle_db, 2)),)) if twin.noise_slope else twin
     # Without the part of their spread that errors of measurement would give on a single line.
     noises_db = middle_db + (noises_db - middle_db) * np.sqrt(max(0, 1 - 0.16 / (spread**2 + 1e-9)))
     lines = zip(measured, shapes_db.tolist(), noises_db.round(2).tolist(), strict=True)

@@ -14,6 +14,7 @@ from handsetlab.corpus.layouts import open_corpus
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.fit.twin.chains import with_twin_fields
 from handsetlab.fit.twin.fit import TwinFit, fit_twin
+from handsetlab.fit.twin.lines import MeasuredLine, own_shapes_db
 from handsetlab.report.pages import page_of
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.results import load_result
@@ -150,6 +151,26 @@ def test_a_noiseless_room_gets_a_long_filter_and_nothing_else(make_pairs):
     sent = read(next(clean.glob("*/s00.wav")))
     expected = signal.fftconvolve(sent.samples, room)[: len(sent)]
     assert db(np.std(fit.fitted(sent).samples - expected) / expected.std()) < -30
+
+
+def test_a_dropped_call_does_not_spoil_the_fit(make_pairs, telephone):
+    def device(x, index, rng):
+        heard = telephone(x, rng)
+        kept = np.arange(len(heard)) < len(heard) * (0.6 if index % 2 else 1)
+        return heard.with_samples(heard.samples * kept)
+
+    fit = fit_twin(*make_pairs(device, 8), model="linear", jobs=1)
+    assert (fit.coherent, fit.verdict.grade) == (True, "good")
+    assert db(amplitudes(fit.fitted(tone(1000, 0.1)))[1000] / 0.1) == pytest.approx(0, abs=0.3)
+
+
+def test_held_out_pairs_do_not_make_lines():
+    def line(gain_db, held_out):
+        return MeasuredLine("", -20, -30, gain_db * np.eye(10)[0], np.zeros(10), 0.3, held_out)
+
+    alike = [line(0, False)] * 5
+    assert not own_shapes_db([*alike, line(-12, True)]).any()
+    assert own_shapes_db([*alike, line(-12, False)])[:, 0] == pytest.approx([2] * 5 + [-10])
 
 
 def test_a_channel_that_the_model_cannot_make_is_called_poor(make_pairs, telephone):

@@ -70,10 +70,20 @@ class TwinStep(Step):
     def _line(self, twin: Twin, draw: Draw) -> Line:
         if self.lines == "mean":
             return Line()
-        if self.lines == "reuse":
-            *folders, sentence = whole_key(draw.key).lower().split("/")
-            for line in twin.lines:
-                speaker, _, rest = line.name.lower().partition("/")
-                if rest.rpartition("/")[2] == sentence and speaker in folders:
-                    return line
+        if self.lines == "reuse" and (own := _own_line(twin, whole_key(draw.key).lower())):
+            return own
         return twin.lines[draw.stream("line").integers(len(twin.lines))]
+
+
+def _own_line(twin: Twin, key: str) -> Line | None:
+    """The line named for the speaker and the sentence of `key`: with its folders, if one is."""
+    *folders, stem = key.split("/")
+    found = None
+    for line in twin.lines:
+        speaker, _, sentence = line.name.lower().partition("/")
+        spoken = speaker in folders if folders else speaker in stem
+        if spoken and sentence.rpartition("/")[2] == stem:
+            if f"/{key}".endswith(f"/{sentence}"):
+                return line
+            found = found or line
+    return found

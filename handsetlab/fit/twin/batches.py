@@ -121,13 +121,8 @@ def memory_of(handset: Handset) -> int:
     return max(_LEAST_MEMORY, sum(length for length in lengths if length > _LEAST_MEMORY))
 
 
-def batch_of(
-    passages: Sequence[Passage], split: Split, seconds: float, memory: int, turn: int = 0
-) -> Batch:
-    """About `seconds` of the frames in `split`, spread over their levels, but with few pauses.
-
-    Another `turn` takes other rows, where there are more than enough.
-    """
+def batch_of(passages: Sequence[Passage], split: Split, seconds: float, memory: int) -> Batch:
+    """About `seconds` of the frames in `split`, spread over their levels, but with few pauses."""
     margin = -(-memory // HOP) * HOP
     size = max(8192, 1 << (3 * margin).bit_length())
     count = (size - margin) // HOP - 2
@@ -146,13 +141,13 @@ def batch_of(
             waiting[first : first + count] = False
     wanted = seconds * RATE_HZ / HOP / np.mean([row.counted.sum() for row in rows])
     if wanted < len(rows):
-        rows = _spread(rows, max(3, round(wanted)), margin, turn)
+        rows = _spread(rows, max(3, round(wanted)), margin)
     per_shard = max(1, min(_SHARD // size, -(-len(rows) // 2)))
     shards = np.array_split(np.arange(len(rows)), -(-len(rows) // per_shard))
     return Batch([Shard([rows[at] for at in shard], size, margin) for shard in shards])
 
 
-def _spread(rows: Sequence[Row], count: int, margin: int, turn: int) -> list[Row]:
+def _spread(rows: Sequence[Row], count: int, margin: int) -> list[Row]:
     """Evenly by input level, with the loudest row among them, and in their own order."""
     levels, shares = [], []
     for row in rows:
@@ -162,5 +157,5 @@ def _spread(rows: Sequence[Row], count: int, margin: int, turn: int) -> list[Row
         shares.append(np.sum(np.where(powers[at] > 1e-3 * powers.max(), 1, 0.2)))
     order = np.argsort(levels)[::-1]
     reached = np.cumsum(np.array(shares)[order])
-    ranks = np.searchsorted(reached, (np.arange(count) + 0.618 * turn % 1) * reached[-1] / count)
+    ranks = np.searchsorted(reached, np.arange(count) * reached[-1] / count)
     return [rows[at] for at in np.unique([order[0], *order[ranks]])]

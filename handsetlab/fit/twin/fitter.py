@@ -23,6 +23,7 @@ from handsetlab.runtime.randomness import generator
 
 LEVEL, DISTORTION, MODULATED = PARTS = ("level dependence", "distortion", "modulated noise")
 _NOISE_S = 80.0
+_INAUDIBLE = 1e-8  # Of the loudest frame's power.
 _WORTH_DB = 0.02
 _RANGE_DB = 65.0  # Deep enough to take in the pauses, which a recogniser hears too.
 
@@ -42,9 +43,11 @@ class Shared:
         data = residuals(
             self.handset, heard, Split.FITTED if having([heard], Split.FITTED) else Split.ANY
         )
-        return replace(
-            line, noise_db=steady_level_db(data, self.noise, self.band_hz, heard.in_phase)
-        )
+        noise_db = steady_level_db(data, self.noise, self.band_hz, heard.in_phase)
+        # Pauses of digital silence, or all but, have no level to speak of.
+        loudest = self.noise.steady.sum() * 10 ** (max(noise_db, 0) / 10)
+        audible = loudest > _INAUDIBLE * data.predicted.sum(axis=1).max()
+        return replace(line, noise_db=noise_db if audible else 0.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import count, product
 
 import numpy as np
 
@@ -29,10 +29,10 @@ class HeldOut:
     `error_db` is the RMS error of mel spectra, level included, with only a fixed delay and the
     polarity undone. `level_db` is the mean error of a file's level.
 
-    The others give each file its own line and follow its delay: `own_line_error_db` is the spectral
-    error again, `repeat_db` is that between two passes through the chain, which its noise alone
-    gives, and `waveform_db` is the error-to-signal ratio. Results of 0.1.0 lack the last three
-    fields, and their errors have each frame's level taken out and each file's own line.
+    The others give each file its own line: `own_line_error_db` is the spectral error again,
+    `repeat_db` is that between two passes through the chain, which its noise alone gives, and
+    `waveform_db` is the error-to-signal ratio once the delay has been followed. Results of 0.1.0
+    lack the last three fields, and their errors have each frame's level out and each file's line.
     """
 
     name: str
@@ -84,22 +84,28 @@ class Passes:
             for turn in range(2)
         ]
 
-    def _as_run(self, passage: Passage, turn: int) -> Comparison:
-        # A file that the fit never met cannot draw its own line.
+    @cached_property
+    def _rigid(self) -> list[Samples]:
+        """Each real side with a fixed delay and its polarity undone, and nothing else."""
+        return [
+            DelayTrack(np.full(2, np.median(p.track.delays)), p.track.polarity).undo(
+                p.recorded, len(p.clean)
+            )
+            for p in self.passages
+        ]
+
+    def _as_run(self, at: int, turn: int) -> Comparison:
+        # A file that the fit never met cannot draw a line that was measured on it.
+        passage = self.passages[at]
+        unmet = {p.name for p in self.passages if not p.frames_in(Split.FITTED).any()}
         runs = (self._run(self._chain, passage, turn, attempt) for attempt in count())
-        made = next(made for made, line in runs if line != passage.name)
-        track = passage.track
-        rigid = DelayTrack(np.full(2, np.median(track.delays)), track.polarity)
-        return Comparison(
-            rigid.undo(passage.recorded, len(made)), made, passage.frames_in(Split.TEST)
-        )
+        made = next(made for made, line in runs if line not in {passage.name, *unmet})
+        return Comparison(self._rigid[at], made, passage.frames_in(Split.TEST))
 
     def errors(self, name: str) -> HeldOut:
         drawn = len(twin_of(self._chain).lines) > 1
         turns = range(-(-_LEAST_DRAWS // len(self.passages)) if drawn else 1)
-        as_run = threaded(
-            self._as_run, *zip(*((p, t) for p in self.passages for t in turns), strict=True)
-        )
+        as_run = threaded(lambda job: self._as_run(*job), product(range(len(self._rigid)), turns))
         first, second = self.own_line
         repeats = [replace(one, real=other.made) for one, other in zip(first, second, strict=True)]
         in_phase = [c for c, passage in zip(first, self.passages, strict=True) if passage.in_phase]
@@ -107,7 +113,12 @@ class Passes:
             name,
             error_db=round(spectrum_db(as_run), 3),
             repeat_db=round(spectrum_db(repeats), 3),
-            own_line_error_db=round(spectrum_db(first), 3),
+            own_line_error_db=round(
+                spectrum_db(
+                    [replace(c, real=real) for c, real in zip(first, self._rigid, strict=True)]
+                ),
+                3,
+            ),
             level_db=round(level_db(as_run), 3),
             waveform_db=round(waveform_db(in_phase), 2) if in_phase else None,
         )

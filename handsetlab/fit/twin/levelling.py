@@ -13,17 +13,23 @@ from handsetlab.fit.twin import growth
 from handsetlab.fit.twin.batches import Batch, memory_of
 from handsetlab.fit.twin.growth import Probed
 from handsetlab.fit.twin.optimiser import loss_of, optimised
+from handsetlab.fit.twin.passages import Split, having
 from handsetlab.fit.twin.training import Training
 
 _LEAST_SPREAD_DB = 1.0
 _LEAST_FILES = 4
 _CLEARLY_BETTER = 0.03
+_NONLINEAR = 0.2  # A channel that gains less than this from a curve shows no level of its own.
 _FOLLOWS_LEVEL = 0.25  # Decibels of gain for each decibel of a file's level.
 
 
 def was_levelled(training: Training, linear: Handset) -> bool:
     """Whether whole files' gain ignores their level, and a quick model suits them levelled."""
-    passages = [passage for passage in training.passages if passage.active_dbov is not None]
+    passages = [
+        passage
+        for passage in having(training.passages, Split.FITTED)
+        if passage.active_dbov is not None
+    ]
     levels_db = np.array([passage.active_dbov for passage in passages], float)
     if (
         len({passage.name for passage in passages}) < _LEAST_FILES
@@ -56,4 +62,4 @@ def was_levelled(training: Training, linear: Handset) -> bool:
     as_read, as_levelled = (
         loss_of(linear, rows) - loss_of(model, rows) for rows in (batch, levelled_by(1))
     )
-    return as_levelled > as_read + _CLEARLY_BETTER
+    return as_levelled > max(as_read + _CLEARLY_BETTER, _NONLINEAR)

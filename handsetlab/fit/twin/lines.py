@@ -10,7 +10,7 @@ from handsetlab.audio.signal import Band, Samples
 from handsetlab.degrade.twin.blocks import Values
 from handsetlab.degrade.twin.line import LINE_TERMS, Line, line_shapes
 from handsetlab.degrade.twin.model import Twin
-from handsetlab.fit.twin.frames import BAND_HZ, BANDS, BIN_HZ, NEPER_DB, power, spectra
+from handsetlab.fit.twin.frames import BAND_HZ, BANDS, BIN_HZ, NEPER_DB, Mask, power, spectra
 from handsetlab.fit.twin.passages import Passage, Split
 
 _LEAST_LINES = 4  # With fewer, a line cannot be told from the model's error on that file.
@@ -37,6 +37,7 @@ class MeasuredLine:
     shape_db: Values
     doubt_db: Values
     error_db: float
+    held_out: bool
     noise_db: float = 0.0
 
     def gains_db(self, band_hz: Band) -> Values:
@@ -85,29 +86,39 @@ def measure_line(
         np.average(NEPER_DB * np.log(powers + 1e-12), weights=slopes.sum(axis=1) + 1e-9)
     )
     return MeasuredLine(
-        passages[0].name, peak_dbov, mean_level_db, shape_db, doubt_db, variance**0.5
+        passages[0].name,
+        peak_dbov,
+        mean_level_db,
+        shape_db,
+        doubt_db,
+        variance**0.5,
+        split == Split.ANY,
     )
 
 
 def own_shapes_db(measured: Sequence[MeasuredLine], by_level: bool = True) -> Values:
     """What is left to each line: zeros, unless the lines differ by more than the model's errors.
 
-    The mean belongs to the handset, and so does anything that goes with the input's level.
+    The mean belongs to the handset, and so does anything that goes with the input's level. Pairs
+    that are held out have no say in any of this.
     """
     shapes_db = np.array([line.shape_db for line in measured])
-    if len(measured) < _LEAST_LINES:
+    fitted = [line for line in measured if not line.held_out]
+    voting = np.array([not line.held_out for line in measured])
+    if len(fitted) < _LEAST_LINES:
         return 0 * shapes_db
-    shapes_db -= shapes_db.mean(axis=0)
+    shapes_db -= shapes_db[voting].mean(axis=0)
     if by_level:
-        shapes_db -= _explained(np.array([line.mean_level_db for line in measured]), shapes_db)
-    doubts = np.mean([line.doubt_db**2 for line in measured], axis=0)
-    shapes_db *= np.sqrt(np.maximum(0, 1 - doubts / (shapes_db.var(axis=0) + 1e-12)))
-    error_db = np.median([line.error_db for line in measured])
+        shapes_db -= _explained(
+            np.array([line.mean_level_db for line in measured]), shapes_db, voting
+        )
+    doubts = np.mean([line.doubt_db**2 for line in fitted], axis=0)
+    shapes_db *= np.sqrt(np.maximum(0, 1 - doubts / (shapes_db[voting].var(axis=0) + 1e-12)))
+    error_db = np.median([line.error_db for line in fitted])
     least_db = max(
-        _LEAST_SPREAD_DB, _LEAST_SHARE_OF_ERROR * error_db, _FEW_FILES_DB / len(measured) ** 0.5
+        _LEAST_SPREAD_DB, _LEAST_SHARE_OF_ERROR * error_db, _FEW_FILES_DB / len(fitted) ** 0.5
     )
-    differ = spread_db(shapes_db) > least_db
-    return shapes_db if differ else 0 * shapes_db
+    return shapes_db if spread_db(shapes_db[voting]) > least_db else 0 * shapes_db
 
 
 def spread_db(shapes_db: Values) -> float:
@@ -115,18 +126,18 @@ def spread_db(shapes_db: Values) -> float:
     return float(np.sqrt(np.mean(shapes_db**2, axis=0) @ (1 / (2 * np.arange(LINE_TERMS) + 1))))
 
 
-def _explained(levels_db: Values, shapes_db: Values) -> Values:
+def _explained(levels_db: Values, shapes_db: Values, voting: Mask) -> Values:
     """Each term's regression on level, where an F test puts it beyond chance."""
-    degree = 1 if len(levels_db) < 6 else 2
-    if levels_db.std() < 1:
+    known_db, count = levels_db[voting], int(voting.sum())
+    if known_db.std() < 1:
         return 0 * shapes_db
-    powers = np.vander(levels_db - levels_db.mean(), degree + 1)
-    fitted = powers @ np.linalg.lstsq(powers, shapes_db)[0]
-    spare = len(levels_db) - degree - 1
-    ratio = fitted.var(axis=0) / degree / ((shapes_db - fitted).var(axis=0) / spare + 1e-12)
-    return fitted * (
-        special.fdtrc(degree, spare, ratio) < np.append(0.05, [0.005] * (LINE_TERMS - 1))
-    )
+    degree = 1 if count < 6 else 2
+    powers = np.vander(levels_db.clip(known_db.min(), known_db.max()) - known_db.mean(), degree + 1)
+    fitted = powers @ np.linalg.lstsq(powers[voting], shapes_db[voting])[0]
+    spare = count - degree - 1
+    left = (shapes_db - fitted)[voting].var(axis=0) / spare + 1e-12
+    chance = special.fdtrc(degree, spare, fitted[voting].var(axis=0) / degree / left)
+    return fitted * (chance < np.append(0.05, [0.005] * (LINE_TERMS - 1)))
 
 
 def with_gains(
@@ -146,15 +157,19 @@ def with_lines(twin: Twin, measured: Sequence[MeasuredLine], by_level: bool = Tr
     """The twin with a line for each pair, or with just one if they are all alike."""
     peaks = np.array([line.peak_dbov for line in measured])
     noises_db = np.array([line.noise_db for line in measured])
-    twin = replace(twin, noise_slope=_sure_slope(peaks, noises_db))
+    voting = np.array([not line.held_out for line in measured])
+    twin = replace(twin, noise_slope=_sure_slope(peaks[voting], noises_db[voting]))
     noises_db -= [twin.noise_shift_db(peak) for peak in peaks]
-    shapes_db, middle_db = own_shapes_db(measured, by_level).round(3), float(noises_db.mean())
-    spread = noises_db.std() if len(measured) >= _LEAST_LINES else 0.0
-    if (
-        spread < max(_LEAST_NOISE_SPREAD_DB, 2 * _FEW_FILES_DB / len(measured) ** 0.5)
-        and not shapes_db.any()
-    ):
-        return replace(twin, lines=(Line(noise_db=round(middle_db, 2)),)) if twin.noise_slope else twin
+    shapes_db, middle_db = (
+        own_shapes_db(measured, by_level).round(3),
+        float(noises_db[voting].mean()),
+    )
+    spread = noises_db[voting].std() if voting.sum() >= _LEAST_LINES else 0.0
+    least_db = max(_LEAST_NOISE_SPREAD_DB, 2 * _FEW_FILES_DB / voting.sum() ** 0.5)
+    if spread < least_db and not shapes_db.any():
+        return replace(
+            twin, lines=(Line(noise_db=round(middle_db, 2) if twin.noise_slope else 0.0),)
+        )
     # Without the part of their spread that errors of measurement would give on a single line.
     noises_db = middle_db + (noises_db - middle_db) * np.sqrt(max(0, 1 - 0.16 / (spread**2 + 1e-9)))
     lines = zip(measured, shapes_db.tolist(), noises_db.round(2).tolist(), strict=True)

@@ -9,6 +9,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from handsetlab.audio.filters import excerpt
 from handsetlab.audio.levels import FULL_SCALE_DB, peak_power, to_db
@@ -36,6 +37,7 @@ WARM_UP = 4 * 8192
 """The samples, about 2 s, that detectors are given to reach the state that the device was in."""
 _LONGEST = 20 * RATE_HZ
 _SLICE_FRAMES = 24  # 0.4 s: longer than a syllable's onset, and still many to an 8 s file.
+_LEAST_FRAMES = 6
 _ONE_IN = 7
 _MOST_HELD_OUT_S = 30.0
 _LEAST_SPEAKERS, _LEAST_FILES = 3, 4
@@ -76,6 +78,12 @@ class Passage:
     @property
     def speaker(self) -> str:
         return self.name.partition("/")[0]
+
+    @property
+    def has_speaker(self) -> bool:
+        """False where a file stands for a speaker of its own, since nothing names one."""
+        speaker, _, sentence = self.name.lower().partition("/")
+        return bool(sentence) and speaker != sentence
 
     @cached_property
     def aligned(self) -> Samples:
@@ -159,6 +167,22 @@ class Passage:
         )
 
 
+def _unrecorded(
+    clean: Samples, recorded: Samples, centres: NDArray[np.intp], heard_at: Values
+) -> Mask:
+    """Runs of frames in which the real side is digital silence although loud input was sent.
+
+    A call was dropped or muted there. A gate, which is part of the channel, shuts on soft input.
+    """
+    sent, heard = (
+        side[: len(side) // HOP * HOP].reshape(-1, HOP).std(axis=1).take(at // HOP, mode="clip")
+        for side, at in ((clean, centres), (recorded, heard_at.astype(np.intp)))
+    )
+    runs, _ = ndimage.label(heard <= 1e-6 * heard.max())
+    loud_frames = np.bincount(runs, sent > 0.3 * sent.max())
+    return ndimage.binary_dilation((runs > 0) & (loud_frames[runs] >= 3), iterations=2)
+
+
 def cut(name: str, clean: Samples, recorded: Samples, track: DelayTrack) -> list[Passage]:
     """A whole pair as passages, with every frame that both sides have given to training."""
     centres = HOP * (1 + np.arange(frame_count(len(clean))))
@@ -167,6 +191,7 @@ def cut(name: str, clean: Samples, recorded: Samples, track: DelayTrack) -> list
     shared = (np.minimum(centres, heard_at) >= 1.5 * FRAME) & (
         np.minimum(len(clean) - centres, len(recorded) - heard_at) >= FRAME
     )
+    shared &= ~_unrecorded(clean, recorded, centres, heard_at)
     count = math.ceil(len(clean) / _LONGEST)
     edges = [len(clean) * number // count // KNOT * KNOT for number in range(count)]
     passages = []
@@ -177,7 +202,7 @@ def cut(name: str, clean: Samples, recorded: Samples, track: DelayTrack) -> list
         heard = excerpt(recorded, first + offset, last + math.ceil(delays.max()) + 4 * FRAME)
         counted = shared & (start <= centres) & (centres < stop)
         splits = counted[first // HOP :][: frame_count(last - first)].astype(np.uint8)
-        if splits.any():
+        if splits.sum() >= _LEAST_FRAMES and clean[start:stop].any():
             own = DelayTrack(delays - offset, track.polarity)
             passages.append(Passage(name, clean[first:last], heard, own, splits))
     return passages
@@ -215,7 +240,8 @@ def split_up(passages: Sequence[Passage], seed: int) -> list[Passage]:
         passage: passage.splits * np.uint8(Split.TEST if passage.speaker in tested else 1)
         for passage in passages
     }
-    if not tested and len(by_pair(speech)) >= _LEAST_FILES:
+    long_files = total_s / len(speech) > one_in * _SLICE_FRAMES * HOP / RATE_HZ
+    if not tested and long_files and len(by_pair(speech)) >= _LEAST_FILES:
         # The same stretch of each, in case the files repeat one text at several levels.
         for passage in speech:
             counted = np.flatnonzero(passage.splits)

@@ -14,7 +14,7 @@ from handsetlab.fit.twin.batches import Batch, batch_of, memory_of
 from handsetlab.fit.twin.frames import BIN_HZ, power, spectra
 from handsetlab.fit.twin.lines import MeasuredLine, measure_line, own_shapes_db, with_gains
 from handsetlab.fit.twin.optimiser import OUTPUT, loss_of, optimised
-from handsetlab.fit.twin.passages import Passage, Split
+from handsetlab.fit.twin.passages import Passage, Split, having
 from handsetlab.fit.twin.realignment import common_fraction, realigned
 from handsetlab.fit.twin.response import LEAD, LONG, SHORT, with_fitted_output
 from handsetlab.fit.twin.threads import threaded
@@ -37,12 +37,10 @@ class Training:
     def coherent(self) -> bool:
         return 2 * sum(passage.in_phase for passage in self.passages) >= len(self.passages)
 
-    def batch(
-        self, memory: int, seconds: float, split: Split = Split.TRAIN, turn: int = 0
-    ) -> Batch:
-        key = (split, seconds, memory, turn)
+    def batch(self, memory: int, seconds: float, split: Split = Split.TRAIN) -> Batch:
+        key = (split, seconds, memory)
         if key not in self._batches:
-            self._batches[key] = batch_of(self.passages, split, seconds, memory, turn)
+            self._batches[key] = batch_of(self.passages, split, seconds, memory)
         return self._batches[key]
 
     def validation_losses(self, *handsets: Handset) -> list[float]:
@@ -106,7 +104,7 @@ class Training:
 
 def linear_fit(passages: Sequence[Passage], one_line: bool) -> tuple[Training, Handset]:
     """The best filter, and the passages as they stand against it."""
-    band_hz, gain = _band_hz(passages), _typical_gain(passages)
+    band_hz, gain = _band_hz(passages), _typical_gain(having(passages, Split.FITTED))
     handset = Handset((Node(OUTPUT, (INPUT,), Fir(gain * np.eye(1, SHORT, LEAD)[0], LEAD)),))
     # Until there is a model to measure lines against, no pair is left louder than another.
     evened = [
@@ -134,9 +132,9 @@ def _typical_gain(passages: Sequence[Passage]) -> float:
 
 def _band_hz(passages: Sequence[Passage]) -> Band:
     """Where the real side is within 45 dB of its peak, and louder than in the pauses."""
-    speech = [passage for passage in passages if passage.like_speech][:100]
-    heard = np.concatenate([power(spectra(p.aligned)[p.frames_in(Split.ANY)]) for p in speech])
-    order = np.argsort(np.concatenate([p.input_powers[p.frames_in(Split.ANY)] for p in speech]))
+    speech = [passage for passage in having(passages, Split.FITTED) if passage.like_speech][:100]
+    heard = np.concatenate([power(spectra(p.aligned)[p.frames_in(Split.FITTED)]) for p in speech])
+    order = np.argsort(np.concatenate([p.input_powers[p.frames_in(Split.FITTED)] for p in speech]))
     floor, loud = (
         heard[rows].mean(axis=0)
         for rows in (order[: len(order) // 10 + 1], order[len(order) // 2 :])

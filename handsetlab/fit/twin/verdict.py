@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from handsetlab.fit.twin.distance import Comparison, errors_db
+from handsetlab.fit.twin.distance import Comparison, errors_db, spectrum_db
 from handsetlab.fit.twin.held_out import HeldOut
 from handsetlab.fit.twin.pairs import Pair
-from handsetlab.fit.twin.passages import Passage, Split, seconds_in
+from handsetlab.fit.twin.passages import Passage, Split, having, seconds_in
 
 # Excess errors, and whole ones, under which a twin is good and fair. For scale, the best filter is
 # 3 to 12 dB from devices that clearly distort, and published neural models come within 1 dB.
@@ -44,12 +44,13 @@ def judge(
     if excess_db < _FAIR_DB[0] and error_db < _FAIR_DB[1]:
         grade = "good" if excess_db < _GOOD_DB[0] and error_db < _GOOD_DB[1] else "fair"
     fitted = {p.speaker for p in passages if p.frames_in(Split.FITTED).any()}
+    misses = _misses(errors, excess_db, comparisons, pairs)
     return Verdict(
         grade,
         round(excess_db, 2),
-        _misses(errors, excess_db, comparisons, pairs),
+        f"which line each file took, and {misses}" if has_lines else misses,
         "speech through it, with its clean copy" if from_bench else _record_next(passages),
-        not any(p.speaker in fitted for p in passages if p.frames_in(Split.TEST).any()),
+        all(p.has_speaker and p.speaker not in fitted for p in having(passages, Split.TEST)),
     )
 
 
@@ -59,9 +60,8 @@ def _misses(
     """The largest thing that the twin gets wrong."""
     if excess_db < 0.5:
         return "little beyond the randomness of the noise"
-    if any(pair.jumps for pair in pairs) and errors.error_db > 1.2 * (
-        errors.own_line_error_db or 0
-    ):
+    rigid_db = errors.own_line_error_db or 0
+    if any(pair.jumps for pair in pairs) and rigid_db > 1.2 * spectrum_db(comparisons):
         return "the jumps in the delay, which a jitter step can add"
     cells = [errors_db(comparison) for comparison in comparisons]
     levels_db, excesses_db = (np.concatenate(side) for side in zip(*cells, strict=True))

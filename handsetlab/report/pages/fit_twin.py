@@ -48,7 +48,7 @@ def _finding(fit: TwinFit, audio: str) -> str:
         )
         audio += " by other speakers" if verdict.on_other_speakers else ""
     sentences.append(
-        f"On {fit.held_out_s:.0f} s of {audio} that the fit never saw, its spectra are "
+        f"On {fit.held_out_s:.1f} s of {audio} that the fit never saw, its spectra are "
         f"{own.error_db:.2f} dB from the real ones."
     )
     if fit.lines_differ and own.own_line_error_db is not None:
@@ -94,8 +94,8 @@ def held_out_table(errors: Sequence[HeldOut], printed: bool = True) -> Table:
     known = [key for key in columns if getattr(errors[-1], key) is not None]
     caption = (
         "Spectrum is the RMS error of mel spectra, and level that of a file's level, for the saved "
-        "chain as you would run it. The other columns give each file its own line and follow its "
-        "delay. A perfect model is as far from the real side as its two passes are from each "
+        "chain as you would run it. The other columns give each file its own line. "
+        "A perfect model is as far from the real side as its two passes are from each "
         "other. Waveform is the error's energy over the real side's."
     )
     if "level_db" not in known:

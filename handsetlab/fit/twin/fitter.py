@@ -25,6 +25,8 @@ LEVEL, DISTORTION, MODULATED = PARTS = ("level dependence", "distortion", "modul
 _NOISE_S = 80.0
 _INAUDIBLE = 1e-8  # Of the loudest frame's power.
 _WORTH_DB = 0.02
+_MUCH_LIKELIER = 0.15  # Nepers for each bin.
+_ALL_BUT_EXACT_DB = 1.0  # Under this, what is left is more likely rounding than noise.
 _RANGE_DB = 65.0  # Deep enough to take in the pauses, which a recogniser hears too.
 
 
@@ -97,9 +99,12 @@ class Fitter:
         if MODULATED not in parts:
             return replace(steady, choices=choices)
         noisy, noisy_db = noises.best(modulated=True)
-        likelier = noisy.shared.noise.loss < steady.shared.noise.loss - WORTH_KEEPING
+        likelier = steady.shared.noise.loss - noisy.shared.noise.loss
         gain_db = steady_db - noisy_db
-        choice = Choice(MODULATED, round(gain_db, 3), likelier and gain_db > _WORTH_DB)
+        # Spectra hardly tell when noise comes, so a clear likelihood settles a tie between them.
+        tie = gain_db > -_WORTH_DB and likelier > _MUCH_LIKELIER and steady_db > _ALL_BUT_EXACT_DB
+        kept = tie or (likelier > WORTH_KEEPING and gain_db > _WORTH_DB)
+        choice = Choice(MODULATED, round(gain_db, 3), kept)
         return replace(noisy if choice.kept else steady, choices=(*choices, choice))
 
 

@@ -332,7 +332,8 @@ def with_level_response(probed: Probed) -> Iterator[Handset]:
     """A residual branch whose share moves with level, so that the response changes shape."""
     handset, tables = _metered(probed, Detector(attack_ms=8, release_ms=30, exponent=2))
     number = 1 + sum(name.startswith("share") for name in handset.names(Modulator))
-    for place in [*handset.names(Curve)[:1], OUTPUT]:
+    first_nonlinear = (handset.names(Backlash) or handset.names(Curve))[:1]
+    for place in [*first_nonlinear, OUTPUT]:
         side, share = _inner(_shapes()[0]), Modulator("share", tables)
         blocks = (f"side filter {number}", side), (f"share {number}", share)
         yield _beside(handset, handset[place].inputs[:1], place, *blocks)

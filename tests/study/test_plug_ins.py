@@ -64,6 +64,18 @@ def test_each_form_of_speaker_recogniser_is_enrolled_and_scored(whistlers, recog
     assert shifted.clean_trained_pct <= 25
 
 
+def test_an_installed_package_adds_a_recogniser_by_name(whistlers, tmp_path, monkeypatch):
+    code = "import numpy\ndef embed(audio): return abs(numpy.fft.rfft(audio.samples[:800]))\n"
+    (tmp_path / "whistle_system.py").write_text(code)
+    (info := tmp_path / "whistle_system-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: whistle-system\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[handsetlab.recognizers]\near = whistle_system:embed\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    _, shifted = study_steps(whistlers, SHIFT, recognizer="ear", jobs=1).conditions
+    assert shifted.accuracy_pct == 100
+    assert shifted.clean_trained_pct <= 25
+
+
 def test_population_takes_an_embedding_and_refuses_text(whistlers):
     result = study_population(whistlers, SHIFT, recognizer=spectrum)
     assert {pct for curve in result.curves for pct in curve.accuracy_pct} == {100}

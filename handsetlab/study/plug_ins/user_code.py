@@ -9,11 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
 from handsetlab.runtime.user_modules import forget, user_modules
+
+ENTRY_POINT_GROUP = "handsetlab.recognizers"
 
 _loading = threading.RLock()
 _folders: set[Path] = set()
@@ -33,7 +36,12 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
-        """From `module:name`, with the module looked for here first, or `path/file.py:name`."""
+        """From `module:name`, with the module looked for here first, or `path/file.py:name`.
+
+        A bare name is that of an installed package's entry point.
+        """
+        installed = entry_points(group=ENTRY_POINT_GROUP, name=text.strip())
+        text = next((point.value for point in installed), text)
         place, _, name = (part.strip() for part in text.rpartition(":"))
         if not place or not all(part.isidentifier() for part in name.split(".")):
             raise UsageError("write module:name or file.py:name, such as my_system:embed.")

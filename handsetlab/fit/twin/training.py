@@ -35,7 +35,9 @@ class Training:
 
     @property
     def coherent(self) -> bool:
-        return 2 * sum(passage.in_phase for passage in self.passages) >= len(self.passages)
+        # A sweep has no say, since a shift of frequency only delays it.
+        votes = [passage.in_phase for passage in self.passages if passage.like_speech]
+        return 2 * sum(votes) >= len(votes)
 
     def batch(self, memory: int, seconds: float, split: Split = Split.TRAIN) -> Batch:
         key = (split, seconds, memory)

@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/handsetlab demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -n 3
+	$(BIN)/python -m pytest -n 3 --dist worksteal
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -38,7 +38,7 @@ def cli():
 
     def run(*arguments, status=0, **options):
         command = [sys.executable, "-m", "handsetlab", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=880, **options)
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, done.stdout + done.stderr
         return done

@@ -18,6 +18,7 @@ FUNCTIONS = [
 ]
 AUDIO = hl.Audio(np.ones(800), 8000)
 USUAL = {"sent": AUDIO, "recorded": AUDIO, "targets": [1], "impostors": [0], "name": "plain"}
+USUAL["card"] = object.__new__(hl.SoundCard)
 
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)

@@ -78,10 +78,11 @@ def study_steps(
 def require_free_names(chain: Chain) -> None:
     """Refuse names of steps that would make two conditions' names the same."""
     for name in chain.impairments:
-        if name.lower() in ("clean", "real") or "+" in name:
+        joins_others = "+" in name and set(name.split("+")) <= set(chain.impairments)
+        if name.lower() in ("clean", "real") or joins_others:
             raise UsageError(
-                f"{chain.name}: a step is named {name}, but clean, real and + belong to the names "
-                "of conditions. Rename that step."
+                f"{chain.name}: a step is named {name}, which is also the name of a "
+                "condition. Rename that step."
             )
 
 

@@ -101,5 +101,5 @@ def test_a_loaded_result_never_replaces_the_report_that_holds_its_scores(report,
 def test_a_report_is_never_written_into_its_corpus_nor_for_anything_else(report):
     with pytest.raises(hl.HandsetlabError, match="inside the input"):
         hl.write_report(hl.load_result(report, hl.StepsResult), report.parent / "in/report")
-    with pytest.raises(hl.HandsetlabError, match="has no report"):
+    with pytest.raises(hl.HandsetlabError, match="should be a Result"):
         hl.write_report("folder", report)

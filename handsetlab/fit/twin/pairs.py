@@ -10,7 +10,7 @@ from handsetlab.audio.signal import Audio
 from handsetlab.corpus.model import Utterance
 from handsetlab.degrade.twin.blocks import RATE_HZ
 from handsetlab.fit.twin.alignment import coarse_track, fine_track, likeness, main_peak
-from handsetlab.fit.twin.passages import Passage, cut
+from handsetlab.fit.twin.passages import Passage, cut, without_unrecorded
 from handsetlab.runtime.errors import HandsetlabError
 
 SHORTEST_S = 0.4
@@ -66,8 +66,10 @@ def join(pair: Pair, clean: Audio, real: Audio, most_s: float) -> tuple[Pair, li
         for side, seconds in ((clean, most_s), (centred(real), most_s + spare_s))
     )
     lag, prominence = main_peak(sent, recorded)
-    coarse = coarse_track(sent, recorded, lag if prominence >= _PROMINENT else None)
-    track, coherence = fine_track(sent, recorded, coarse)
+    around = lag if prominence >= _PROMINENT else None
+    sought = sent if around is None else without_unrecorded(sent, recorded, around)
+    coarse = coarse_track(sought, recorded, around)
+    track, coherence = fine_track(sought, recorded, coarse)
     alike, roughly_alike = (
         likeness(sent, way.undo(recorded, len(sent))) for way in (track, coarse)
     )

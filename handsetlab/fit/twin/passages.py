@@ -179,8 +179,15 @@ def _unrecorded(
         for side, at in ((clean, centres), (recorded, heard_at.astype(np.intp)))
     )
     runs, _ = ndimage.label(heard <= 1e-6 * heard.max())
-    loud_frames = np.bincount(runs, sent > 0.3 * sent.max())
+    loud_frames = np.bincount(runs, sent > 0.1 * sent.max())
     return ndimage.binary_dilation((runs > 0) & (loud_frames[runs] >= 3), iterations=2)
+
+
+def without_unrecorded(clean: Samples, recorded: Samples, delay: int) -> Samples:
+    """Silent where the recording dropped out, so that no delay is sought for what is not there."""
+    centres = HOP * (1 + np.arange(frame_count(len(clean))))
+    dropped = _unrecorded(clean, recorded, centres, centres + float(delay))
+    return clean * ~dropped.take(np.arange(len(clean)) // HOP, mode="clip")
 
 
 def cut(name: str, clean: Samples, recorded: Samples, track: DelayTrack) -> list[Passage]:

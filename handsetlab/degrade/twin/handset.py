@@ -63,6 +63,12 @@ class Handset(msgspec.Struct, frozen=True, eq=False):
     def __getitem__(self, name: str) -> Node:
         return {node.name: node for node in self.nodes}[name]
 
+    def fir(self, name: str) -> Fir:
+        """The block of a node that is known to be a filter."""
+        block = self[name].block
+        assert isinstance(block, Fir)
+        return block
+
     def names(self, kind: type) -> list[str]:
         """The nodes whose block is of this kind."""
         return [node.name for node in self.nodes if isinstance(node.block, kind)]

@@ -23,6 +23,7 @@ from handsetlab.runtime.randomness import generator
 
 LEVEL, DISTORTION, MODULATED = PARTS = ("level dependence", "distortion", "modulated noise")
 _NOISE_S = 80.0
+_MID_BAND_BIN = 48  # 1.5 kHz, where a line's gain is read to undo it in the noise.
 _INAUDIBLE = 1e-8  # Of the loudest frame's power.
 _WORTH_DB = 0.02
 _MUCH_LIKELIER = 0.15  # Nepers for each bin.
@@ -149,7 +150,7 @@ class _NoiseFit:
         the real side. Error alone would always favour less noise."""
 
         def comparisons(at: int, passage: Passage) -> tuple[Comparison, Comparison]:
-            line = Line(noise_db=noises_db[at] - float(passage.gain_db[_MIDDLE]))
+            line = Line(noise_db=noises_db[at] - float(passage.gain_db[_MID_BAND_BIN]))
             first, second = (
                 twin.open(line, partial(generator, self._seed, at, turn)).process(
                     passage.clean, True
@@ -165,9 +166,6 @@ class _NoiseFit:
         )
         error_db, repeat_db = (spectrum_db(side, _RANGE_DB) for side in sides)
         return error_db + 0.3 * abs(error_db - repeat_db)
-
-
-_MIDDLE = 48
 
 
 def _thinned(passages: Sequence[Passage]) -> list[Passage]:

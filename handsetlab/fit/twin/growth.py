@@ -89,12 +89,6 @@ class Probed:
         return self.table(name, detector)
 
 
-def _fir(handset: Handset, name: str) -> Fir:
-    block = handset[name].block
-    assert isinstance(block, Fir)
-    return block
-
-
 def _inner(response: Response) -> Fir:
     return Fir.from_response(response, _INNER_LEAD, _INNER_TAPS)
 
@@ -228,7 +222,7 @@ def _fronts(output: Fir) -> Iterator[tuple[Fir, Fir]]:
 def with_first_curve(probed: Probed) -> Iterator[Handset]:
     """A Wiener-Hammerstein model: a filter, a static curve, and a filter."""
     handset, fed = probed.handset, probed.drive(OUTPUT)
-    for front, output in _fronts(_fir(handset, OUTPUT)):
+    for front, output in _fronts(handset.fir(OUTPUT)):
         curves = [_straight(_filtered(fed, front))]
         if not probed.batch.in_phase:
             # Magnitudes hardly tell a straight curve which way to bend, so both ways are tried.
@@ -244,7 +238,7 @@ def with_first_curve(probed: Probed) -> Iterator[Handset]:
 
 def with_overdrive(probed: Probed) -> Iterator[Handset]:
     """A curve that is driven hard. The linear model says little then, so its filter is dropped."""
-    fed, output = probed.drive(OUTPUT), _fir(probed.handset, OUTPUT)
+    fed, output = probed.drive(OUTPUT), probed.handset.fir(OUTPUT)
     gain = float(probed.signal(OUTPUT).std() / (fed.std() + 1e-12))
     handset = probed.handset.with_blocks(
         {OUTPUT: Fir(gain * np.eye(1, SHORT, LEAD)[0], output.lead)}
@@ -304,7 +298,7 @@ def with_parallel_curve(probed: Probed) -> Iterator[Handset]:
     handset = probed.handset
     if not stage_count(handset) or "branch curve" in handset.names(Curve):
         return
-    fed, front = probed.signal(*_source(handset)), _fir(handset, "filter 1")
+    fed, front = probed.signal(*_source(handset)), handset.fir("filter 1")
     high, low = (
         shape * (front.response(_SIZE) if len(front.taps) <= SHORT else 1) for shape in _shapes()
     )

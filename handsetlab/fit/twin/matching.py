@@ -73,8 +73,7 @@ def matched(
     def gains_at(hz: Values, source: int) -> Samples:
         return np.exp(np.interp(mel(hz), BAND_MELS, logs[source])).astype(np.float32)
 
-    output = handset[OUTPUT].block
-    assert isinstance(output, Fir)
+    output = handset.fir(OUTPUT)
     size = 4 * len(output.taps)
     response = output.response(size) * gains_at(np.fft.rfftfreq(size, 1 / RATE_HZ), 0)
     return (

@@ -89,8 +89,7 @@ def residuals(handset: Handset, passage: Passage, split: Split) -> Residuals:
     predicted, real = spectra_of(OUTPUT), spectra(passage.real)[rows]
     inner, drive = (spectra_of(*meters[name].inputs) for name in (OUTPUT, "slow drive level"))
     share = np.vecdot(drive, inner).real / (np.vecdot(drive, drive).real + _TINY)
-    output = handset[OUTPUT].block
-    assert isinstance(output, Fir)
+    output = handset.fir(OUTPUT)
     passed = smoothed(power(output.response(16 * FRAME)), 31)[::16]
     ticks = rows[:, None] * (HOP // TICK) + np.arange(len(_TICK_WEIGHTS))
     drivers = [

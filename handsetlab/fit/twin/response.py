@@ -102,8 +102,7 @@ class _Regression:
 
 def with_fitted_output(handset: Handset, batch: Batch, length: int, rounds: int = 4) -> Handset:
     """With an output filter of at most `length` taps, which the batch's margin must hold."""
-    old = handset[OUTPUT].block
-    assert isinstance(old, Fir)
+    old = handset.fir(OUTPUT)
     taps = np.pad(old.taps, (LEAD - old.lead, length))[:length]
     regression, variance = _Regression(handset, batch), None
     # Held notes leave gaps in the spectrum, where a short filter had better stay as it is.

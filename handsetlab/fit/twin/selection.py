@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from handsetlab.degrade.twin.blocks import Curve, Detector, Fir
+from handsetlab.degrade.twin.blocks import Curve, Detector
 from handsetlab.degrade.twin.handset import Handset
 from handsetlab.fit.twin import growth
 from handsetlab.fit.twin.batches import Batch, memory_of
@@ -259,5 +259,4 @@ class Search:
 
 
 def _output_length(handset: Handset) -> int:
-    output = handset[OUTPUT].block
-    return LONG if isinstance(output, Fir) and len(output.taps) > SHORT else SHORT
+    return LONG if len(handset.fir(OUTPUT).taps) > SHORT else SHORT

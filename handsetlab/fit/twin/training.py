@@ -82,8 +82,7 @@ class Training:
 
     def on_whole_samples(self, handset: Handset) -> tuple["Training", Handset]:
         """With any fraction of a sample that all the delays share moved into the output filter."""
-        fraction, output = common_fraction(self.passages), handset[OUTPUT].block
-        assert isinstance(output, Fir)
+        fraction, output = common_fraction(self.passages), handset.fir(OUTPUT)
         if not fraction:
             return self, handset
         size = 4 * LONG

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from handsetlab.commands.bundles import Bundle
 from handsetlab.commands.options import numbers, option, words
 from handsetlab.runtime.errors import UsageError, refuse_unused
 
@@ -29,6 +28,7 @@ Calibrate = Annotated[
 ]
 MeterDb = Annotated[float | None, option("What your meter read for the 88 dB tone.", "DB")]
 
+FREQUENCIES, LEVELS = "400,675,1000", "68,78,88,98,108"
 Frequencies = Annotated[str, option("The tones, in Hz.", "HZ,...")]
 Levels = Annotated[str, option("The levels, in dB SPL.", "DB,...")]
 Only = Annotated[
@@ -39,9 +39,7 @@ Rig = Annotated[Path | None, option("A measurement of the rig alone, to divide o
 Notes = Annotated[str | None, option("Your notes on the set-up, kept with the results.", "TEXT")]
 
 
-def chosen_signals(
-    frequencies: Frequencies = "400,675,1000", levels: Levels = "68,78,88,98,108", only: Only = None
-) -> "list[Signal]":
+def chosen_signals(frequencies: str, levels: str, only: str | None) -> "list[Signal]":
     from handsetlab.measure.signals import FREQUENCIES_HZ, KINDS, calibration_signals
 
     kinds = (
@@ -63,17 +61,18 @@ def sides(
     return input_device or device, output_device or device
 
 
-def channel(
-    device: Device = None,
-    through: Through = None,
-    input_device: InputDevice = None,
-    output_device: OutputDevice = None,
-    input_channel: InputChannel = 1,
-    output_channel: OutputChannel = 1,
-    card_rate_hz: CardRate = None,
-    buffer_ms: Buffer = None,
-    calibrate: Calibrate = False,
-    meter_db: MeterDb = None,
+def channel_opener(
+    *,
+    device: str | None,
+    through: str | None,
+    input_device: str | None,
+    output_device: str | None,
+    input_channel: int,
+    output_channel: int,
+    card_rate_hz: int | None,
+    buffer_ms: float | None,
+    calibrate: bool,
+    meter_db: float | None,
 ) -> "Callable[[int], SoundCard | str]":
     """A function of the command's seed that opens the sound card, or gives the chain's name.
 
@@ -115,10 +114,6 @@ def channel(
         return soundcard.calibrate(card, _ask) if calibrate else card
 
     return opened
-
-
-Signals = Annotated["list[Signal]", Bundle(chosen_signals)]
-Channel = Annotated["Callable[[int], SoundCard | str]", Bundle(channel)]
 
 
 def _ask(text: str) -> str:

@@ -7,7 +7,6 @@ import typer
 
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
-from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import Overwrite, fail_if_any, say
 
 if TYPE_CHECKING:
@@ -20,20 +19,31 @@ Handset = Annotated[str, o.option("The handset's name, and so its folder's.", "H
 
 
 @app.command()
-@bundled
 def playback(
     *,
     corpus: o.CorpusArgument,
     out: Out,
     handset: Handset,
-    open_channel: b.Channel,
+    device: b.Device = None,
+    through: b.Through = None,
+    input_device: b.InputDevice = None,
+    output_device: b.OutputDevice = None,
+    input_channel: b.InputChannel = 1,
+    output_channel: b.OutputChannel = 1,
+    card_rate_hz: b.CardRate = None,
+    buffer_ms: b.Buffer = None,
+    calibrate: b.Calibrate = False,
+    meter_db: b.MeterDb = None,
     speech_db: Annotated[
         float | None, o.option("The speaking level.  [default: the chain's, or 88]", "DB")
     ] = None,
     rate_hz: Annotated[
         int | None, o.option("The rate to save; HTIMIT's is 8000.  [default: as it came]", "HZ")
     ] = None,
-    selection: o.Population,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
     notes: b.Notes = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
@@ -48,6 +58,19 @@ def playback(
     """
     from handsetlab.measure.collect.playback import collect_playback
 
+    open_channel = b.channel_opener(
+        device=device,
+        through=through,
+        input_device=input_device,
+        output_device=output_device,
+        input_channel=input_channel,
+        output_channel=output_channel,
+        card_rate_hz=card_rate_hz,
+        buffer_ms=buffer_ms,
+        calibrate=calibrate,
+        meter_db=meter_db,
+    )
+    selection = o.selection(subset, sex, speakers, channel)
     collection = collect_playback(
         corpus,
         out,

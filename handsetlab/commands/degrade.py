@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from handsetlab.commands import options as o
-from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import Overwrite, fail_if_any, say
 from handsetlab.runtime.errors import UsageError, refuse_unused, unknown
 
@@ -14,7 +13,6 @@ app = typer.Typer()
 
 
 @app.command()
-@bundled
 def degrade(
     *,
     source: Annotated[Path, typer.Argument(metavar="IN", help="A file, corpus, manifest, or -.")],
@@ -38,7 +36,8 @@ def degrade(
     ] = "segment",
     overwrite: Overwrite = False,
     seed: o.Seed = 0,
-    jobs: o.Workers,
+    jobs: o.JobsOption = None,
+    scheduler: o.Scheduler = None,
 ) -> None:
     """Send a file or a corpus through a chain.
 
@@ -61,9 +60,7 @@ def degrade(
         from handsetlab.audio.pipes import is_pipe
         from handsetlab.degrade.files.one_file import degrade_file
 
-        refuse_unused(
-            "one file is done on this machine", scheduler=not isinstance(jobs, int | None)
-        )
+        refuse_unused("one file is done on this machine", scheduler=scheduler)
         refuse_unused("one file has no segments", draw_per=draw_per == "recording")
         log = degrade_file(
             source,
@@ -75,7 +72,7 @@ def degrade(
             raw=raw,
             speech_dbov=speech_dbov,
             overwrite=overwrite,
-            jobs=jobs if isinstance(jobs, int) else None,
+            jobs=jobs,
             say=say,
         )
         clipped = log.get("clipped_samples")
@@ -101,7 +98,7 @@ def degrade(
         raw=raw,
         draw_per="recording" if draw_per == "recording" else "segment",
         overwrite=overwrite,
-        jobs=jobs,
+        jobs=o.workers(jobs, scheduler),
     )
     counts = {
         "already done": done.already_done,

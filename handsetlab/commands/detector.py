@@ -7,14 +7,12 @@ import typer
 
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
-from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import fail_if_any
 
 app = typer.Typer()
 
 
 @app.command()
-@bundled
 def train(
     *,
     out: Annotated[Path, o.option("The file to write.", "FILE")],
@@ -33,7 +31,10 @@ def train(
     simulate: Annotated[
         bool, typer.Option("--simulate", help="The handsets are chains, by default the stand-ins.")
     ] = False,
-    selection: o.Population,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
     front_end: r.FrontEnd = None,
     band: r.Band = None,
     components: Annotated[
@@ -61,7 +62,7 @@ def train(
             front_end=front_end,
             band=band,
             components=components,
-            selection=selection,
+            selection=o.selection(subset, sex, speakers, channel),
             seed=seed,
             jobs=jobs,
         )

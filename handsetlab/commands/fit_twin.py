@@ -7,7 +7,6 @@ import typer
 
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
-from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import Overwrite, publish, reporting
 
 app = typer.Typer()
@@ -19,7 +18,6 @@ PlayedDb = Annotated[
 
 
 @app.command()
-@bundled
 def twin(
     *,
     out: o.Out,
@@ -32,7 +30,10 @@ def twin(
     rig: b.Rig = None,
     minutes: Minutes = 5.0,
     speech_db: PlayedDb = None,
-    selection: o.Population,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
     overwrite: Overwrite = False,
@@ -52,7 +53,7 @@ def twin(
             recordings=recordings,
             model=model,
             rig=rig,
-            selection=selection,
+            selection=o.selection(subset, sex, speakers, channel),
             minutes=minutes,
             speech_db=speech_db,
             seed=seed,

@@ -7,7 +7,6 @@ import typer
 
 from handsetlab.commands import bench_options as b
 from handsetlab.commands import options as o
-from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import Overwrite, publish, reporting, say
 
 app = typer.Typer()
@@ -16,11 +15,12 @@ Name = Annotated[str | None, o.option("What to call the device in the report.", 
 
 
 @app.command()
-@bundled
 def signals(
     *,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write.")],
-    chosen: b.Signals,
+    frequencies: b.Frequencies = b.FREQUENCIES,
+    levels: b.Levels = b.LEVELS,
+    only: b.Only = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the calibration signals as WAV files.
@@ -29,6 +29,7 @@ def signals(
     """
     from handsetlab.measure.signals import write_signals
 
+    chosen = b.chosen_signals(frequencies, levels, only)
     paths = write_signals(folder, chosen, overwrite=overwrite)
     typer.echo(f"Wrote {len(paths)} signals to {folder}. Give their recordings the same names.")
 
@@ -51,12 +52,22 @@ def devices() -> None:
 
 
 @app.command()
-@bundled
 def measure(
     *,
     out: o.Out,
-    open_channel: b.Channel,
-    chosen: b.Signals,
+    device: b.Device = None,
+    through: b.Through = None,
+    input_device: b.InputDevice = None,
+    output_device: b.OutputDevice = None,
+    input_channel: b.InputChannel = 1,
+    output_channel: b.OutputChannel = 1,
+    card_rate_hz: b.CardRate = None,
+    buffer_ms: b.Buffer = None,
+    calibrate: b.Calibrate = False,
+    meter_db: b.MeterDb = None,
+    frequencies: b.Frequencies = b.FREQUENCIES,
+    levels: b.Levels = b.LEVELS,
+    only: b.Only = None,
     repeats: Annotated[int, o.option("Takes of each tone and sweep.", "N")] = 1,
     rig: b.Rig = None,
     name: Name = None,
@@ -74,6 +85,19 @@ def measure(
     """
     from handsetlab.measure.session import measure_channel
 
+    chosen = b.chosen_signals(frequencies, levels, only)
+    open_channel = b.channel_opener(
+        device=device,
+        through=through,
+        input_device=input_device,
+        output_device=output_device,
+        input_channel=input_channel,
+        output_channel=output_channel,
+        card_rate_hz=card_rate_hz,
+        buffer_ms=buffer_ms,
+        calibrate=calibrate,
+        meter_db=meter_db,
+    )
     with reporting(out, "measure", rig, overwrite=overwrite):
         measured = measure_channel(
             open_channel(seed),

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from handsetlab.commands.bundles import Bundle
 from handsetlab.runtime.errors import UsageError, refuse_unused
 
 if TYPE_CHECKING:
@@ -60,26 +59,26 @@ def numbers(name: str, text: str) -> list[float]:
 
 def names(given: list[str] | None) -> list[str]:
     """The names in an option that may be repeated or hold a list. A path stays whole."""
-    lists = ([each] if os.access(each, os.F_OK) else listed(each) for each in given or ())
-    return [name for each in lists for name in each]
+    lists = ([text] if os.access(text, os.F_OK) else listed(text) for text in given or ())
+    return [name for found in lists for name in found]
 
 
-def workers(jobs: JobsOption = None, scheduler: Scheduler = None) -> "Jobs":
+def workers(jobs: int | None, scheduler: str | None, *, plug_in: str | None = None) -> "Jobs":
+    """What --jobs and --scheduler mean. A user's `plug_in` gets workers that start afresh."""
     from handsetlab.runtime.cluster import Cluster
+    from handsetlab.runtime.workers import spawned_workers
 
     if scheduler:
         refuse_unused("the cluster has its own workers", jobs=jobs)
-    return Cluster(scheduler) if scheduler else jobs
+        return Cluster(scheduler)
+    return spawned_workers(jobs) if plug_in else jobs
 
 
 def selection(
-    subset: Subset = None, sex: Sex = None, speakers: Speakers = None, channel: Side = None
+    subset: str | None, sex: str | None, speakers: str | None, channel: int | None
 ) -> "Selection":
+    """What --subset, --sex, --speakers and --channel mean."""
     from handsetlab.corpus.selection import Selection
 
     chosen = None if speakers is None else int(speakers) if speakers.isdecimal() else Path(speakers)
     return Selection(subset=subset, sex=sex, speakers=chosen, channel=channel)
-
-
-Workers = Annotated["Jobs", Bundle(workers)]
-Population = Annotated["Selection", Bundle(selection)]

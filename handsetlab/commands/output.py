@@ -21,13 +21,11 @@ Overwrite = Annotated[
 def reporting(
     out: Path, command: str, *inputs: Path | None, overwrite: bool = False
 ) -> Iterator[None]:
-    """Hold `--out` during the work, so that a wrong one is refused first; and get ready to draw."""
+    """Hold `--out` during the work, so that a wrong one is refused first."""
     from handsetlab.runtime.folders import hold
-    from handsetlab.runtime.workers import import_meanwhile
 
     with hold(out, command, filter(None, inputs), overwrite=overwrite) as folder:
         folder.require_replaceable()
-        import_meanwhile("jinja2", "matplotlib.figure", "matplotlib.backends.backend_agg")
         yield
 
 

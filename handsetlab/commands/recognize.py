@@ -7,7 +7,6 @@ import typer
 
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
-from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import fail_if_any, say
 
 app = typer.Typer()
@@ -16,7 +15,6 @@ Models = Annotated[Path, typer.Argument(metavar="MODELS", help="What `enrol` wro
 
 
 @app.command()
-@bundled
 def enrol(
     *,
     corpus: o.CorpusArgument,
@@ -26,7 +24,10 @@ def enrol(
         o.option("Other people's speech, for `verify`.  [default: the other speakers]", "CORPUS"),
     ] = None,
     detector: Annotated[Path | None, o.option("Labels handsets for H-norm.", "FILE")] = None,
-    selection: o.Population,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
     front_end: r.FrontEnd = None,
     band: r.Band = None,
     components: r.Components = None,
@@ -56,7 +57,7 @@ def enrol(
             background=background or (),
             background_components=background_components,
             detector=detector,
-            selection=selection,
+            selection=o.selection(subset, sex, speakers, channel),
             seed=seed,
             jobs=jobs,
         )

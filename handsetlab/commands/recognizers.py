@@ -1,11 +1,9 @@
 """The options that choose a recogniser."""
 
-import os
 from typing import Annotated, Any
 
 import typer
 
-from handsetlab.commands.bundles import Bundle
 from handsetlab.commands.options import option
 from handsetlab.runtime.errors import UsageError
 
@@ -26,14 +24,9 @@ PlugIn = Annotated[
 
 
 def recognizer(
-    front_end: FrontEnd = None,
-    band: Band = None,
-    components: Components = None,
-    plug_in: PlugIn = None,
+    front_end: str | None, band: str | None, components: int | None, plug_in: str | None
 ) -> Any:
     """The user's plug-in, or their choices for the built-in recogniser."""
-    import multiprocessing
-
     from handsetlab.recognize.recognizer import GmmOptions
 
     options = GmmOptions(front_end, band, components)
@@ -44,10 +37,4 @@ def recognizer(
             "--front-end, --band and --components set the built-in recogniser. Leave them out "
             "with --recognizer."
         )
-    # Model runtimes hang after a fork, and would each start a thread for every core.
-    multiprocessing.set_start_method("spawn", force=True)
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
     return plug_in
-
-
-Recognizer = Annotated[Any, Bundle(recognizer)]

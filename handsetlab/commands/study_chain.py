@@ -1,43 +1,18 @@
 """The studies of one chain on one corpus: `steps`, `population`, `blame` and `sweep`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
-from handsetlab.commands.bundles import Bundle, bundled
 from handsetlab.commands.output import Overwrite, publish, reporting
 from handsetlab.runtime.errors import UsageError
 
 app = typer.Typer()
 
 
-@bundled
-def _protocol(
-    *,
-    selection: o.Population,
-    rotate: o.Rotate = False,
-    recognizer: r.Recognizer,
-    speech_db: o.SpeechDb = None,
-    seed: o.Seed = 0,
-    jobs: o.Workers,
-) -> dict[str, Any]:
-    return {
-        "selection": selection,
-        "rotate": rotate,
-        "recognizer": recognizer,
-        "speech_db": speech_db,
-        "seed": seed,
-        "jobs": jobs,
-    }
-
-
-Protocol = Annotated[dict[str, Any], Bundle(_protocol)]
-
-
 @app.command()
-@bundled
 def steps(
     *,
     corpus: o.CorpusArgument,
@@ -50,7 +25,19 @@ def steps(
     ] = None,
     conditions: Annotated[str | None, o.option("Such as clean,band,band+noise.", "LIST")] = None,
     real: o.Real = None,
-    protocol: Protocol,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
+    rotate: o.Rotate = False,
+    front_end: r.FrontEnd = None,
+    band: r.Band = None,
+    components: r.Components = None,
+    recognizer: r.PlugIn = None,
+    speech_db: o.SpeechDb = None,
+    seed: o.Seed = 0,
+    jobs: o.JobsOption = None,
+    scheduler: o.Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """The loss at each step: Table 1 of the 1995 paper.
@@ -65,13 +52,17 @@ def steps(
             chain,
             conditions=None if conditions is None else o.listed(conditions),
             real=real,
-            **protocol,
+            selection=o.selection(subset, sex, speakers, channel),
+            rotate=rotate,
+            recognizer=r.recognizer(front_end, band, components, recognizer),
+            speech_db=speech_db,
+            seed=seed,
+            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
         )
         publish(out, result, result.left_out)
 
 
 @app.command()
-@bundled
 def population(
     *,
     corpus: o.CorpusArgument,
@@ -81,7 +72,19 @@ def population(
     sizes: Annotated[
         str | None, o.option("Numbers of speakers, such as 10,100,200.", "LIST")
     ] = None,
-    protocol: Protocol,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
+    rotate: o.Rotate = False,
+    front_end: r.FrontEnd = None,
+    band: r.Band = None,
+    components: r.Components = None,
+    recognizer: r.PlugIn = None,
+    speech_db: o.SpeechDb = None,
+    seed: o.Seed = 0,
+    jobs: o.JobsOption = None,
+    scheduler: o.Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Accuracy against the number of speakers: the paper's Figure 1.
@@ -95,13 +98,21 @@ def population(
         if not all(count.is_integer() for count in counts):
             raise UsageError(f"--sizes {sizes}: give whole numbers, such as 10,100,200.")
         result = study_population(
-            corpus, chain, real=real, sizes=list(map(int, counts)) or None, **protocol
+            corpus,
+            chain,
+            real=real,
+            sizes=list(map(int, counts)) or None,
+            selection=o.selection(subset, sex, speakers, channel),
+            rotate=rotate,
+            recognizer=r.recognizer(front_end, band, components, recognizer),
+            speech_db=speech_db,
+            seed=seed,
+            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
         )
         publish(out, result, result.left_out)
 
 
 @app.command()
-@bundled
 def blame(
     *,
     corpus: o.CorpusArgument,
@@ -112,7 +123,19 @@ def blame(
         str, o.option("Impairments to keep on throughout, such as band.", "LIST")
     ] = "",
     orders: Annotated[int, o.option("Random orders to try, past six impairments.", "N")] = 16,
-    protocol: Protocol,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
+    rotate: o.Rotate = False,
+    front_end: r.FrontEnd = None,
+    band: r.Band = None,
+    components: r.Components = None,
+    recognizer: r.PlugIn = None,
+    speech_db: o.SpeechDb = None,
+    seed: o.Seed = 0,
+    jobs: o.JobsOption = None,
+    scheduler: o.Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Each impairment's fair share of the loss.
@@ -128,20 +151,36 @@ def blame(
             real=real,
             beyond=o.listed(beyond.replace("+", ",")),
             orders=orders,
-            **protocol,
+            selection=o.selection(subset, sex, speakers, channel),
+            rotate=rotate,
+            recognizer=r.recognizer(front_end, band, components, recognizer),
+            speech_db=speech_db,
+            seed=seed,
+            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
         )
         publish(out, result, result.left_out)
 
 
 @app.command()
-@bundled
 def sweep(
     *,
     corpus: o.CorpusArgument,
     vary: Annotated[list[str], o.option("Such as noise.snr_db=40,30,20.", "STEP.FIELD=LIST")],
     out: o.Out,
     chain: o.ChainOption = "ntimit",
-    protocol: Protocol,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
+    rotate: o.Rotate = False,
+    front_end: r.FrontEnd = None,
+    band: r.Band = None,
+    components: r.Components = None,
+    recognizer: r.PlugIn = None,
+    speech_db: o.SpeechDb = None,
+    seed: o.Seed = 0,
+    jobs: o.JobsOption = None,
+    scheduler: o.Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Accuracy against one field of one step.
@@ -153,5 +192,15 @@ def sweep(
     if len(vary) > 1:
         raise UsageError("--vary takes one field. Run a sweep for each.")
     with reporting(out, "study sweep", corpus, overwrite=overwrite):
-        result = study_sweep(corpus, chain, vary=vary[0], **protocol)
+        result = study_sweep(
+            corpus,
+            chain,
+            vary=vary[0],
+            selection=o.selection(subset, sex, speakers, channel),
+            rotate=rotate,
+            recognizer=r.recognizer(front_end, band, components, recognizer),
+            speech_db=speech_db,
+            seed=seed,
+            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
+        )
         publish(out, result, result.left_out)

@@ -7,7 +7,6 @@ import typer
 
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
-from handsetlab.commands.bundles import bundled
 from handsetlab.commands.fit_twin import Minutes, PlayedDb
 from handsetlab.commands.output import Overwrite, publish, reporting
 
@@ -15,7 +14,6 @@ app = typer.Typer()
 
 
 @app.command()
-@bundled
 def gap(
     *,
     clean: Annotated[Path, typer.Argument(metavar="CLEAN", help="Speech before the channel.")],
@@ -25,12 +23,19 @@ def gap(
         list[str] | None, o.option("A further chain to score; may be given again.", "C")
     ] = None,
     minutes: Minutes = 5.0,
-    selection: o.Population,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
     rotate: o.Rotate = False,
-    recognizer: r.Recognizer,
+    front_end: r.FrontEnd = None,
+    band: r.Band = None,
+    components: r.Components = None,
+    recognizer: r.PlugIn = None,
     speech_db: PlayedDb = None,
     seed: o.Seed = 0,
-    jobs: o.Workers,
+    jobs: o.JobsOption = None,
+    scheduler: o.Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """How much of a real channel's loss each simulation explains.
@@ -50,12 +55,12 @@ def gap(
             clean,
             real,
             chains,
-            selection=selection,
-            recognizer=recognizer,
+            selection=o.selection(subset, sex, speakers, channel),
+            recognizer=r.recognizer(front_end, band, components, recognizer),
             minutes=minutes,
             speech_db=speech_db,
             rotate=rotate,
             seed=seed,
-            jobs=jobs,
+            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
         )
         publish(out, result, result.left_out)

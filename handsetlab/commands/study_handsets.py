@@ -7,7 +7,6 @@ import typer
 
 from handsetlab.commands import options as o
 from handsetlab.commands import recognizers as r
-from handsetlab.commands.bundles import bundled
 from handsetlab.commands.output import Overwrite, publish, reporting
 
 app = typer.Typer()
@@ -31,7 +30,6 @@ Handsets = Annotated[list[str] | None, o.option("Only these handsets, such as cb
 
 
 @app.command()
-@bundled
 def handsets(
     *,
     corpus: Tree,
@@ -42,12 +40,19 @@ def handsets(
     clean: Annotated[
         Path | None, o.option("The same speech clean, for the control.", "CORPUS")
     ] = None,
-    selection: o.Population,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
     rotate: o.Rotate = False,
-    recognizer: r.Recognizer,
+    front_end: r.FrontEnd = None,
+    band: r.Band = None,
+    components: r.Components = None,
+    recognizer: r.PlugIn = None,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
-    jobs: o.Workers,
+    jobs: o.JobsOption = None,
+    scheduler: o.Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train on each handset and test on each: Table 2 of the 1997 paper.
@@ -64,18 +69,17 @@ def handsets(
             simulate=o.names(chain) or simulate,
             handsets=o.names(handsets),
             clean=clean,
-            selection=selection,
-            recognizer=recognizer,
+            selection=o.selection(subset, sex, speakers, channel),
+            recognizer=r.recognizer(front_end, band, components, recognizer),
             speech_db=speech_db,
             rotate=rotate,
             seed=seed,
-            jobs=jobs,
+            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
         )
         publish(out, result, result.left_out)
 
 
 @app.command()
-@bundled
 def compensation(
     *,
     corpus: Tree,
@@ -97,7 +101,10 @@ def compensation(
     detector: Annotated[
         Path | None, o.option("Labels handsets for H-norm.  [default: trained here]", "FILE")
     ] = None,
-    selection: o.Population,
+    subset: o.Subset = None,
+    sex: o.Sex = None,
+    speakers: o.Speakers = None,
+    channel: o.Side = None,
     front_end: Annotated[
         str | None, o.option("The front end of the rows that compare ways of scoring.", "NAME")
     ] = None,
@@ -106,7 +113,8 @@ def compensation(
     recognizer: r.PlugIn = None,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
-    jobs: o.Workers,
+    jobs: o.JobsOption = None,
+    scheduler: o.Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Each remedy on matched and mismatched handsets: the 1996 paper's tables.
@@ -130,13 +138,13 @@ def compensation(
             front_end=front_end or BEST_LINEAR,
             band=band,
             components=components or COMPONENTS,
-            recognizer=recognizer and r.recognizer(plug_in=recognizer),
+            recognizer=recognizer,
             detector=detector,
             train_s=train_s,
             test_s=test_s,
-            selection=selection,
+            selection=o.selection(subset, sex, speakers, channel),
             speech_db=speech_db,
             seed=seed,
-            jobs=jobs,
+            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
         )
         publish(out, result, result.left_out)

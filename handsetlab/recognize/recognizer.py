@@ -1,6 +1,7 @@
 """What a study needs of a recogniser, and the papers' own."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self, TypeVar
 
@@ -14,7 +15,6 @@ from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
 from handsetlab.runtime.arguments import checked, checked_fields
 from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.randomness import generator
-from handsetlab.runtime.workers import import_meanwhile
 
 F = TypeVar("F")
 M = TypeVar("M")
@@ -94,7 +94,9 @@ def for_workload(recognizer: Any, scores: int) -> Any:
     """The recogniser as it should run in a job that works out about this many scores in all."""
     if type(recognizer) is not GmmRecognizer or scores * recognizer.components < _WORTH_COMPILING:
         return recognizer
-    import_meanwhile("handsetlab.recognize.quick_exp")
+    # Compiled here, it is inherited by forked workers, which would otherwise each compile it.
+    with suppress(ImportError):
+        import handsetlab.recognize.quick_exp  # noqa: F401
     return _WithQuickExp(recognizer.front_end, recognizer.components)
 
 

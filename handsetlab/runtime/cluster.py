@@ -1,20 +1,17 @@
 """Workers on other machines, through Dask distributed."""
 
+import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from handsetlab.runtime.arguments import checked_fields
 from handsetlab.runtime.errors import HandsetlabError, import_extra
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.user_modules import forget, user_modules
-
-Pool = tuple[Callable[[Sequence[Any]], Callable[[], Any]], int]
-"""A function that starts a batch and gives one that waits for it; and the number of workers."""
 
 CONNECT_S = 10
 WAIT_FOR_WORKER_S = 60
@@ -29,7 +26,11 @@ class Cluster:
     address: str
 
     @contextmanager
-    def pool(self, run_batch: Callable[[Sequence[Any]], Any]) -> Iterator[Pool]:
+    def executor(self, shared: Any) -> Iterator[tuple[Executor, Any, int]]:
+        """The cluster's executor, an argument that reaches tasks as `shared`, and the workers.
+
+        `shared` travels to each worker once, however many tasks use it.
+        """
         distributed = import_extra("distributed", "cluster", "--scheduler")
         try:
             client = distributed.Client(self.address, timeout=CONNECT_S, set_as_default=False)
@@ -41,21 +42,17 @@ class Cluster:
         with client:
             try:
                 client.wait_for_workers(1, timeout=WAIT_FOR_WORKER_S)
-                sources = {name: file_hash(each.file) for name, each in user_modules().items()}
+                sources = {name: file_hash(module.file) for name, module in user_modules().items()}
                 client.run(_forget_edited, sources)
                 # As a task's result, unlike scattered data, it is made again if its worker dies.
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "Sending large graph")
-                    shared = client.submit(_Shared(run_batch).get, pure=False)
-
-                def submit(batch: Sequence[Any]) -> Callable[[], Any]:
-                    future = client.submit(_call, shared, _Shared(batch), pure=False)
-                    return partial(_result, client, future)
-
-                yield submit, sum(client.nthreads().values())
-            except (distributed.KilledWorker, CancelledError, TimeoutError) as error:
+                    sent = client.submit(Opaque(shared).get, pure=False)
+                with _cancelled_without_workers(client, sent):
+                    yield client.get_executor(pure=False), sent, sum(client.nthreads().values())
+            except (distributed.KilledWorker, CancelledError, TimeoutError):
                 raise HandsetlabError(
-                    f"--scheduler {self.address}: the cluster could not finish the work ({error}). "
+                    f"--scheduler {self.address}: the cluster could not finish the work. "
                     "Check its workers and run again."
                 ) from None
 
@@ -69,18 +66,29 @@ def _forget_edited(sources: dict[str, str]) -> None:
     _sources_last_used.update(sources)
 
 
-def _result(client: Any, future: Any) -> Any:
+@contextmanager
+def _cancelled_without_workers(client: Any, needed_by_all: Any) -> Iterator[None]:
     """Dask itself would wait for ever once its last worker has gone."""
-    while True:
-        try:
-            return future.result(WAIT_FOR_WORKER_S)
-        except TimeoutError:
-            if future.status == "error":
-                raise
-            client.wait_for_workers(1, timeout=CONNECT_S)
+    finished = threading.Event()
+
+    def watch() -> None:
+        while not finished.wait(WAIT_FOR_WORKER_S):
+            try:
+                client.wait_for_workers(1, timeout=CONNECT_S)
+            except TimeoutError:
+                client.cancel(needed_by_all)
+                return
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        watcher.join()
 
 
-class _Shared:
+class Opaque:
     """Keeps Dask from searching our arguments for tasks and keys of its own."""
 
     def __init__(self, value: Any) -> None:
@@ -88,7 +96,3 @@ class _Shared:
 
     def get(self) -> Any:
         return self.value
-
-
-def _call(run_batch: Callable[[Sequence[Any]], Any], batch: _Shared) -> Any:
-    return run_batch(batch.value)

@@ -1,19 +1,18 @@
-"""One ordered parallel map: in this process, in local workers or on a cluster."""
+"""One ordered parallel map, on any `concurrent.futures.Executor`."""
 
-import importlib
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, contextmanager
-from functools import cache, partial
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
-from handsetlab.runtime.cluster import Cluster, Pool
+from handsetlab.runtime.cluster import Cluster, Opaque
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.progress import show_progress, tracked
 from handsetlab.runtime.sequences import Counted, tapering
@@ -21,14 +20,15 @@ from handsetlab.runtime.sequences import Counted, tapering
 T = TypeVar("T")
 R = TypeVar("R")
 
-Jobs = int | Cluster | None
-"""How to spread work: a number of local workers, a cluster, or None for every core."""
+Jobs = int | Executor | Cluster | None
+"""How to spread work: a number of local processes, None for one on every core, a Dask cluster, or
+your own `concurrent.futures.Executor`, which is left running."""
 
+# Short items go in batches, since a round trip to a worker costs as much as a short file does.
 MAX_BATCH = 64
 # Windows waits on at most 63 handles at once, and the pool keeps two for itself.
 MAX_WINDOWS_WORKERS = 61
-_task: Callable[[Any], Any]
-_wanted_later: list[str] = []
+_inherited_task: Callable[[Any], Any]
 
 
 def parallel_map(
@@ -36,20 +36,16 @@ def parallel_map(
 ) -> Generator[R, None, None]:
     """Yield `task(item)` for each item, in order, with progress under `label`.
 
-    `task` is a module-level function or a `partial` of one. It reaches each worker once, so what
-    all items share belongs in the partial. Only a few results wait in memory at any time.
+    `task` is a module-level function or a `partial` of one. It reaches each of our own workers
+    once, so what all items share belongs in the partial. Only a few results wait in memory at any
+    time.
     """
     with closing(_results(task, items, jobs)) as results:
         yield from tracked(results, label, len(items))
 
 
-def import_meanwhile(*modules: str) -> None:
-    """Import these when this process next waits for workers, so that later they cost no time."""
-    _wanted_later.extend(modules)
-
-
 def worker_count(jobs: Jobs) -> int:
-    """How many local processes `jobs` stands for."""
+    """How many local processes `jobs` stands for. An executor does not say, and counts as None."""
     if isinstance(jobs, int):
         if jobs < 1:
             raise UsageError(f"--jobs must be 1 or more, not {jobs}.")
@@ -61,70 +57,107 @@ def worker_count(jobs: Jobs) -> int:
     return min(count, MAX_WINDOWS_WORKERS) if sys.platform == "win32" else count
 
 
+def spawned_workers(jobs: int | None) -> Jobs:
+    """Workers for a user's model, whose runtime may hang after a fork.
+
+    They last as long as the executor does, so each loads the model once.
+    """
+    if (count := worker_count(jobs)) == 1:
+        return 1
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker)
+
+
 def _results(task: Callable[[T], R], items: Counted[T], jobs: Jobs) -> Generator[R, None, None]:
-    pool: AbstractContextManager[Pool]
-    if isinstance(jobs, Cluster):
-        pool = jobs.pool(partial(_run_batch, task))
-    elif (workers := min(worker_count(jobs), len(items))) > 1 and _may_have_children():
-        pool = _local_pool(task, workers)
-    else:
+    workers = min(worker_count(jobs), len(items))
+    may_have_children = not multiprocessing.current_process().daemon
+    if not len(items) or (isinstance(jobs, int | None) and (workers == 1 or not may_have_children)):
         for item in items:
-            yield from _run_batch(task, [item])
+            yield from _run_batch(task, Opaque([item]))
         return
-    # The importing thread ends with the map, so that it is never running at a later fork.
-    with pool as (submit, workers), ThreadPoolExecutor(1) as importer:
-        waiting: deque[Callable[[], list[R]]] = deque()
-        for batch in tapering(items, min(MAX_BATCH, len(items) // (16 * workers)), 2 * workers):
-            waiting.append(submit(batch))
-            if len(waiting) > 4 * workers:
-                while _wanted_later:
-                    importer.submit(importlib.import_module, _wanted_later.pop())
-                yield from waiting.popleft()()
-        while waiting:
-            yield from waiting.popleft()()
+    waiting: deque[Future[list[R]]] = deque()
+    with ExitStack() as stack:
+        sent: Callable[[T], R] | None
+        if isinstance(jobs, Cluster):
+            executor, sent, workers = stack.enter_context(jobs.executor(task))
+        elif isinstance(jobs, Executor):
+            executor, sent = jobs, task
+        else:
+            executor, sent = stack.enter_context(_local_executor(task, workers)), None
+        try:
+            # Sixteen batches a worker keep the bar moving, and four in hand keep the worker busy.
+            size = min(MAX_BATCH, len(items) // (16 * workers))
+            for batch in tapering(items, size, 2 * workers):
+                waiting.append(executor.submit(_run_batch, sent, Opaque(batch)))
+                if len(waiting) > 4 * workers:
+                    yield from waiting.popleft().result()
+            while waiting:
+                yield from waiting.popleft().result()
+        except BrokenExecutor:
+            raise HandsetlabError(
+                "a worker process was killed, perhaps for lack of memory. Finished files are "
+                "intact: run again, with fewer --jobs if memory is short. (On macOS and Windows, a "
+                'script must call handsetlab from under `if __name__ == "__main__":`.)'
+            ) from None
+        finally:
+            for future in waiting:
+                future.cancel()
 
 
-def _may_have_children() -> bool:
-    return not multiprocessing.current_process().daemon
+def _run_batch(task: Callable[[T], R] | None, batch: Opaque) -> list[R]:
+    run = _inherited_task if task is None else task
+    with one_blas_thread():
+        return [run(item) for item in batch.get()]
 
 
 @cache
-def _blas() -> Any:
+def _thread_pools() -> Any:
     import numpy  # noqa: F401 (the controller sees only libraries that are already loaded)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 
 
-def _run_batch(task: Callable[[T], R], batch: Sequence[T]) -> list[R]:
-    # One thread everywhere: threads would compete with workers and change the order of sums.
-    with _blas().limit(limits=1):
-        return [task(item) for item in batch]
+class _BlasLimit:
+    """The limit is the whole process's, so the first thread in sets it and the last lifts it."""
+
+    lock = threading.Lock()
+    holders = 0
+    limiter: Any = None
 
 
 @contextmanager
-def _local_pool(task: Callable[[T], R], workers: int) -> Iterator[Pool]:
+def one_blas_thread() -> Iterator[None]:
+    """BLAS threads would compete with workers and change the order of sums."""
+    with _BlasLimit.lock:
+        if not _BlasLimit.holders:
+            _BlasLimit.limiter = _thread_pools().limit(limits=1)
+        _BlasLimit.holders += 1
+    try:
+        yield
+    finally:
+        with _BlasLimit.lock:
+            _BlasLimit.holders -= 1
+            if not _BlasLimit.holders:
+                _BlasLimit.limiter.restore_original_limits()
+
+
+def _local_executor(task: Callable[[T], R], workers: int) -> Executor:
     method = multiprocessing.get_start_method(allow_none=True)
     context = multiprocessing.get_context(
         method or ("fork" if sys.platform == "linux" else "spawn")
     )
-    _blas()
-    executor = ProcessPoolExecutor(workers, context, _start_worker, (task,))
-    try:
-        yield (lambda batch: executor.submit(_run_in_worker, batch).result), workers
-    except BrokenExecutor:
-        raise HandsetlabError(
-            "a worker process was killed, perhaps for lack of memory. Finished files are intact: "
-            "run again, with fewer --jobs if memory is short. (On macOS and Windows, a script "
-            'must call handsetlab from under `if __name__ == "__main__":`.)'
-        ) from None
-    finally:
-        executor.shutdown(cancel_futures=True)
+    _thread_pools()
+    return ProcessPoolExecutor(workers, context, _start_worker, (task,))
 
 
-def _start_worker(task: Callable[[Any], Any]) -> None:
-    global _task
-    _task = task
+def _start_worker(task: Callable[[Any], Any] | None = None) -> None:
+    global _inherited_task
+    if task is not None:
+        _inherited_task = task
+    # Another thread of the parent may have held the lock at the fork.
+    _BlasLimit.lock = threading.Lock()
+    # A model's runtime would start a thread for every core in every worker.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     show_progress(False)
     # Ctrl-C ends a worker silently; the parent does the explaining.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -136,7 +169,3 @@ def _exit_with_parent() -> None:
     if parent is not None:
         parent.join()
         os._exit(1)
-
-
-def _run_in_worker(batch: Sequence[Any]) -> list[Any]:
-    return _run_batch(_task, batch)

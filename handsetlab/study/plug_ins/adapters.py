@@ -193,17 +193,12 @@ def _adapted(plug_in: PlugIn, audio: Audio) -> PlugIn:
 
 
 def safe_jobs(recognizers: Iterable[Any], jobs: Jobs) -> Jobs:
-    """By default a plug-in stays in this process, unless new workers can import it by name.
+    """By default a plug-in stays in this process.
 
     A function typed into a notebook does not pickle, and many model runtimes hang after a fork.
     """
-    spawning = multiprocessing.get_start_method(allow_none=True) == "spawn"
-    travels = all(
-        spawning and isinstance(each.given, Reference)
-        for each in recognizers
-        if isinstance(each, PlugIn)
-    )
-    return 1 if jobs is None and not travels else jobs
+    has_plug_in = any(isinstance(recognizer, PlugIn) for recognizer in recognizers)
+    return 1 if jobs is None and has_plug_in else jobs
 
 
 def _first_speech(corpus: Corpus) -> tuple[str, list[Audio]]:

@@ -62,6 +62,7 @@ def reader(
             "wav" if wav else "flac" if container.format.name == "flac" else None,
             _ENCODINGS.get(codec.name, "pcm24" if wide else "pcm16"),
         )
+        name = codec.codec.canonical_name
 
     def blocks() -> Blocks:
         for url in urls:
@@ -74,7 +75,8 @@ def reader(
                     frames = _resampled(frames, rate_hz)
                 yield from _without_padding(map(_samples, frames), container, stream)
 
-    return AudioReader(storage, rate_hz, channels, None, seeking(path, None, channels, blocks))
+    decoder = seeking(path, None, channels, blocks)
+    return AudioReader(storage, rate_hz, channels, None, decoder, name)
 
 
 def decode_raw(raw: Raw, read: Callable[[int], bytes]) -> Iterator[Samples]:

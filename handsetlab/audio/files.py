@@ -190,7 +190,8 @@ def _headerless_reader(path: Path, file: BinaryIO, raw: Raw, size: int) -> Audio
         with path.open("rb") as bitstream:
             yield from ffmpeg.decode_raw(raw, bitstream.read)
 
-    return AudioReader(header.storage, raw.rate_hz, 1, None, seeking(path, raw, 1, blocks))
+    decoder = seeking(path, raw, 1, blocks)
+    return AudioReader(header.storage, raw.rate_hz, 1, None, decoder, raw.encoding)
 
 
 def read(

@@ -105,8 +105,8 @@ def codec_reader(path: Path) -> AudioReader | None:
     with suppress(soundfile.LibsndfileError), opened() as sound:
         if _OWN_CODECS.match(f"{sound.format} {sound.subtype}"):
             storage = Storage("wav" if sound.format == "WAV" else None, _width_of(sound.subtype))
-            decoder = seeking(path, None, sound.channels, blocks)
-            return AudioReader(storage, sound.samplerate, sound.channels, None, decoder)
+            decoder, codec = seeking(path, None, sound.channels, blocks), sound.subtype.lower()
+            return AudioReader(storage, sound.samplerate, sound.channels, None, decoder, codec)
     return None
 
 

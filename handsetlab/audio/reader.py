@@ -30,6 +30,8 @@ class AudioReader:
     frames: int | None
     """The exact length, or None where only decoding the whole file can tell."""
     decoder: Decoder
+    codec: str = ""
+    """What compresses the samples, such as `mp3`, where `storage` does not tell."""
 
     def __post_init__(self) -> None:
         require_size(0, self.channels, self.rate_hz)

@@ -34,7 +34,7 @@ _MAX_BLOCK_BITS = 1 << 21
 
 def reader(path: Path, header: Header) -> AudioReader:
     decoder = seeking(path, None, header.channels, partial(_checked_blocks, path, header))
-    return AudioReader(header.storage, header.rate_hz, header.channels, None, decoder)
+    return AudioReader(header.storage, header.rate_hz, header.channels, None, decoder, "shorten")
 
 
 def _checked_blocks(path: Path, header: Header) -> Blocks:

@@ -1,27 +1,22 @@
-"""Room, noise, band, distortion and MP3 in a PyTorch DataLoader, beside audiomentations and lhotse.
-
-Run it with: python benchmarks/augment.py [--workers 2] [--items 1600]
+"""`Augment` in a PyTorch DataLoader.
 
 Each side reads 4 s WAV files. The peers are set up for speed: their rooms are stored responses,
 since simulating one takes them far longer, and neither oversamples its distortion.
 """
 
-import argparse
 import os
 import random
-import tempfile
 import time
 import warnings
-from pathlib import Path
 
 import audiomentations as am
 import lhotse
 import numpy as np
 import soundfile
 import torch
-from harness import DATA, heading, row, speech, write_corpus
 
 import handsetlab as hl
+from benchmarks.harness import WORKERS, benchmark, heading, row, scratch, write_corpus
 
 RATE_HZ = 16000
 BITRATE_KBPS = 32
@@ -55,9 +50,9 @@ def ours(room, mp3):
     return of_arrays(hl.Augment(hl.Chain(steps)))
 
 
-def audiomentations(scratch, mp3):
+def audiomentations(folder, mp3):
     transforms = [
-        am.ApplyImpulseResponse(scratch / "rooms", p=1),
+        am.ApplyImpulseResponse(folder / "rooms", p=1),
         am.AddGaussianSNR(10, 30, p=1),
         am.BandPassFilter(1850, 1850, 1.67, 1.67, 24, 24, p=1),
         am.TanhDistortion(0.01, 0.3, p=1),
@@ -67,10 +62,10 @@ def audiomentations(scratch, mp3):
     return of_arrays(am.Compose(transforms))
 
 
-def lhotse_cuts(scratch, paths, mp3):
+def lhotse_cuts(folder, paths, mp3):
     cuts = {path: lhotse.Recording.from_file(path).to_cut() for path in set(paths)}
-    rooms = [lhotse.Recording.from_file(path) for path in (scratch / "rooms").iterdir()]
-    noise = lhotse.Recording.from_file(scratch / "noise.wav").to_cut()
+    rooms = [lhotse.Recording.from_file(path) for path in (folder / "rooms").iterdir()]
+    noise = lhotse.Recording.from_file(folder / "noise.wav").to_cut()
 
     def load(path):
         # Its only band limit is a change of rate, and it cannot code a mixture, so noise is last.
@@ -93,24 +88,28 @@ def files_per_second(paths, load, workers):
     return len(paths) / (time.perf_counter() - wall), len(paths) / busy_s
 
 
-def main(scratch, workers, items):
-    files = sorted(write_corpus(scratch / "speech", speech(DATA)[:6], 6, 4).rglob("*.wav"))
+@benchmark
+def data_loader(workers: int = WORKERS, items: int = 1600) -> None:
+    """Room, noise, band, distortion and MP3, beside audiomentations and lhotse."""
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    folder, files = scratch(), sorted(write_corpus(6, 4).rglob("*.wav"))
     paths = [files[index % len(files)] for index in range(items)]
     made = hl.Room(rt60_s=hl.Uniform(0.2, 0.6), direct_db=hl.Uniform(0, 10))
     click = hl.Audio(np.eye(1, RATE_HZ)[0] / 2, RATE_HZ)
     for seed in range(16):
         done = hl.Chain([made]).run(click, seed)
         taps = done.audio.samples[: round(done.steps[0]["rt60_s"] * RATE_HZ)]
-        hl.write(scratch / "rooms" / f"{seed}.wav", hl.Audio(taps, RATE_HZ))
+        hl.write(folder / "rooms" / f"{seed}.wav", hl.Audio(taps, RATE_HZ))
     hiss = np.random.default_rng(0).normal(0, 0.1, 4 * RATE_HZ)
-    hl.write(scratch / "noise.wav", hl.Audio(hiss, RATE_HZ))
+    hl.write(folder / "noise.wav", hl.Audio(hiss, RATE_HZ))
     heading("Codec", "Transform", "Files a second", "For each second of processor time", "Ratio")
     for mp3 in (False, True):
         sides = {
-            "handsetlab": ours(hl.Room(file=scratch / "rooms"), mp3),
+            "handsetlab": ours(hl.Room(file=folder / "rooms"), mp3),
             "handsetlab, a new room for each file": ours(made, mp3),
-            "audiomentations": audiomentations(scratch, mp3),
-            "lhotse": lhotse_cuts(scratch, paths, mp3),
+            "audiomentations": audiomentations(folder, mp3),
+            "lhotse": lhotse_cuts(folder, paths, mp3),
         }
         if not mp3:
             sides["reading alone"] = of_arrays(lambda samples, rate_hz: samples)
@@ -122,14 +121,3 @@ def main(scratch, workers, items):
         for name, (wall, busy) in zip(sides, medians, strict=True):
             ratio = f"{medians[0][0] / wall:.1f} ({medians[0][1] / busy:.1f})"
             row("MP3" if mp3 else "none", name, f"{wall:.0f}", f"{busy:.0f}", ratio)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--items", type=int, default=1600)
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder), options.workers, options.items)

@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 from scipy import signal
-from twin_devices import RATE_HZ, Samples, butter, smooth
+
+from benchmarks.devices.telephones import RATE_HZ, Samples, butter, smooth
 
 Distortion = Callable[[Samples, np.random.Generator], Samples]
 

@@ -1,24 +1,36 @@
-"""Score twins against the simulated devices of twin_devices.py, on speakers that no fit has heard.
+"""Twins of real and of simulated devices."""
 
-    python benchmarks/twin_accuracy.py CORPUS [--devices carbon,worn] [--seeds 3]
-
-CORPUS is clean 16 kHz speech with about ten sentences from each of 80 speakers, such as AN4.
-"""
-
-import argparse
-import tempfile
+import json
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
-from twin_devices import DEVICES, KEPT_ASIDE, RATE_HZ
+from threadpoolctl import threadpool_limits
 
-from handsetlab.audio.files import write
-from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
-from handsetlab.corpus.layouts import open_corpus
-from handsetlab.fit.twin.fit import fit_twin
-from handsetlab.measure.signals import calibration_signals
-from handsetlab.recognize.recognizer import GmmRecognizer
+from benchmarks.devices.telephones import DEVICES, KEPT_ASIDE, RATE_HZ
+from benchmarks.harness import (
+    AN4,
+    DATA,
+    HANDSETLAB,
+    benchmark,
+    costs,
+    cpu_seconds,
+    heading,
+    row,
+    scratch,
+)
+from handsetlab import (
+    Audio,
+    GmmRecognizer,
+    calibration_signals,
+    fit_twin,
+    load_chain,
+    open_corpus,
+    write,
+)
+from handsetlab.audio.signal import TELEPHONE_BAND_HZ
 from handsetlab.runtime.randomness import generator
 
 PAIRS_S = 240
@@ -128,26 +140,86 @@ def show(scores):
         )
 
 
-def main():
-    devices = DEVICES | KEPT_ASIDE
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus")
-    parser.add_argument("--devices", default=",".join(devices))
-    parser.add_argument("--speakers", type=int, default=40, help="how many to score")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--jobs", type=int)
-    options = parser.parse_args()
-    speakers = list(open_corpus(options.corpus).speakers.values())
+@benchmark
+def twin_simulated(
+    device: list[str] | None = None,
+    corpus: Path = AN4,
+    speakers: int = 40,
+    seeds: int = 1,
+    jobs: int | None = None,
+) -> None:
+    """Twins against simulated devices, scored on speakers that no fit has heard.
+
+    The corpus is clean 16 kHz speech with about ten sentences from each of 80 speakers.
+    """
+    devices, everyone = DEVICES | KEPT_ASIDE, list(open_corpus(corpus).speakers.values())
     # Even places hold the speakers that twins are fitted and developed on, odd ones the scored.
-    fitted, scored = speakers[::4], speakers[1::2][: options.speakers]
-    speech = [[utterance.read() for utterance in each] for each in scored]
-    print(f"{len(scored)} speakers, {sum(map(len, scored))} trials, {options.seeds} seeds")
-    for name in options.devices.split(","):
-        print(name + " (kept aside)" * (name in KEPT_ASIDE), flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            chains = fit_all(devices[name], fitted, Path(folder), options.jobs)
-        show([score(devices[name], chains, speech, seed) for seed in range(options.seeds)])
+    fitted, scored = everyone[::4], everyone[1::2][:speakers]
+    speech = [[utterance.read() for utterance in own] for own in scored]
+    print(f"{len(scored)} speakers, {sum(map(len, scored))} trials, {seeds} seeds")
+    for name in device or devices:
+        print(f"{name} (kept aside)" if name in KEPT_ASIDE else name, flush=True)
+        chains = fit_all(devices[name], fitted, scratch(), jobs)
+        show([score(devices[name], chains, speech, seed) for seed in range(seeds)])
 
 
-if __name__ == "__main__":
-    main()
+def fit_real(program, device, model, out):
+    """The fit's results and the seconds that it took, or None if it failed."""
+    sides = ["--clean", device / "fit/clean", "--real", device / "fit/real"]
+    started = time.perf_counter()
+    command = [program, "fit", "twin", *sides, "--model", model, "--out", out]
+    if subprocess.run(command, capture_output=True).returncode:
+        return None
+    return json.loads((out / "results.json").read_text()), time.perf_counter() - started
+
+
+def scores(scorer, out, device):
+    command = [sys.executable, scorer, out / "chain.toml", device / "test"]
+    found = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    return "{level_db:.1f} / {spectrum_db:.2f} / {waveform_db:.1f}".format(**found)
+
+
+@benchmark
+def twin_real(
+    device: list[str] | None = None,
+    devices: Path = DATA / "devices",
+    scorer: Path = DATA.parent / "tools/score_twin.py",
+    program: str = HANDSETLAB[0],
+    keep: Path | None = None,
+) -> None:
+    """Twins of real devices with default options, scored on pairs that no fit has read.
+
+    --devices has a folder for each device, with fit/ and test/, each with clean/ and real/.
+    --scorer is an independent script, called as SCORER CHAIN TEST, that prints level_db,
+    spectrum_db and waveform_db as JSON. --program may be the command of an earlier release, and
+    --keep a new folder for the fits.
+    """
+    heading("Device", "Linear", "Twin", "Reported", "Verdict", "Pairs left out", "Fit")
+    for name in device or sorted(path.parent.name for path in devices.glob("*/fit")):
+        folder, cells = (keep or scratch()) / name, []
+        for model in ("linear", "twin"):
+            fit = fit_real(program, devices / name, model, folder / model)
+            cells.append(scores(scorer, folder / model, devices / name) if fit else "fails")
+        if fit:
+            results, seconds = fit
+            cells.append(f"{results['held_out'][-1]['error_db']:.2f}")
+            cells.append((results.get("verdict") or {}).get("grade", ""))
+            cells += [len(results["left_out"]), f"{seconds:.0f} s"]
+        row(name, *cells)
+
+
+@benchmark
+def twin_speed(device: str = "worn") -> None:
+    """`fit twin` on four minutes of pairs, and the twin that it makes on one core.
+
+    The worn button is the simulated device that calls for the largest twin.
+    """
+    speakers, folder = list(open_corpus(AN4).speakers.values()), scratch()
+    write_pairs(DEVICES[device], speakers[::4], folder)
+    sides = ["--clean", folder / "clean", "--real", folder / "real"]
+    costs({f"A fit to {PAIRS_S} s of pairs": ["fit", "twin", *sides, "--out", folder / "twin"]})
+    speech = [utterance.read() for own in speakers[1:21:2] for utterance in own]
+    with threadpool_limits(1):
+        spent_s = cpu_seconds(list, map(load_chain(folder / "twin"), speech))
+    speed = sum(audio.duration_s for audio in speech) / spent_s
+    print(f"\nThe twin on one core: {speed:.0f} times real time")

@@ -1,4 +1,4 @@
-"""The benchmark chain in other tools, on two workers: peer_degrade.py PEER IN OUT.
+"""The benchmark chain in other tools, on two workers: degrade.py PEER IN OUT.
 
 Their band filters are gentler than ours, and sox adds no noise; both favour the peer.
 """

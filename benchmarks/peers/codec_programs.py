@@ -1,4 +1,4 @@
-"""A corpus through a codec and back to WAV, on two workers: peer_codecs.py PEER CODEC IN OUT.
+"""A corpus through a codec and back, on two workers: codec_programs.py PEER CODEC IN OUT.
 
 The peers do not take out the codec's delay, which favours them.
 """

@@ -1,4 +1,4 @@
-"""The paper's five conditions on kaldi-native-fbank and scikit-learn: peer_study.py CORPUS.
+"""The paper's five conditions on kaldi-native-fbank and scikit-learn: study.py CORPUS.
 
 It runs on two workers. It draws no report and scores no clean-trained models, as we do.
 """

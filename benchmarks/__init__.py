@@ -1,0 +1,1 @@
+"""Every measured figure of docs/evidence.md. `python -m benchmarks` lists them."""

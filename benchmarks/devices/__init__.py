@@ -1,0 +1,1 @@
+"""Simulated devices that share no code with handsetlab. None is a measurement."""

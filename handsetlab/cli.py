@@ -18,6 +18,7 @@ from handsetlab.runtime.version import __version__
 # few milliseconds, so a run loads only the modules of its own word.
 COMMANDS = {
     "demo": "demo",
+    "voices": "voices",
     **dict.fromkeys(("degrade", "chains"), "degrade"),
     "preview": "preview",
     "live": "live",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from handsetlab.audio.levels import gain_to_active_db
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, irfft, rfft
 from handsetlab.runtime.arguments import checked
+from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.folders import Staged, hold, scratch_path, stage
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.randomness import generator
@@ -26,8 +28,11 @@ from handsetlab.runtime.writing import StrPath
 
 SYNTHETIC_FILE = "SYNTHETIC.TXT"
 RATE_HZ = 16_000
+# A sentence is made whole in memory, which takes about 2 MB for each second.
+MAX_SENTENCE_S = 300
 
 Floats = NDArray[np.float64]
+Layout = Literal["timit", "folders"]
 
 _HOP = 128
 _SIZE = 4 * _HOP
@@ -158,19 +163,33 @@ def _speak(voice: _Voice, phones: list[int], lengths: list[int], rng: np.random.
     return speech.with_samples(speech.samples + 1.5e-4 * gaussian_noise(rng, count))
 
 
-def _stage_speaker(
-    out: Path, sentences: int, sentence_s: float, seed: int, number: int
-) -> list[Staged]:
-    female = number % 3 == 1
-    voice = _draw_voice(generator(seed, "voice", number), female)
+def _sex(number: int) -> str:
+    """A third are women, about as in TIMIT."""
+    return "f" if number % 3 == 1 else "m"
+
+
+def _folder(layout: Layout, number: int) -> str:
+    if layout == "folders":
+        return f"voice{number + 1:02}"
     initials = "".join(chr(ord("A") + number // 26**place % 26) for place in (2, 1, 0))
-    home = f"{'TEST' if number % 2 else 'TRAIN'}/DR1/{'MF'[female]}{initials}0"
+    return f"{'TEST' if number % 2 else 'TRAIN'}/DR1/{_sex(number).upper()}{initials}0"
+
+
+def _stage_speaker(
+    out: Path, layout: Layout, sentences: int, sentence_s: float, seed: int, number: int
+) -> list[Staged]:
+    voice = _draw_voice(generator(seed, "voice", number), _sex(number) == "f")
+    home = _folder(layout, number)
     staged = []
     for sentence in range(sentences):
         rng = generator(seed, "sentence", number, sentence)
         phones, lengths = _draw_phones(rng, sentence_s)
-        stem, path = f"{home}/SX{101 + sentence}", scratch_path(out)
-        audio = _speak(voice, phones, lengths, rng)
+        audio, path = _speak(voice, phones, lengths, rng), scratch_path(out)
+        if layout == "folders":
+            write(path, audio, format="wav")
+            staged.append(Staged(path, Entry(f"{home}/{sentence + 1:02}.wav", file_hash(path))))
+            continue
+        stem = f"{home}/SX{101 + sentence}"
         write(path, audio, format="sph")
         staged.append(Staged(path, Entry(f"{stem}.WAV", file_hash(path))))
         ends = np.cumsum(lengths) * _HOP
@@ -194,16 +213,32 @@ def write_voices(
     speakers: int = 40,
     sentences: int = 10,
     sentence_s: float = 2.0,
+    layout: Layout = "timit",
     seed: int = 0,
     jobs: Jobs = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write synthetic voices as a TIMIT-shaped tree, half in TRAIN and half in TEST."""
+    """Write a corpus of synthetic voices at 16 kHz, and return its folder.
+
+    The voices babble syllables through a source-filter model, and each speaker has a vocal tract
+    of their own. Another `seed` gives other speakers. The layout `timit` is a TIMIT-shaped tree of
+    SPHERE files with phone labels, half in TRAIN and half in TEST. The layout `folders` is plain
+    WAV, named as in `voice01/01.wav`.
+    """
+    if not (speakers >= 1 and sentences >= 1 and 0 < sentence_s <= MAX_SENTENCE_S):
+        raise UsageError(
+            "synthetic voices need a speaker or more, a sentence or more, and sentences of over "
+            f"0 and up to {MAX_SENTENCE_S} seconds."
+        )
     root = Path(folder).absolute()
-    task = partial(_stage_speaker, root, sentences, sentence_s, seed)
+    task = partial(_stage_speaker, root, layout, sentences, sentence_s, seed)
     with hold(root, "voices", overwrite=overwrite) as held:
         held.require_replaceable()
         label = b"Synthetic voices made by handsetlab. No person speaks here.\n"
         staged = parallel_map(task, range(speakers), jobs=jobs, label="making voices")
-        held.place_together([stage(root, SYNTHETIC_FILE, label), *chain.from_iterable(staged)])
+        notes = [stage(root, SYNTHETIC_FILE, label)]
+        if layout == "folders":
+            sexes = (f"{_folder(layout, number)} {_sex(number)}\n" for number in range(speakers))
+            notes.append(stage(root, "spk2gender", "".join(sexes).encode()))
+        held.place_together([*notes, *chain.from_iterable(staged)])
     return root

@@ -22,8 +22,12 @@ class AddedSound(Step):
     input over the mean power of what is added."""
 
     snr_db: Annotated[Strength, Within(-60, 200)] | None = None
+    """The reference power of the step's input, over the mean power of what is added."""
     level_dbov: Annotated[Strength, Within(-200, 20)] | None = None
+    """A fixed level, in place of an SNR."""
     reference: Literal["peak", "active", "mean"] = "peak"
+    """The power that `snr_db` refers to: the loudest frame of 20 ms (as in the 1995 paper), the
+    active level of ITU-T P.56, or the mean over the file."""
 
     def validate(self) -> None:
         if (self.snr_db is None) == (self.level_dbov is None):

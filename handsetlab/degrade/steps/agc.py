@@ -16,18 +16,22 @@ from handsetlab.degrade.strength import Strength, Within
 
 @dataclass(frozen=True, kw_only=True)
 class AutomaticGain(Step):
-    """Steer the level towards `target_dbov`, by at most `max_gain_db` either way.
+    """Automatic gain control, which steers the level of the speech towards a target.
 
-    The gain starts at 0 dB. It falls with the time constant `attack_ms` and rises with
-    `release_ms`, and holds still while the input is under `gate_dbov`.
+    The gain starts at 0 dB. It falls quickly on loud speech, and rises slowly on quiet speech.
     """
 
     kind = "agc"
     target_dbov: Annotated[Strength, Within(-80, 0)] = -20.0
+    """The level to steer towards."""
     max_gain_db: Annotated[Strength, Within(0, 80)] = 12.0
+    """The most that the gain may rise or fall."""
     attack_ms: Annotated[Strength, Within(1, 60_000)] = 50.0
+    """The time constant with which the gain falls."""
     release_ms: Annotated[Strength, Within(1, 60_000)] = 1000.0
+    """The time constant with which the gain rises."""
     gate_dbov: Annotated[Strength, Within(-200, 0)] = -50.0
+    """While the input is under this level, the gain holds still."""
 
     def open(self, incoming: Incoming, draw: Draw) -> Processor:
         hop = round(HOP_S * incoming.rate_hz)

@@ -16,11 +16,16 @@ STOP_DB = 56.0
 
 @dataclass(frozen=True, kw_only=True)
 class Bandlimit(LinearStep):
-    """Within 0.5 dB from `low_hz` to `high_hz`, and at least 40 dB down by 200 Hz outside."""
+    """Keep one band of frequencies, by default the telephone's.
+
+    The gain is within 0.5 dB inside the band, and at least 40 dB down by 200 Hz outside it.
+    """
 
     kind = "bandlimit"
     low_hz: Annotated[float, Within(0, MAX_RATE_HZ)] = 300.0
+    """The lower edge of the band."""
     high_hz: Annotated[float, Within(1, MAX_RATE_HZ)] = 3400.0
+    """The upper edge of the band."""
 
     def validate(self) -> None:
         if self.low_hz >= self.high_hz:

@@ -33,25 +33,36 @@ _COUPLING_HZ = 75
 
 @dataclass(frozen=True, kw_only=True)
 class Carbon(Step):
-    """A parametric carbon-button microphone: flat, with 0 dB of gain, for a tone at 88 dB.
+    """A carbon-button microphone, which distorts, compresses and adds noise that follows speech.
 
-    It follows the sound level over about 10 ms. Faint sound fails to move the granules, and loses
-    `faint_loss_db` at 68 dB. Loud sound is compressed, by `compression_db` at 108 dB. The
-    diaphragm's peak at `resonance_hz` grows by `resonance_db` from 88 to 108 dB and shrinks as much
-    towards 68. The current through a varying resistance, s / (1 - m s), is lopsided, with its
-    second harmonic at `second_harmonic_db` for an 88 dB tone; the swing s is limited softly at
-    `overload_db`. The granules add noise `grain_db` under the signal at 88 dB.
+    For a tone at 88 dB it is flat, with 0 dB of gain, so put a `response` beside it for a handset's
+    curve. It follows the sound level over about 10 ms. The current through its varying resistance
+    is the lopsided curve `s / (1 - m s)` of the diaphragm's swing s. The depth m stops at 0.85,
+    which gives a second harmonic of about -21 dB with the default overload; lower `overload_db` for
+    more. The log has the level achieved.
+
+    The defaults are our choice, made to resemble the description by Reynolds and others (1995), and
+    are no measurement.
     """
 
     kind = "carbon"
     second_harmonic_db: Annotated[Strength, Within(-120, -10)] = -26.0
+    """The second harmonic of a tone at 88 dB, relative to the tone."""
     compression_db: Annotated[Strength, Within(0, 18)] = 5.0
+    """The gain that is lost by 108 dB, besides what the overload takes."""
     faint_loss_db: Annotated[Strength, Within(0, 30)] = 5.0
+    """The gain that is lost by 68 dB, where sound barely moves the granules. It levels off at twice
+    this."""
     overload_db: Annotated[Strength, Within(85, 140)] = 102.0
+    """The sound level at which the swing is softly limited."""
     resonance_hz: Annotated[Strength, Within(200, 8000)] = 2000.0
+    """The centre of a broad peak that changes with level."""
     resonance_db: Annotated[Strength, Within(-20, 20)] = -5.0
+    """How much that peak grows from 88 to 108 dB. It shrinks as much towards 68 dB."""
     grain_db: Annotated[Strength, Within(-200, 0)] = -30.0
+    """The granules' noise, relative to the signal at 88 dB. Its power falls as 1/f."""
     oversample: Annotated[int, Within(1, MAX_FACTOR)] | None = None
+    """The factor of oversampling, in place of the automatic one."""
 
     def open(self, incoming: Incoming, draw: Draw) -> Processor:
         rate_hz = incoming.rate_hz

@@ -15,11 +15,13 @@ from handsetlab.degrade.strength import Strength, Within
 
 @dataclass(frozen=True, kw_only=True)
 class PhaseJitter(Step):
-    """Swing the phase of every component by `peak_to_peak_deg`, `frequency_hz` times a second."""
+    """Swing the phase of every component to and fro, as an analogue carrier system does."""
 
     kind = "phase-jitter"
     peak_to_peak_deg: Annotated[Strength, Within(0, 360)] = 10.0
+    """The size of the swing."""
     frequency_hz: Annotated[Strength, Within(0.1, 500)] = 60.0
+    """How many times a second it swings."""
 
     def open(self, incoming: Incoming, draw: Draw) -> Processor:
         swing = math.radians(draw["peak_to_peak_deg"]) / 2
@@ -32,10 +34,11 @@ class PhaseJitter(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class FrequencyShift(Step):
-    """Move every component by the same `shift_hz`, so that harmonics are no longer in tune."""
+    """Move every component by the same number of hertz, so that harmonics are out of tune."""
 
     kind = "frequency-shift"
     shift_hz: Annotated[Strength, Within(-500, 500)]
+    """How far they move up, or down if it is negative."""
 
     def open(self, incoming: Incoming, draw: Draw) -> Processor:
         return phase_turning(incoming.rate_hz, lambda times_s: angle(draw["shift_hz"] * times_s))

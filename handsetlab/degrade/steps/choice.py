@@ -27,12 +27,19 @@ _depth = ContextVar("depth", default=0)
 
 @dataclass(frozen=True, kw_only=True)
 class Option:
-    """One sub-chain. In a table, `chain` may name a preset or a file in place of `step`."""
+    """One of the chains among which a `choice` draws.
+
+    In a chain file, `chain` may name a preset or another file in place of `step`.
+    """
 
     name: str | None = None
+    """What the log calls this option."""
     weight: Annotated[float, Within(0, 1e9)] = 1.0
+    """How often it is drawn, relative to the other options."""
     speech_db: float | None = None
+    """The speaking level inside this option."""
     step: tuple[Step, ...] = ()
+    """Its steps. With none, the utterance is left as it is."""
 
     def __post_init__(self) -> None:
         given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -78,10 +85,15 @@ def _named_chain(source: Any, folder: Path) -> Chain:
 
 @dataclass(frozen=True, kw_only=True)
 class Choice(Step):
-    """Send each utterance through one `option`, drawn by weight. The rate stays as it came."""
+    """Send each utterance through one of several chains, drawn by weight.
+
+    The audio comes back at the rate that it had, and a study counts the choice as one impairment.
+    The log has the `option` that was drawn, with the draws of its `steps`.
+    """
 
     kind = "choice"
     option: tuple[Option, ...]
+    """The chains to draw from."""
 
     def validate(self) -> None:
         if not any(option.weight > 0 for option in self.option):

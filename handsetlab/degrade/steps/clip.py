@@ -15,15 +15,17 @@ from handsetlab.degrade.strength import Strength, Within
 
 @dataclass(frozen=True, kw_only=True)
 class Clip(Step):
-    """Cut off peaks at `limit_dbov`, where 0 is full scale.
+    """Cut off the peaks of the waveform.
 
-    Like an analogue clipper ahead of a converter, it leaves a little overshoot. With `oversample`
-    at 1 it is a digital clipper, which does not overshoot but aliases.
+    Like an analogue clipper ahead of a converter, it leaves a little overshoot. It keeps the whole
+    band of the signal, and the distortion that it adds is flat to 95% of the Nyquist frequency.
     """
 
     kind = "clip"
     limit_dbov: Annotated[Strength, Within(-100, 40)] = 0.0
+    """The height at which peaks are cut, where 0 is full scale."""
     oversample: Annotated[int, Within(1, MAX_FACTOR)] = 8
+    """With 1 it is a digital clipper, which does not overshoot but aliases."""
 
     def open(self, incoming: Incoming, draw: Draw) -> Processor:
         limit = np.float32(10 ** (draw["limit_dbov"] / 20))

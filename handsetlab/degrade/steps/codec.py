@@ -17,17 +17,22 @@ from handsetlab.runtime.errors import UsageError, concerning
 
 @dataclass(frozen=True, kw_only=True)
 class Codec(Step):
-    """Code and decode at the codec's own rate, and come back at the audio's with no delay.
+    """Encode and decode the speech with a real codec.
 
-    `dtx` stops transmission in pauses, where comfort noise is heard. `fec` is Opus's forward error
-    correction. A `packet-loss` step straight after this one takes away the codec's own packets.
+    The step resamples to the codec's rate and back, and removes the codec's delay, so the output
+    has the input's rate, length and timing. A `packet-loss` step straight after this one takes away
+    the codec's own packets.
     """
 
     kind = "codec"
     codec: str
+    """The codec's name, such as `ulaw`, `gsm`, `amr-nb` or `opus`."""
     bitrate_kbps: Annotated[Strength, Within(4.75, 320)] | None = None
+    """The bit rate, by default the codec's usual one."""
     dtx: bool = False
+    """Whether to send nothing in pauses, where the far end then hears comfort noise."""
     fec: bool = False
+    """Whether Opus adds forward error correction, from which a lost frame is rebuilt."""
 
     @property
     def _coder(self) -> type[Coder]:

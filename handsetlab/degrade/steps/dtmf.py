@@ -26,19 +26,27 @@ _USUAL_DBOV = -16.0  # -10 dBm0 on a G.711 line
 
 @dataclass(frozen=True, kw_only=True)
 class Dtmf(AddedSound):
-    """Add the touch tones of `digits` from `start_s`, each `duration_s` long and then a `gap_s`.
+    """Add the touch tones of ITU-T Q.23.
 
-    The level, by default -16 dBov, is that of a pair of tones while it sounds. The higher one is
-    `twist_db` louder. The default allows for a handset's send curve, which favours it by about as
-    much: decoders refuse a pair that is far from level.
+    The level, by default -16 dBov, is that of a pair of tones while it sounds. The audio is never
+    made longer, so the log's `digits` has only the keys that fit in it.
+
+    Decoders refuse a pair that is far from level, so the default twist allows for the send curve of
+    a handset that follows, which favours the higher tone. A real keypad bypasses the microphone.
+    For that, put this step after the handset, with `twist_db = 2`.
     """
 
     kind = "dtmf"
     digits: str
+    """The keys to dial, such as `"0800 123#"`."""
     start_s: Annotated[Strength, Within(0, MAX_DURATION_S)] = 0.0
+    """When the first key is pressed."""
     duration_s: Annotated[Strength, Within(0.01, 60)] = 0.1
+    """How long each key sounds."""
     gap_s: Annotated[Strength, Within(0, 60)] = 0.1
+    """The silence between two keys."""
     twist_db: Annotated[Strength, Within(-20, 20)] = -3.0
+    """The level of a key's higher tone over its lower one."""
 
     def __post_init__(self) -> None:
         if self.snr_db is None and self.level_dbov is None:

@@ -12,11 +12,13 @@ from handsetlab.degrade.strength import Strength, Within
 
 @dataclass(frozen=True, kw_only=True)
 class Echo(Step):
-    """Add one copy of the speech, `delay_ms` late and `loss_db` down. The end is not extended."""
+    """Add one late copy of the speech. The audio is not made longer."""
 
     kind = "echo"
     delay_ms: Annotated[Strength, Within(1, 5000)] = 60.0
+    """How late the copy comes."""
     loss_db: Annotated[Strength, Within(0, 200)] = 25.0
+    """How much weaker it is."""
 
     def open(self, incoming: Incoming, draw: Draw) -> Processor:
         gain, delay_line = np.float32(10 ** (-draw["loss_db"] / 20)), Fifo()

@@ -27,16 +27,23 @@ _SAMPLED_FILES = 16
 
 @dataclass(frozen=True, kw_only=True)
 class Fir(LinearStep):
-    """An impulse response at any rate, with the delay of its main peak removed.
+    """Filter by a stored impulse response, with the delay of its main peak removed.
 
-    `file` may be a folder to draw from, and then `table` may say which utterance gets which.
-    `normalise` makes the gain 0 dB at 1 kHz or, for a room, for speech as a whole.
+    The response may have any rate, and of a stereo one the first channel is used.
+
+    A line or a microphone is normalised to 0 dB at 1 kHz. A room's gain at one frequency says
+    little, so a reverberant response is normalised to keep the level of speech instead. It counts
+    as reverberant if over 0.5% of its energy from 500 to 2000 Hz comes more than 15 ms after its
+    peak, or if its gain at 1 kHz is over 3 dB from the mean of that third of an octave.
     """
 
     kind = "fir"
     file: Path
+    """An audio file of the response, or a folder of them to draw from."""
     table: Path | None = None
+    """A table with the columns `utterance` and `line`, which picks from the folder."""
     normalise: bool = True
+    """Without it, the response is used with the gain that it was stored with."""
 
     def check(self) -> None:
         for path in audio_files(self.file):

@@ -16,16 +16,15 @@ _DECAY_DB = 40
 
 @dataclass(frozen=True, kw_only=True)
 class Impulses(Step):
-    """Add clicks at random times, `per_second` on average.
-
-    Each is noise that dies away by 40 dB over `duration_ms`. Its highest sample is `peak_db` above
-    the RMS of the input's loudest 20 ms.
-    """
+    """Add clicks at random times. Each is a burst of noise that dies away."""
 
     kind = "impulses"
     per_second: Annotated[Strength, Within(0, 200)] = 1.0
+    """How many clicks come in a second, on average."""
     peak_db: Annotated[Strength, Within(-100, 40)] = 0.0
+    """A click's highest sample, over the RMS of the input's loudest 20 ms."""
     duration_ms: Annotated[Strength, Within(0, 100)] = 3.0
+    """The time in which a click dies away by 40 dB."""
 
     def open(self, incoming: Incoming, draw: Draw) -> Processor:
         return _Clicks(incoming, draw)

@@ -21,11 +21,11 @@ _CROSS_FADE_S = 0.005
 
 @dataclass(frozen=True, kw_only=True)
 class Jitter(Step):
-    """The stretches and skips of an adaptive jitter buffer.
+    """Stretch and skip the speech as an adaptive jitter buffer does.
 
-    Packets come late at random, `per_second` times a second, by up to `max_shift_ms`. If the buffer
-    holds less than that, it stretches the speech by continuing its pitch, and all that follows is
-    late. While the network is calm, it skips 10 ms four times a second until it has caught up.
+    Packets come late at random. When one is later than the buffer is deep, the buffer stretches the
+    speech by continuing its pitch, and all that follows is late. While the network is calm, it
+    skips 10 ms four times a second until it has caught up.
 
     The length is kept. The log's `shifts` has the time of each change in the output, in seconds,
     and how many milliseconds late the speech is from then on.
@@ -33,7 +33,9 @@ class Jitter(Step):
 
     kind = "jitter"
     max_shift_ms: Annotated[Strength, Within(0, 1000)] = 60.0
+    """The latest that a packet comes, and so the furthest that speech moves from its labels."""
     per_second: Annotated[Strength, Within(0, 50)] = 1.0
+    """How often a packet comes late."""
 
     def depends_on_level(self) -> bool:
         return False

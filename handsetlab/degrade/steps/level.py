@@ -13,6 +13,7 @@ class Level(Step):
 
     kind = "level"
     active_dbov: Annotated[Strength, Within(-120, 20)] = -26.0
+    """The level to set."""
 
     def open(self, incoming: Incoming, draw: Draw) -> Processor:
         gain = incoming.gain_to(draw["active_dbov"])

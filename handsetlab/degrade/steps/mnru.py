@@ -20,15 +20,16 @@ _EDGE_HZ = 200
 
 @dataclass(frozen=True, kw_only=True)
 class Mnru(Step):
-    """The modulated noise reference unit of ITU-T P.810: lowpass(x (1 + 10^(-Q/20) noise)).
+    """Add noise that follows the signal, by the modulated noise reference unit of ITU-T P.810.
 
-    It works at 8 kHz and ends at 3400 Hz or, if `wideband`, at 16 kHz and 7000 Hz. Q is the
-    ratio of speech to noise at the output.
+    The output is `lowpass(x (1 + 10^(-Q/20) n))` for the input x and white noise n.
     """
 
     kind = "mnru"
     q_db: Annotated[Strength, Within(-20, 200)]
+    """Q, the ratio of speech to noise at the output."""
     wideband: bool = False
+    """Whether to work at 16 kHz and end at 7000 Hz, in place of 8 kHz and 3400 Hz."""
 
     def passband_hz(self) -> Band:
         return 0, 7000 if self.wideband else 3400

@@ -17,18 +17,40 @@ from handsetlab.runtime.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class Noise(AddedSound):
-    """Add Gaussian noise of a `colour`, or recorded noise from a `file` or folder. With `talkers`,
-    the folder holds speech, and that many of its speakers babble, never the utterance's own.
+    """Add Gaussian noise, recorded noise, or a babble of other talkers.
 
-    In place of `snr_db` or `level_dbov`, `match` names a paired corpus: the output takes its
-    counterpart's measured SNR and, by default, the colour of that corpus's pauses.
+    Give its strength by one of `snr_db`, `level_dbov` and `match`. Gaussian noise is brought to its
+    level in each half second, so a file of a few seconds is within 0.1 dB of its SNR. Recorded
+    noise and babble are brought to theirs over the stretch that is heard, without any DC offset.
+    The log has `achieved_snr_db`.
+
+    The colour `telephone` is level from 200 Hz, falls by 6 dB an octave above 1 kHz, and ends near
+    3.6 kHz. Recorded noise of up to 64 MB is read once and kept. Of more, each utterance reads only
+    its own stretch.
+
+    For `match`, an SNR is measured as the loudest frame's power over the mean of the quietest tenth
+    of the frames. The step solves for that on its output, so it allows for the noise that the clean
+    file already has. Where the counterpart is the cleaner of the two, nothing is added and the log
+    says so. Unless `colour` or `file` is given, the noise takes the mean spectrum of the pauses in
+    up to 64 files of that corpus.
+
+    Babblers talk at equal levels, and if there are too few, some are heard twice. The log names the
+    `speakers`. The utterance's own speaker is never among them, so a corpus can babble behind
+    itself. A speaker is left out if their name is a folder of the utterance's path or begins its
+    file name, or if they have a file at the same path. In a folder with no subfolders, the speaker
+    is the first word of a file's name, as in `p225_001.wav`. An array or a pipe has no path, so
+    name its speaker in the key, as in `chain(audio, key="anna/001")`.
     """
 
     kind = "noise"
     match: Path | None = None
+    """A paired corpus. Each output takes the measured SNR of its counterpart there."""
     colour: Colour | None = None
+    """The spectrum of Gaussian noise, which is white by default."""
     file: Path | None = None
+    """A recording, or a folder of them. A stretch is drawn, and looped if it is short."""
     talkers: Annotated[int, Within(1, 100)] | None = None
+    """With a corpus as `file`, how many of its speakers talk at once."""
 
     def validate(self) -> None:
         if sum(level is not None for level in (self.snr_db, self.level_dbov, self.match)) != 1:

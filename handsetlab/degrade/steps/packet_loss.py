@@ -14,17 +14,29 @@ USUAL_PACKET_MS = 20.0
 
 @dataclass(frozen=True, kw_only=True)
 class PacketLoss(Step):
-    """Lose `loss_pct` of the packets, in bursts of `burst_packets` on average or else one by one.
+    """Lose packets of speech, and conceal the gaps as a receiver does.
 
-    Straight after a codec that conceals losses itself, `conceal = "auto"` leaves that to its
-    decoder, and packets hold whole frames. Anywhere else it continues the pitch.
+    Straight after a codec that conceals losses itself, `auto` takes the packets away before the
+    decoder. The codec bridges the gap, and its state suffers afterwards as in a real call. Anywhere
+    else `auto` is `pitch`, which loops the last one to three pitch periods and fades them from 10
+    ms to silence at 60 ms. That follows G.711 Appendix I at any rate, but is not bit-exact with it.
+
+    Short bursts cannot add up to a very high rate of loss. Fixed numbers that ask for that are
+    refused, and drawn ones get longer bursts. The log has the method that was used,
+    `achieved_loss_pct`, and `bursts` as first packet and length.
     """
 
     kind = "packet-loss"
     loss_pct: Annotated[Strength, Within(0, 100)]
+    """The share of packets that is lost in the long run."""
     burst_packets: Annotated[Strength, Within(1, 1000)] | None = None
+    """The mean length of a burst, by Gilbert's two-state model. Without it, losses are
+    independent."""
     packet_ms: Annotated[Strength, Within(2.5, 1000)] = USUAL_PACKET_MS
+    """The length of a packet. It is rounded to whole frames when a decoder conceals."""
     conceal: Literal["auto", "pitch", "repeat", "silence", True, False] = "auto"
+    """How a gap is filled. `repeat` plays the last packet again; true is `auto`, and false is
+    `silence`."""
 
     def validate(self) -> None:
         if isinstance(self.conceal, bool):

@@ -16,11 +16,18 @@ MAX_ORDER = 2 * MAX_FACTOR - 1
 
 @dataclass(frozen=True, kw_only=True)
 class Polynomial(Step):
-    """c0 + c1 x + c2 x^2 + ..., oversampled by default just enough that nothing aliases."""
+    """Distort the waveform x by `c0 + c1 x + c2 x^2 + ...`.
+
+    Like `carbon`, it keeps the whole band of the signal. The distortion that they add is flat to
+    3400 Hz at a rate of 8 kHz, to 7400 Hz at 16 kHz, and to 95% of the Nyquist frequency from 24
+    kHz up.
+    """
 
     kind = "polynomial"
     coefficients: tuple[float, ...]
+    """The coefficients, with the lowest power first."""
     oversample: Annotated[int, Within(1, MAX_FACTOR)] | None = None
+    """The factor of oversampling. By default it is just enough that nothing aliases."""
 
     def validate(self) -> None:
         if not 2 <= len(self.coefficients) <= MAX_ORDER + 1:

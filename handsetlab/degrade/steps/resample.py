@@ -11,10 +11,14 @@ from handsetlab.runtime.limits import MAX_RATE_HZ, MIN_RATE_HZ
 
 @dataclass(frozen=True, kw_only=True)
 class Resample(LinearStep):
-    """Change the rate: flat to 85% of the lower Nyquist frequency, aliases 80 dB down."""
+    """Change the sample rate. No other step does that.
+
+    The gain is flat to 85% of the lower Nyquist frequency, and aliases and images are 80 dB down.
+    """
 
     kind = "resample"
     rate_hz: Annotated[int, Within(MIN_RATE_HZ, MAX_RATE_HZ)]
+    """The new rate."""
 
     def design(self, rate_hz: int, draw: Draw) -> Filter:
         return resampler(rate_hz, self.rate_hz)

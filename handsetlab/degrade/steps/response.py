@@ -40,21 +40,37 @@ _COLUMNS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Response(LinearStep):
-    """A linear-phase response: a standard `curve`, or Hz and dB in a `file` or as `points`.
+    """Filter by a frequency response, with linear phase.
+
+    The standard curves are `irs-send` and `irs-receive` of ITU-T P.48, `mirs-send` and
+    `mirs-receive` of P.830, and `g712`. They are at 0 dB at 1 kHz, and their figures are those of
+    the ITU-T Software Tool Library.
 
     Points are joined by straight lines in dB against log frequency, and the end values hold beyond
-    them. `tilt_db` adds that much per octave about 1 kHz. `variation_db` adds a smooth random curve
-    for each utterance, with that standard deviation over 300-3400 Hz. A curve of measured levels,
-    such as dB SPL, gives only its shape.
+    them. The filter is 64 ms long, so detail finer than about 30 Hz is smoothed; use `fir` for
+    that. In a file, a column headed as loss is negated. One that could be linear gains, with a peak
+    near 1, needs dB in its heading.
+
+    A curve of measured levels, such as an export in dB SPL, gives only its shape and is set to 0 dB
+    at 1 kHz. A file counts as one if its peak in the telephone band is more than 30 dB from zero,
+    or more than 12 dB where its heading has a unit such as SPL, dBFS or dBV. `points` count as one
+    if they peak above +30 dB. For a gain that large, use `gain_db`.
     """
 
     kind = "response"
     curve: str | None = None
+    """The name of a standard curve."""
     file: Path | None = None
+    """A table of frequency in Hz and gain in dB."""
     points: Points | None = None
+    """Such a table in place, as in `[[300, -6], [1000, 0], [3400, 4]]`."""
     gain_db: Annotated[Strength, Within(-MAX_GAIN_DB, MAX_GAIN_DB)] | None = None
+    """A gain that is added to the curve."""
     tilt_db: Annotated[Strength, Within(-24, 24)] | None = None
+    """A slope that is added to it, in dB an octave about 1 kHz."""
     variation_db: Annotated[float, Within(0, 20)] = 0.0
+    """Adds a smooth random curve for each utterance, with this standard deviation over 300-3400
+    Hz."""
 
     def validate(self) -> None:
         sources = sum(source is not None for source in (self.curve, self.file, self.points))

@@ -22,17 +22,24 @@ _CHECKED_FILES = 16
 
 @dataclass(frozen=True, kw_only=True)
 class Room(LinearStep):
-    """Reverberation. Speech keeps its level and its timing.
+    """Add the reverberation of a room.
 
-    A room is made for each utterance from `rt60_s`, the time in which it decays by 60 dB, and
-    `direct_db`, the energy of the direct sound over that of all the rest: by default 0.4 s and
-    5 dB. Or `file` is a measured impulse response, or a folder of them to draw from.
+    A room is made for each utterance from statistics, and not from geometry. The first reflection
+    comes 5 to 8 ms after the direct sound, and the reflections thicken into noise. The decay lasts
+    6% longer than `rt60_s` below 500 Hz, and 11% less from 8 kHz up. Of a measured response the
+    first channel is used, and its first strong peak is taken as the direct sound.
+
+    Either way, speech keeps its timing and, within about 1.5 dB, its level. The tail past the end
+    of the file is cut off.
     """
 
     kind = "room"
     rt60_s: Annotated[Strength, Within(0.05, 5)] | None = None
+    """The time in which sound dies away by 60 dB, by default 0.4 s."""
     direct_db: Annotated[Strength, Within(-20, 40)] | None = None
+    """The energy of the direct sound over that of all the rest, by default 5 dB."""
     file: Path | None = None
+    """In place of both, a measured impulse response, or a folder of them to draw from."""
 
     def validate(self) -> None:
         if self.file and (self.rt60_s is not None or self.direct_db is not None):

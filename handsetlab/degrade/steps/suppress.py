@@ -20,11 +20,15 @@ _DELAYS = {16000: 96, 32000: 196, 48000: 334}
 
 @dataclass(frozen=True, kw_only=True)
 class Suppress(Step):
-    """WebRTC's noise suppressor. A `strength` of 0, 1, 2 or 3 lowers steady noise by up to 6, 12,
-    18 or 21 dB."""
+    """Lower steady noise with WebRTC's noise suppressor, which needs the `suppress` extra.
+
+    It works at 16, 32 or 48 kHz. Audio at another rate is resampled, and keeps 85% of its band.
+    Samples past full scale saturate, and the log counts them in `clipped_samples`.
+    """
 
     kind = "suppress"
     strength: Annotated[int, Within(0, 3)] = 1
+    """0, 1, 2 and 3 lower the noise by up to 6, 12, 18 and 21 dB."""
 
     def check(self) -> None:
         _webrtc()

@@ -19,14 +19,21 @@ from handsetlab.runtime.limits import MAX_DURATION_S, MAX_RATE_HZ
 
 @dataclass(frozen=True, kw_only=True)
 class Tone(AddedSound):
-    """Add a sine at a random phase: a steady one, or from `start_s` a beep of `duration_s` that
-    comes again `every_s`. A beep's level is that while it sounds."""
+    """Add a sine at a random phase, either steadily or as beeps.
+
+    A beep's level is that while it sounds. The log's `achieved_dbov` is the mean over the whole
+    file.
+    """
 
     kind = "tone"
     frequency_hz: Annotated[Strength, Within(1, MAX_RATE_HZ)]
+    """The frequency of the sine."""
     start_s: Annotated[Strength, Within(0, MAX_DURATION_S)] | None = None
+    """When it starts."""
     duration_s: Annotated[float, Within(0.001, MAX_DURATION_S)] | None = None
+    """How long a beep lasts. Without it, the sine is steady."""
     every_s: Annotated[float, Within(0.001, MAX_DURATION_S)] | None = None
+    """The time from the start of one beep to the start of the next."""
 
     def validate(self) -> None:
         super().validate()
@@ -49,12 +56,15 @@ class Tone(AddedSound):
 
 @dataclass(frozen=True, kw_only=True)
 class Hum(AddedSound):
-    """Add mains hum: `harmonics` lines, with line k at 1/k and even ones `even_db` from that."""
+    """Add mains hum, in which harmonic k has the amplitude 1/k."""
 
     kind = "hum"
     frequency_hz: Annotated[Strength, Within(10, 1000)] = 50.0
+    """The frequency of the mains."""
     harmonics: Annotated[int, Within(1, 100)] = 15
+    """How many harmonics there are, counting the fundamental."""
     even_db: Annotated[Strength, Within(-120, 20)] = -12.0
+    """A further gain for the even harmonics."""
 
     def sound(self, incoming: Incoming, draw: Draw) -> tuple[Sound, float]:
         even = 10 ** (draw["even_db"] / 20)

@@ -22,17 +22,26 @@ _SEEN_WITHIN_DB = 3.0
 
 @dataclass(frozen=True, kw_only=True)
 class TwinStep(Step):
-    """The model of a real channel that `fit twin` saved in `file`, or that file's `text`.
+    """Run the model of a real channel that `fit twin` made.
 
-    `lines` says which of the fitted lines an utterance takes: one to `draw` at random, the one to
-    `reuse` from the same sentence where that was fitted, or always their `mean`.
+    With `lines = "draw"`, each utterance takes one of the fitted lines at random. With `reuse`, a
+    sentence that was fitted takes its own line, and the others draw. With `mean`, all take the
+    average line. The twin works at 16 kHz, and passes nothing above 8 kHz.
+
+    The log has each file's `line`, `gain_db`, `tilt_db` and `noise_db`. `outside_fitted_levels` is
+    true when its loudest frame lies more than 3 dB outside those of the fit, and `beyond_fitted_db`
+    says how far. Out there, gains hold their last values and curves go flat, so the output stays
+    bounded but is a guess.
     """
 
     kind = "twin"
     fixed_fields = ("text",)
     file: Path | None = None
+    """The `twin.json` that the fit wrote."""
     text: str | None = field(default=None, repr=False)
+    """The contents of such a file, in its place."""
     lines: Literal["draw", "reuse", "mean"] = "draw"
+    """Which of the fitted lines an utterance takes."""
 
     @property
     def twin(self) -> Twin:

@@ -44,11 +44,18 @@ ON_TIME_HZ = 600
 
 @dataclass(frozen=True, kw_only=True)
 class V56bis(LinearStep):
-    """An analogue line of ITU-T V.56bis: an `attenuation` curve and an envelope `delay` curve."""
+    """An analogue line of ITU-T V.56bis.
+
+    The figures are second-hand, from spandsp's line models. A delay curve leaves 600 Hz on time and
+    moves other frequencies: 300 Hz comes 2 ms late for `edd-1`, and 4 ms for `edd-3`. The preset
+    `landline` leaves it off, so that all speech stays within 1 ms of its place.
+    """
 
     kind = "v56bis"
     attenuation: Literal["ad-1", "ad-5", "ad-6", "ad-7", "ad-8", "ad-9"] = "ad-1"
+    """The curve of loss against frequency."""
     delay: Literal["edd-1", "edd-2", "edd-3", "none"] = "edd-1"
+    """The curve of envelope delay against frequency."""
 
     def passband_hz(self) -> Band:
         return 200, 3600

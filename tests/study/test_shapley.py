@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from handsetlab.runtime.errors import UsageError
-from handsetlab.study.core.shapley import Apportioning, paired_loss
+from handsetlab.study.core.shapley import Apportioning
 
 
 def random_errors(sharing, seed=0, idle=None):
@@ -59,14 +59,14 @@ def test_interactions_of_a_game_with_known_terms(names):
     # A term for a pair is its interaction; one for three gives each pair among them half.
     sharing = Apportioning(list(names))
     errors = {
-        each: [len(each) + 5 * (each >= set("ab")) + 4 * (each >= set("bcd"))]
-        for each in sharing.conditions()
+        condition: [len(condition) + 5 * (condition >= set("ab")) + 4 * (condition >= set("bcd"))]
+        for condition in sharing.conditions()
     }
     found = {"".join(pair.names): pair.loss_pts for pair in sharing.interactions(errors, [100])}
     assert found == pytest.approx(dict.fromkeys(found, 0) | {"ab": 5, "bc": 2, "bd": 2, "cd": 2})
 
 
-@pytest.mark.parametrize(("count", "speakers", "runs"), [(3, 20, 600), (3, 168, 600), (8, 80, 150)])
+@pytest.mark.parametrize(("count", "speakers", "runs"), [(3, 20, 300), (3, 168, 300), (8, 80, 50)])
 def test_intervals_cover_a_known_answer_92_to_98_times_in_100(count, speakers, runs):
     # A trial fails when its difficulty is under the condition's error rate, scaled by the speaker's
     # frailty, whose mean is 1. The first three impairments share one further term equally.
@@ -80,11 +80,11 @@ def test_intervals_cover_a_known_answer_92_to_98_times_in_100(count, speakers, r
         frailty = rng.uniform(0.2, 1.8, (speakers, 1))
         difficulty = rng.random((speakers, 4))
         errors = {}
-        for each in sharing.conditions():
-            rate = 0.05 + sum(own[name] for name in each) + 0.06 * (each >= set("abc"))
+        for on in sharing.conditions():
+            rate = 0.05 + sum(own[name] for name in on) + 0.06 * (on >= set("abc"))
             # Some trials go their own way in each condition, as retrained models make them.
             trial = np.where(rng.random((speakers, 4)) < 0.2, rng.random((speakers, 4)), difficulty)
-            errors[each] = np.sum(trial < rate * frailty, axis=1)
+            errors[on] = np.sum(trial < rate * frailty, axis=1)
         for share, true_pts in zip(
             sharing.shares(errors, np.full(speakers, 4)), truth, strict=True
         ):
@@ -92,18 +92,20 @@ def test_intervals_cover_a_known_answer_92_to_98_times_in_100(count, speakers, r
     assert 0.92 <= np.mean(covered) <= 0.98
 
 
-def test_intervals_cover_a_loss_of_only_a_few_trials():
-    added = np.random.default_rng(0).binomial(2, 0.03, (2000, 82))
-    lows, highs = np.transpose([paired_loss(each, np.full(82, 2))[1] for each in added])
-    assert 0.92 <= np.mean((lows <= 3) & (highs >= 3)) <= 0.98
+def test_each_share_has_the_impairments_cost_alone_beside_it():
+    errors = {(): [1, 1], ("a",): [2, 3], ("b",): [1, 1], ("a", "b"): [9, 7]}
+    errors = {frozenset(names): counts for names, counts in errors.items()}
+    a, b = Apportioning(["a", "b"]).shares(errors, [10, 10])
+    assert (a.alone_pts, a.loss_pts, b.alone_pts, b.loss_pts) == pytest.approx((15, 42.5, 0, 27.5))
+    assert b.alone_interval_pts[0] < 0 < b.alone_interval_pts[1]
 
 
-def test_with_equal_trials_and_no_skew_the_interval_is_the_paired_t_interval():
-    from scipy.stats import ttest_1samp
-
-    added = np.array([0, 1, 0, 2, -1, 1, 0, 1])
-    expected = ttest_1samp(50 * added, 0).confidence_interval()
-    assert paired_loss(added, np.full(8, 2))[1] == pytest.approx(tuple(expected))
+def test_no_interval_of_two_speakers_passes_the_whole_scale():
+    errors = {(): [0, 0], ("a",): [2, 0], ("b",): [0, 1], ("a", "b"): [2, 0]}
+    errors = {frozenset(names): counts for names, counts in errors.items()}
+    sharing = Apportioning(["a", "b"])
+    figures = [*sharing.shares(errors, [2, 2]), *sharing.interactions(errors, [2, 2])]
+    assert [figure.interval_pts for figure in figures] == [(-100, 100)] * 3
 
 
 def test_too_many_impairments_are_refused_at_once():

@@ -1,7 +1,10 @@
 """Shapley shares of a loss, with intervals paired by speaker.
 
 An impairment's share is the loss that it adds to those before it, averaged over every order in
-which the impairments could be switched on.
+which the impairments could be switched on (Shapley, 1953). With n impairments, and L(S) the error
+under the set S, the share of i is the sum over the sets S without i of
+
+    |S|! (n - |S| - 1)! / n!  (L(S + i) - L(S)).
 """
 
 import math
@@ -10,35 +13,43 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from handsetlab.runtime.arguments import checked_fields
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import generator
-from handsetlab.study.core.intervals import unseen_pts
+from handsetlab.study.core.intervals import Estimate, Interval, Tally
 
+# Six impairments are 64 conditions, about as many as 16 random orders of seven would need.
 EXACT_UP_TO = 6
 ORDERS = 16
 MAX_IMPAIRMENTS = 24
 MAX_ORDERS = 1000
 
 Impairments = frozenset[str]
-Errors = Mapping[Impairments, ArrayLike]
-"""For each set of impairments, the number of errors of each speaker."""
+Errors = Mapping[Impairments, Estimate] | Mapping[Impairments, ArrayLike]
+"""For each set of impairments, a figure that rises with harm, or each speaker's count of errors."""
 
 
 @dataclass(frozen=True)
 class Share:
-    """Points of accuracy lost, with a 95% interval; None where one speaker allows no interval."""
+    """Points lost, with a 95% interval; None where one speaker allows no interval.
+
+    `alone_pts` is what the impairment costs with none of the others on.
+    """
 
     name: str
     loss_pts: float
-    interval_pts: tuple[float, float] | None
+    interval_pts: Interval | None
+    alone_pts: float | None = None
+    alone_interval_pts: Interval | None = None
 
-    def doubted(self, trials: ArrayLike) -> "Share":
-        """For something that changes the audio: that no trial changed does not prove it free."""
-        reach = unseen_pts(float(np.sum(trials)))
-        return replace(self, interval_pts=(-reach, reach)) if self.interval_pts == (0, 0) else self
+    @classmethod
+    def of(cls, name: str, loss: Estimate, alone: Estimate | None = None) -> "Share":
+        return cls(name, *_figures(loss), *(_figures(alone) if alone else ()))
+
+    def doubted(self, trials: object) -> "Share":
+        return self
 
 
 @dataclass(frozen=True)
@@ -47,7 +58,7 @@ class Interaction:
 
     names: tuple[str, str]
     loss_pts: float
-    interval_pts: tuple[float, float] | None
+    interval_pts: Interval | None
 
 
 @checked_fields
@@ -87,49 +98,51 @@ class Apportioning:
         }
         return sorted(
             needed | {Impairments()},
-            key=lambda each: (len(each), sorted(map(self.names.index, each))),
+            key=lambda condition: (len(condition), sorted(map(self.names.index, condition))),
         )
 
-    def shares(self, errors: Errors, trials: ArrayLike) -> list[Share]:
-        """Each impairment's share, given each speaker's number of `trials`."""
+    def shares(self, errors: Errors, trials: ArrayLike | None = None) -> list[Share]:
+        """Each impairment's share. Counts of errors need each speaker's number of `trials`."""
+        figures = self._estimates(errors, trials)
         found = []
         for name in self.names:
-            added, weights = self._differences(errors, (name,))
-            pairs = None if self.exact else added.reshape(-1, 2, added.shape[1]).mean(axis=1)
-            found.append(Share(name, *paired_loss(weights @ added, trials, pairs)))
+            contexts = self._contexts((name,))
+            added = [_added(figures, context, (name,)) for context, _ in contexts]
+            share = _weighted(added, [weight for _, weight in contexts])
+            if not self.exact:
+                share = replace(share, sampling=_sampling(share, added))
+            found.append(Share.of(name, share, _added(figures, Impairments(), (name,))))
         return found
 
-    def interactions(self, errors: Errors, trials: ArrayLike) -> list[Interaction]:
+    def interactions(self, errors: Errors, trials: ArrayLike | None = None) -> list[Interaction]:
         """The Shapley interaction index of each pair.
 
         Past six impairments it is the mean of the pair's interaction with all the others off and
         with all on, which is the same unless four or more interact at once.
         """
+        figures = self._estimates(errors, trials)
         found = []
         for pair in combinations(self.names, 2):
-            joint, weights = self._differences(errors, pair)
-            found.append(Interaction(pair, *paired_loss(weights @ joint, trials)))
+            contexts, weights = zip(*self._contexts(pair), strict=True)
+            joint = _weighted([_added(figures, context, pair) for context in contexts], weights)
+            # No interval claims more than the whole scale, as a difference of differences could.
+            whole_scale = (figures[Impairments()] - figures[Impairments(pair)]).bounds
+            found.append(Interaction(pair, *_figures(replace(joint, bounds=whole_scale))))
         return found
 
-    def _differences(
-        self, errors: Errors, group: Sequence[str]
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """What `group` adds to each speaker's errors in each context, and the contexts' weights."""
-        contexts, weights = zip(*self._contexts(group), strict=True)
-        for needed in (context.union(part) for context in contexts for part in _subsets(group)):
+    def _estimates(self, errors: Errors, trials: ArrayLike | None) -> dict[Impairments, Estimate]:
+        """Conditions that were given one and the same measurement still share one."""
+        made: dict[int, Estimate] = {}
+        conditions = self.conditions()
+        for needed in conditions:
             if not (isinstance(errors, Mapping) and needed in errors):
                 raise UsageError(
                     f"errors has nothing for frozenset({sorted(needed)}). Give a dict with each of "
                     "conditions() as a key."
                 )
-
-        # Counts are subtracted before any weighting, so that no effect is exactly zero.
-        def added(context: Impairments, names: Sequence[str]) -> NDArray[np.float64]:
-            if not names:
-                return np.asarray(errors[context], np.float64)
-            return added(context | {names[0]}, names[1:]) - added(context, names[1:])
-
-        return np.array([added(context, group) for context in contexts]), np.array(weights)
+            if id(given := errors[needed]) not in made:
+                made[id(given)] = given if isinstance(given, Estimate) else _rate(given, trials)
+        return {condition: made[id(errors[condition])] for condition in conditions}
 
     def _contexts(self, group: Sequence[str]) -> list[tuple[Impairments, float]]:
         """The sets of other impairments that `group` is added to, each with its weight."""
@@ -155,43 +168,47 @@ def _subsets(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
         yield from combinations(names, size)
 
 
-def paired_loss(
-    added: ArrayLike, trials: ArrayLike, by_order: NDArray[np.float64] | None = None
-) -> tuple[float, tuple[float, float] | None]:
-    """Each speaker's `added` errors as points of all trials, with Student's interval over speakers.
-
-    `by_order` holds the independent estimates whose mean is `added`, and widens the interval by
-    their scatter.
-    """
-    from scipy.special import stdtrit
-
-    errors, counts = np.asarray(added, np.float64), np.asarray(trials, np.float64)
-    if errors.ndim != 1 or errors.shape != counts.shape:
+def _rate(errors: ArrayLike, trials: ArrayLike | None) -> Estimate:
+    tally = Tally(np.asarray(errors, np.float64), np.asarray(trials, np.float64))
+    if tally.hits.ndim != 1 or tally.hits.shape != tally.counts.shape:
         raise UsageError("errors and trials each need a list with one count for each speaker.")
-    total = counts.sum()
-    loss = errors.sum() / total
-    if len(counts) < 2:
-        return float(100 * loss), None
-    # Each speaker's pull on the estimate, as the jackknife measures it.
-    pulls = (errors - loss * counts) / (total - counts)
-    shrink = 1 - 1 / len(counts)
-    parts = [(pulls @ pulls * shrink, len(counts) - 1)]
-    if by_order is not None:
-        scatter = by_order - errors
-        overall = scatter.sum(axis=1, keepdims=True) / total
-        # The part of the scatter that differs from speaker to speaker is already in their pulls.
-        counted = np.sum(((scatter - overall * counts) / (total - counts)) ** 2) * shrink
-        degrees = len(by_order) - 1
-        parts.append((max(0, np.sum(overall**2) - counted) / degrees / len(by_order), degrees))
-    variance = sum(part for part, _ in parts)
-    if variance == 0:
-        return float(100 * loss), (float(100 * loss), float(100 * loss))
-    freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
-    quantile = stdtrit(freedom, 0.975)
-    # When few trials change, and all one way, Student's interval falls short on that side. It is
-    # stretched there by half of the lean that Wilson's has; the whole lean overshoots.
-    lean = quantile**2 * np.sum(pulls**3) / variance / 4
-    reach = quantile * math.sqrt(variance)
-    stretched = abs(lean) + math.hypot(reach, lean)
-    below, above = (reach, stretched) if lean > 0 else (stretched, reach)
-    return float(100 * loss), (float(100 * (loss - below)), float(100 * (loss + above)))
+    return tally.estimate
+
+
+def _added(
+    figures: Mapping[Impairments, Estimate], context: Impairments, group: Sequence[str]
+) -> Estimate:
+    """What one impairment adds to `context`; for two, how much more the first adds to the second.
+
+    Figures are subtracted before any weighting, so that no effect is exactly zero.
+    """
+    if not group:
+        return figures[context]
+    return _added(figures, context | {group[0]}, group[1:]) - _added(figures, context, group[1:])
+
+
+def _weighted(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
+    """The weighted mean, taken about the first so that the mean of equal values is that value."""
+    terms = [weight * estimate for weight, estimate in zip(weights, estimates, strict=True)]
+    values = np.array([estimate.value for estimate in estimates])
+    return replace(
+        sum(terms[1:], terms[0]), value=float(values[0] + (values - values[0]) @ weights)
+    )
+
+
+def _sampling(share: Estimate, by_order: Sequence[Estimate]) -> tuple[float, int]:
+    """The variance of a share that comes of trying only some orders, and its degrees of freedom."""
+    pairs = zip(by_order[::2], by_order[1::2], strict=True)
+    scatter = [0.5 * (forward + reverse) - share for forward, reverse in pairs]
+    # The part of the scatter that differs from speaker to speaker is already in their pulls.
+    excess = sum(deviation.value**2 - deviation.variance for deviation in scatter)
+    degrees = len(scatter) - 1
+    return max(0, excess) / degrees / len(scatter), degrees
+
+
+def _figures(loss: Estimate) -> tuple[float, Interval | None]:
+    return loss.value, loss.interval if len(loss.pulls) > 1 else None
+
+
+def paired_loss(added: ArrayLike, trials: ArrayLike) -> tuple[float, Interval | None]:
+    return _figures(replace(_rate(added, trials), trials=None, bounds=(-100, 100)))

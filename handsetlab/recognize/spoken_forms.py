@@ -1,4 +1,4 @@
-"""The ways in which a number, a sign, an abbreviation or a contraction may be said in English."""
+"""The ways in which a number, a sign, an abbreviation or a contraction may be said."""
 
 import re
 from itertools import product
@@ -52,7 +52,7 @@ _NUMBER = re.compile(r"([$\u00a3\u20ac]?)(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d+))?(st
 
 
 def spoken_forms(written: str) -> list[str]:
-    """Such as "nineteen ninety five" and "one nine nine five" for 1995; none for a plain word."""
+    """In English, such as "nineteen ninety five" for 1995. A plain word has none."""
     written = written.strip(".,;:!?\"'\u201c\u201d")
     if found := _NUMBER.fullmatch(written):
         return _amounts(found[1], found[2].replace(",", ""), found[3], found[4])
@@ -67,6 +67,23 @@ def spoken_forms(written: str) -> list[str]:
         start, ending = filter(None, found.groups())
         return [f"{start} {word}" for word in _ENDINGS[ending]]
     return _SHORT_FORMS.get(written, [])
+
+
+def chinese_forms(written: str) -> list[str]:
+    """A number in Chinese numerals, as an amount and digit by digit. Any other word has none."""
+    found = _NUMBER.fullmatch(written.strip(".,;:!?"))
+    # The numerals stop at 16 digits.
+    if not found or len(number := re.sub(r"[^\d.]", "", found[0])) > 16 or not number.isascii():
+        return []
+    from cn2an import an2cn
+
+    amount, digits = an2cn(number), an2cn(number, "direct")
+    if found[4] == "%":
+        return [f"\u767e\u5206\u4e4b{amount}"]
+    # Two has another word when it counts things, zero another sign, and one another in dialling.
+    counting = re.sub("\u4e8c(?=[\u767e\u5343\u4e07\u4ebf])|^\u4e8c$", "\u4e24", amount)
+    spelt = (digits.replace("\u96f6", "\u3007"), digits.replace("\u4e00", "\u5e7a"))
+    return list(dict.fromkeys([amount, counting, digits, *spelt]))
 
 
 def _amounts(currency: str, whole: str, decimals: str | None, ending: str | None) -> list[str]:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handsetlab.study.plug_ins.words import WordErrors, counted_words, phrases_of, word_errors
+from handsetlab.recognize.words import WordErrors, counted_words, phrases_of, word_errors
 
 
 def errors(said, heard):
@@ -48,6 +48,10 @@ def test_word_errors_are_the_edit_distance(said, heard):
         ("A: it 's here\nSpeaker 2: do n't &amp; go", "it's here don't and go"),
         ("it is so and we will not and they have", "it's so and we won't and they've"),
         ("the 1990s and 80's", "the nineteen nineties and eighties"),
+        ("uh i um think so hmm", "Um, I think so."),
+        ("\ud560 \uc218 \uc788\ub2e4", "\ud560\uc218\uc788\ub2e4"),
+        ("1995\u5e7425\u4e2a", "\u4e00\u4e5d\u4e5d\u4e94\u5e74\u4e8c\u5341\u4e94\u4e2a"),
+        ("\u670950%\uff0c2\u4e2a", "\u6709\u767e\u5206\u4e4b\u4e94\u5341\u4e24\u4e2a"),
         ("2 and two", "two and two"),
         ("e-mail the U.S.A., OK?", "email the usa okay"),
     ],
@@ -66,6 +70,10 @@ def test_the_form_of_a_text_is_never_an_error(one, other):
         ("twenty one days", "22 days", 3, (1, 1, 0)),
         ("\u6211\u559c\u6b22\u732b", "\u6211\u559c\u6b22\u72d7", 4, (1, 0, 0)),
         ("[noise]", "thank you", 0, (0, 0, 2)),
+        ("uh yes uh-huh", "yes", 3, (0, 2, 0)),
+        ("um caf\u00e9", "caf\u00e9", 2, (0, 1, 0)),
+        ("\ud560 \uc218 \uc788\ub2e4", "\ud560\uc218\uc5c6\ub2e4", 4, (1, 0, 0)),
+        ("\u4e09\u4e2a", "4\u4e2a", 2, (1, 0, 0)),
         ("a b", "", 2, (0, 2, 0)),
     ],
 )

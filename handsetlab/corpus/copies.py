@@ -7,25 +7,30 @@ An excerpt has another signature, so within a speaker each test is also slid alo
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, compress
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.filter_design import resample
+from handsetlab.audio.filters import excerpt
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import fast_size, rfft
 from handsetlab.corpus.model import Utterance
+from handsetlab.corpus.pauses import PauseSpectrum, pause_spectrum
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs, parallel_map
 
 Signature = NDArray[np.float32]
+Pair = tuple[Utterance, Utterance]
 
-_FORMANT_RATE_HZ = 2000
-_FOLD_S = 4
+LOW_RATE_HZ = 2000
+"""Holds the first formant, which every telephone keeps."""
+FOLD_S = 4
 # From 1 to 33 Hz: slower changes follow the pauses at the ends, and codecs disturb faster ones.
 _BINS = slice(4, 132)
 # Pairs above these are compared. Copies through low-rate codecs score lowest, near 0.5. The bar
@@ -35,89 +40,189 @@ _LIKE_SIGNATURES, _LIKE_WITHIN_SPEAKER = 0.7, 0.35
 _SAME_WAVEFORM = 0.5
 # A steady tone or buzz matches any other of its pitch, at many delays. Its copy must be exact.
 _STEADY_CELLS, _CELL_SAMPLES, _SAME_STEADY_SOUND = 8, 80, 0.9999
-_MOST_CANDIDATES = 32
-_MISSES_TO_STOP = 2
-_COMPARED_S = 30
-_RATE_HZ = 8000
+# Candidates are tried best first, so copies come before chance likenesses.
+_MOST_CANDIDATES, _MISSES_TO_STOP = 32, 2
+# Enough to tell two recordings apart, in the band that any copy has.
+_COMPARED_S, _RATE_HZ = 30, 8000
+# Whitening lifts no band by more than 20 dB, since weaker bands hold a codec's noise.
 _WHITENING_RANGE = 1e-2
 # Neighbouring segments of a recording often share a little of a pause.
 _SHARED_STRETCH = 0.25
+# The likenesses held at once: 16 MB.
 _BLOCK_VALUES = 1 << 22
 # An excerpt shares at least this much of the energy of one of the two, and matches this well there.
 _SHARED_ENERGY, _LIKE_STRETCHES, _SAME_STRETCH = 0.3, 0.8, 0.7
+# One vowel can match another for less than this.
 _SHORTEST_STRETCH_S = 0.4
 # Sliding costs a transform for each pair, which grows with the square when every file is a test.
 _MOST_SLID_TESTS = 64
+# A copy has about as much speech as its original. So in a larger corpus, each utterance meets only
+# this many that are nearest to it in that, and time grows no faster than the corpus.
+_NEIGHBOURS = 1 << 15
+
+
+class Survey(NamedTuple):
+    """What one reading of each utterance shows."""
+
+    copies: list[Pair]
+    pauses: dict[Utterance, PauseSpectrum | None]
+
+
+class Fingerprint(NamedTuple):
+    """A hash of the samples, a signature that survives coding, and the seconds of speech."""
+
+    digest: int
+    signature: Signature
+    speech_s: float
 
 
 def find_copies(
     tests: Sequence[Utterance], others: Sequence[Utterance], jobs: Jobs = 1
-) -> list[tuple[Utterance, Utterance]]:
+) -> list[Pair]:
     """Each pair of a test and one of `others`, not itself, that is a copy of it or overlaps it."""
+    return survey(tests, others, jobs).copies
+
+
+def survey(tests: Sequence[Utterance], others: Sequence[Utterance], jobs: Jobs = 1) -> Survey:
+    """What `find_copies` gives, and the pauses of each utterance from the same reading."""
     speakers = defaultdict(list)
     for utterance in dict.fromkeys([*tests, *others]):
         speakers[utterance.speaker].append(utterance)
-    place = {each: at for at, each in enumerate(chain.from_iterable(speakers.values()))}
+    place = {spoken: at for at, spoken in enumerate(chain.from_iterable(speakers.values()))}
     is_test, is_other = set(tests), set(others)
     work = [
-        (own, [each in is_test for each in own], [each in is_other for each in own])
+        (own, [spoken in is_test for spoken in own], [spoken in is_other for spoken in own])
         for own in speakers.values()
     ]
-    surveys = list(parallel_map(_survey, work, jobs=jobs, label="looking for copies"))
-    signatures = np.array([signature for found, _ in surveys for signature in found])
-    theirs = signatures[[place[other] for other in others]]
+    surveys = list(parallel_map(_survey_speaker, work, jobs=jobs, label="looking for copies"))
+    signatures = np.array([signature for found, _, _ in surveys for signature in found])
+    suspects = _suspects(
+        tests,
+        signatures[[place[test] for test in tests]],
+        others,
+        signatures[[place[other] for other in others]],
+    )
+    pairs = _confirmed_pairs(list(suspects), jobs)
+    pairs += [pair for _, _, excerpts in surveys for pair in excerpts]
+    pauses = (spectrum for _, spectra, _ in surveys for spectrum in spectra)
+    return Survey(
+        list(dict.fromkeys([*pairs, *_overlapping(tests, others)])),
+        dict(zip(place, pauses, strict=True)),
+    )
+
+
+def find_duplicates(
+    fingerprints: Mapping[Utterance, Fingerprint], jobs: Jobs = 1
+) -> dict[Utterance, Utterance]:
+    """Each utterance that repeats an earlier one as a whole, with the earliest that it repeats."""
+    order = {spoken: at for at, spoken in enumerate(fingerprints)}
+    firsts: dict[int, Utterance] = {}
+    pairs = [
+        (spoken, first)
+        for spoken, fingerprint in fingerprints.items()
+        if (first := firsts.setdefault(fingerprint.digest, spoken)) is not spoken
+    ]
+    speech_s = {spoken: fingerprints[spoken].speech_s for spoken in firsts.values()}
+    long_enough = (spoken for spoken in speech_s if speech_s[spoken] >= _SHORTEST_STRETCH_S)
+    distinct = sorted(long_enough, key=speech_s.__getitem__)
+    signatures = np.array([fingerprints[spoken].signature for spoken in distinct])
+    suspects = []
+    for start in range(0, len(distinct), _NEIGHBOURS // 4):
+        own, near = slice(start, start + _NEIGHBOURS // 4), slice(start, start + _NEIGHBOURS)
+        for spoken, alike in _suspects(
+            distinct[own], signatures[own], distinct[near], signatures[near], later_only=True
+        ):
+            # The two sides of a call are no copies, however much of one leaks into the other.
+            if candidates := [other for other in alike if other.key != spoken.key]:
+                suspects.append((spoken, candidates))
+    originals: dict[Utterance, Utterance] = {}
+
+    def earliest(spoken: Utterance) -> Utterance:
+        while spoken in originals:
+            spoken = originals[spoken]
+        return spoken
+
+    for pair in pairs + _confirmed_pairs(suspects, jobs):
+        first, second = sorted(map(earliest, pair), key=order.__getitem__)
+        if first != second:
+            originals[second] = first
+    return {spoken: earliest(spoken) for spoken in originals}
+
+
+def _suspects(
+    tests: Sequence[Utterance],
+    signatures: Signature,
+    others: Sequence[Utterance],
+    theirs: Signature,
+    *,
+    later_only: bool = False,
+) -> Iterator[tuple[Utterance, list[Utterance]]]:
+    """Each test that has others with a like signature, and those, the most alike first.
+
+    `later_only` is for `others` that begin with the tests, so that each pair is met once.
+    """
     of_speaker = defaultdict(list)
     for at, other in enumerate(others):
         of_speaker[other.speaker].append(at)
-    suspects = []
+    places = {speaker: np.array(own) for speaker, own in of_speaker.items()}
     step = max(1, _BLOCK_VALUES // max(1, len(others)))
     for start in range(0, len(tests) if others else 0, step):
-        block = tests[start : start + step]
-        likeness = signatures[[place[test] for test in block]] @ theirs.T
-        for test, row in zip(block, likeness, strict=True):
-            row[of_speaker[test.speaker]] += _LIKE_SIGNATURES - _LIKE_WITHIN_SPEAKER
+        for at, row in enumerate(signatures[start : start + step] @ theirs.T, start):
+            test = tests[at]
+            if test.speaker in places:
+                row[places[test.speaker]] += _LIKE_SIGNATURES - _LIKE_WITHIN_SPEAKER
+            if later_only:
+                row[:at] = 0
             alike = np.flatnonzero(row > _LIKE_SIGNATURES)
-            ranked = (others[at] for at in alike[np.argsort(-row[alike])][:_MOST_CANDIDATES])
+            ranked = (others[index] for index in alike[np.argsort(-row[alike])][:_MOST_CANDIDATES])
             if candidates := [other for other in ranked if other != test]:
-                suspects.append((test, candidates))
+                yield test, candidates
+
+
+def _confirmed_pairs(
+    suspects: Sequence[tuple[Utterance, list[Utterance]]], jobs: Jobs
+) -> list[Pair]:
     confirmed = parallel_map(_confirmed, suspects, jobs=jobs, label="comparing")
-    pairs = [pair for found in confirmed for pair in found]
-    pairs += [pair for _, excerpts in surveys for pair in excerpts]
-    return list(dict.fromkeys([*pairs, *_overlapping(tests, others)]))
+    return [pair for found in confirmed for pair in found]
 
 
-def _survey(
+def _survey_speaker(
     speaker: tuple[list[Utterance], list[bool], list[bool]],
-) -> tuple[list[Signature], list[tuple[Utterance, Utterance]]]:
-    """One speaker's signatures, and the pairs of their tests and others that share a stretch."""
+) -> tuple[list[Signature], list[PauseSpectrum | None], list[Pair]]:
+    """The signatures and the pauses, and the pairs of a test and another that share a stretch."""
     utterances, is_test, is_other = speaker
-    tests = {each: _Sketch(each) for each in compress(utterances, is_test)}
-    signatures, excerpts = [], []
+    # The pieces of one file follow one another, and share one reading.
+    read_whole = lru_cache(maxsize=1)(Utterance.read)
+    tests = {test: _Sketch(test, read_whole) for test in compress(utterances, is_test)}
+    signatures, pauses, excerpts = [], [], []
     for utterance, is_wanted in zip(utterances, is_other, strict=True):
-        sketch = tests.get(utterance) or _Sketch(utterance)
-        signatures.append(_signature(sketch.samples))
+        sketch = tests.get(utterance) or _Sketch(utterance, read_whole)
+        signatures.append(signature(folded_envelope(sketch.samples)))
+        pauses.append(sketch.pauses)
         if is_wanted and len(tests) <= _MOST_SLID_TESTS:
             excerpts += [
                 (test, utterance)
                 for test, its_sketch in tests.items()
                 if test is not utterance and _share_a_stretch(its_sketch, sketch)
             ]
-    return signatures, excerpts
+    return signatures, pauses, excerpts
 
 
 class _Sketch:
-    """The first formant of an utterance, which every telephone keeps."""
+    """An utterance's first formant, and its pauses."""
 
-    def __init__(self, utterance: Utterance) -> None:
+    def __init__(self, utterance: Utterance, read_whole: Callable[[Utterance], Audio]) -> None:
+        self.pauses: PauseSpectrum | None = None
         self.utterance, self.samples = utterance, np.zeros(0, np.float32)
         self._spectra: dict[int, NDArray[np.complex64]] = {}
         # A file that cannot be read is reported by the work that needs it.
         with suppress(HandsetlabError):
-            audio = utterance.read()
+            audio = utterance.piece_of(read_whole(utterance.whole))
             if len(audio) and np.ptp(audio.samples):
                 centred = audio.with_samples(audio.samples - audio.samples.mean())
+                self.pauses = pause_spectrum(centred)
                 # A difference tilts away the pitch below the formant.
-                self.samples = np.diff(resample(centred, _FORMANT_RATE_HZ).samples)
+                self.samples = np.diff(resample(centred, LOW_RATE_HZ).samples)
         self.energy = float(self.samples @ self.samples)
 
     def spectrum(self, size: int) -> NDArray[np.complex64]:
@@ -136,33 +241,38 @@ def _share_a_stretch(one: _Sketch, other: _Sketch) -> bool:
     delay = int(np.argmax(envelope))
     starts = (delay, 0) if delay < len(one.samples) else (0, size - delay)
     length = min(len(one.samples) - starts[0], len(other.samples) - starts[1])
-    if length < _SHORTEST_STRETCH_S * _FORMANT_RATE_HZ:
+    if length < _SHORTEST_STRETCH_S * LOW_RATE_HZ:
         return False
-    parts = [each.samples[at : at + length] for each, at in zip((one, other), starts, strict=True)]
+    parts = [side.samples[at : at + length] for side, at in zip((one, other), starts, strict=True)]
     energies = [float(part @ part) for part in parts]
     if max(energies[0] / one.energy, energies[1] / other.energy) < _SHARED_ENERGY:
         return False
     if 2 * envelope[delay] * size**0.5 <= _LIKE_STRETCHES * (energies[0] * energies[1]) ** 0.5:
         return False
     stretches = (
-        _excerpt(each.utterance, at / _FORMANT_RATE_HZ, length / _FORMANT_RATE_HZ)
-        for each, at in zip((one, other), starts, strict=True)
+        _excerpt(side.utterance, at / LOW_RATE_HZ, length / LOW_RATE_HZ)
+        for side, at in zip((one, other), starts, strict=True)
     )
     likeness = _likeness_by_delay(*stretches)
     return bool(likeness.max() > _SAME_STRETCH) and not _is_steady(likeness)
 
 
-def _signature(sketch: Samples) -> Signature:
-    """The fine structure of the spectrum of the envelope, as a vector of unit length.
+def folded_envelope(sketch: Samples) -> Samples:
+    """The rectified signal, wrapped round every `FOLD_S`, which samples its transform at 1/4 Hz."""
+    size = FOLD_S * LOW_RATE_HZ
+    return (
+        np.abs(excerpt(sketch, 0, (len(sketch) // size + 1) * size)).reshape(-1, size).sum(axis=0)
+    )
+
+
+def signature(envelope: Samples) -> Signature:
+    """The fine structure of the spectrum of a folded envelope, as a vector of unit length.
 
     Magnitudes do not change with a delay or with added silence, and unit length takes out the gain.
     """
-    if not sketch.any():
+    if not envelope.any():
         return np.zeros(_BINS.stop - _BINS.start, np.float32)
-    # Wrapping round gives the whole envelope's transform at just the frequencies needed.
-    size = _FOLD_S * _FORMANT_RATE_HZ
-    wrapped = np.pad(np.abs(sketch), (0, -len(sketch) % size)).reshape(-1, size).sum(axis=0)
-    magnitudes = np.abs(np.fft.rfft(wrapped)[_BINS])
+    magnitudes = np.abs(rfft(envelope)[_BINS])
     detail = magnitudes / (_smoothing() @ magnitudes + 1e-30) - 1
     return (detail / (np.linalg.norm(detail) or 1)).astype(np.float32)
 
@@ -175,7 +285,7 @@ def _smoothing() -> NDArray[np.float64]:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _confirmed(suspects: tuple[Utterance, list[Utterance]]) -> list[tuple[Utterance, Utterance]]:
+def _confirmed(suspects: tuple[Utterance, list[Utterance]]) -> list[Pair]:
     test, candidates = suspects
     found, misses = [], 0
     opening = _excerpt(test)
@@ -188,9 +298,10 @@ def _confirmed(suspects: tuple[Utterance, list[Utterance]]) -> list[tuple[Uttera
 
 
 def _excerpt(utterance: Utterance, start_s: float = 0, duration_s: float = _COMPARED_S) -> Audio:
-    audio = utterance.read()
+    duration_s = min(duration_s, _COMPARED_S)
+    audio = utterance.read_opening(start_s + duration_s)
     samples = audio.samples[round(start_s * audio.rate_hz) :]
-    samples = samples[: max(1, round(min(duration_s, _COMPARED_S) * audio.rate_hz))]
+    samples = samples[: max(1, round(duration_s * audio.rate_hz))]
     return resample(audio.with_samples(samples - samples.mean()), _RATE_HZ)
 
 
@@ -223,9 +334,7 @@ def _likeness_by_delay(one: Audio, other: Audio) -> NDArray[np.float64]:
     return np.abs(np.fft.ifft(spectra[0] * spectra[1].conj(), size, norm="forward"))
 
 
-def _overlapping(
-    tests: Sequence[Utterance], others: Sequence[Utterance]
-) -> Iterator[tuple[Utterance, Utterance]]:
+def _overlapping(tests: Sequence[Utterance], others: Sequence[Utterance]) -> Iterator[Pair]:
     """Segments of one recording that share more than a little of the shorter one."""
     segments = defaultdict(list)
     for other in others:

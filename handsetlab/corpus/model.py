@@ -3,21 +3,35 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from handsetlab.audio.files import AUDIO_SUFFIXES, rate_of, read
-from handsetlab.audio.signal import Audio
+from handsetlab.audio.files import AUDIO_SUFFIXES, open_audio, rate_of, read
+from handsetlab.audio.filter_design import WIDE_SHARE, resampler
+from handsetlab.audio.filters import Filtering
+from handsetlab.audio.processors import joined
+from handsetlab.audio.reader import AudioReader, block_spans
+from handsetlab.audio.signal import Audio, Samples, mono_blocks, require_finite
 from handsetlab.corpus.decoders import Recording, converted, plain_file
 from handsetlab.runtime.errors import HandsetlabError, concerning
 
 SEXES = {"m": "m", "male": "m", "men": "m", "f": "f", "female": "f", "women": "f"}
 # Kaldi allows a segment to pass the end of its recording by this much.
 MAX_OVERSHOOT_S = 0.5
+
+
+class Speech(NamedTuple):
+    """An open utterance: how it is stored, and one channel of it in blocks."""
+
+    rate_hz: int
+    channels: int
+    encoding: str
+    blocks: Iterator[Samples]
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,18 +88,84 @@ class Utterance:
         """The speech as one channel."""
         audio = self.read_channels()
         with concerning(self.path):
-            if self.end_s and self.end_s - self.start_s - audio.duration_s > MAX_OVERSHOOT_S:
-                raise HandsetlabError(f"it ends before its segment {self.key} does. Mend the list.")
+            self._require_whole(audio.duration_s)
             audio = audio.mono(self.channel)
+        return self.piece_of(audio)
+
+    def read_opening(self, duration_s: float) -> Audio:
+        """At least its first `duration_s`, if it is that long, without reading all the rest."""
+        if self.piece != (0, 1):
+            return self.read()
+        with self.open() as speech:
+            blocks, length = [], 0
+            for block in speech.blocks:
+                blocks.append(block)
+                if (length := length + len(block)) >= duration_s * speech.rate_hz:
+                    break
+        return Audio(joined(blocks), speech.rate_hz)
+
+    @property
+    def whole(self) -> "Utterance":
+        """The utterance that this one was cut from, or itself."""
+        return (
+            self if self.piece == (0, 1) else replace(self, key=whole_key(self.key), piece=(0, 1))
+        )
+
+    def piece_of(self, audio: Audio) -> Audio:
+        """Its own part of the whole stretch."""
         index, count = self.piece
         size = len(audio) / count
         return audio.with_samples(audio.samples[round(index * size) : round((index + 1) * size)])
+
+    @contextmanager
+    def open(self) -> Iterator[Speech]:
+        """What `read` gives for an utterance that is not a piece, without holding it all."""
+        with ExitStack() as stack:
+            if self.load:
+                stack.enter_context(concerning(self.path))
+                audio = self.load()
+                require_finite(audio)
+                rate_hz, channels, encoding = audio.rate_hz, audio.channel_count, "in memory"
+                spans = block_spans(0, len(audio), channels)
+                blocks: Iterator[Samples] = (audio.samples[at : at + size] for at, size in spans)
+            else:
+                file = stack.enter_context(plain_file(self.path))
+                reader = stack.enter_context(open_audio(file, name=self.path))
+                rate_hz, channels, encoding = reader.rate_hz, reader.channels, _encoding(reader)
+                blocks = reader.blocks(self.start_s, self.end_s)
+            yield Speech(
+                self.rate_hz or rate_hz, channels, encoding, self._as_listed(blocks, rate_hz)
+            )
+
+    def _as_listed(self, blocks: Iterator[Samples], rate_hz: int) -> Iterator[Samples]:
+        if self.mixed:
+            blocks = (block.mean(axis=1) if block.ndim > 1 else block for block in blocks)
+        converter, length = None, 0
+        if self.rate_hz not in (None, rate_hz):
+            converter = Filtering(rate_hz, (resampler(rate_hz, self.rate_hz, WIDE_SHARE),))
+        for block in mono_blocks(blocks, self.channel):
+            length += len(block)
+            yield converter.process(block) if converter else block
+        self._require_whole(length / rate_hz)
+        if converter:
+            yield converter.flush()
+
+    def _require_whole(self, duration_s: float) -> None:
+        if self.end_s and self.end_s - self.start_s - duration_s > MAX_OVERSHOOT_S:
+            raise HandsetlabError(f"it ends before its segment {self.key} does. Mend the list.")
 
     def cut(self, index: int, count: int) -> "Utterance":
         """One of `count` equal parts, with a key, and so with draws, of its own."""
         if count == 1:
             return self
         return replace(self, key=f"{self.key}#{index + 1}", piece=(index, count))
+
+
+def _encoding(reader: AudioReader) -> str:
+    """Such as `wav ulaw`, `flac pcm24` or `mp3`."""
+    container = reader.storage.container
+    coding = reader.codec if reader.codec not in ("", container) else reader.storage.encoding
+    return f"{container} {coding}" if container else coding
 
 
 class Listed(NamedTuple):

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
-from handsetlab.corpus.copies import find_copies
+from handsetlab.corpus.copies import survey
 from handsetlab.corpus.model import Corpus, Utterance, parts_of
+from handsetlab.corpus.pauses import PauseTest, identify_by_pauses, pauses_caveat
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs
 
@@ -42,6 +43,7 @@ class SpeakerSplit:
 
     `barred` lists, for each fold, those that do not: `copies` of a test, and sentences that were
     recorded together with one. Where all were, `is_one_group` says so, and they train.
+    `telltale_pauses` are the corpora, by name, whose pauses alone identify their speakers.
     """
 
     speaker: str
@@ -50,6 +52,7 @@ class SpeakerSplit:
     barred: Mapping[int, Set[int]] = field(default_factory=dict)
     copies: tuple[Copy, ...] = ()
     is_one_group: bool = False
+    telltale_pauses: Mapping[str, PauseTest] = field(default_factory=dict)
 
     def training(self, fold: int) -> list[int]:
         held_out = {*self.folds[fold], *self.barred.get(fold, ())}
@@ -67,23 +70,32 @@ def split_speakers(
     recorded in groups, the tests come from the smallest, and the rest of that group does not train.
     """
     speakers = [
-        name for name in corpora[0].speakers if all(name in each.speakers for each in corpora)
+        name for name in corpora[0].speakers if all(name in corpus.speakers for corpus in corpora)
     ]
     if not speakers:
         raise HandsetlabError(
-            f"{' and '.join(str(each.root) for each in corpora)} have no speaker in common. Paired "
+            f"{' and '.join(str(corpus.root) for corpus in corpora)} have no speaker in common. Paired "
             "corpora need the same speaker names."
         )
     splits = [_split(speaker, corpora, rotate) for speaker in speakers]
-    if len(corpora) == 2 and not any(all(each.recordings) for s in splits for each in s.sentences):
+    paired = (all(sentence.recordings) for split in splits for sentence in split.sentences)
+    if len(corpora) == 2 and not any(paired):
         raise HandsetlabError(
             f"{corpora[0].root} and {corpora[1].root} have no sentence in common. Paired corpora "
             "need the same file names."
         )
-    return _with_copies_barred(splits, jobs)
+    return _surveyed(splits, corpora, jobs)
 
 
-def _with_copies_barred(splits: Sequence[SpeakerSplit], jobs: Jobs) -> list[SpeakerSplit]:
+def piece_count(files: int) -> int:
+    """Into how many pieces each of a speaker's files is cut."""
+    return 1 if files >= MIN_FILES else math.ceil(PIECES / files)
+
+
+def _surveyed(
+    splits: Sequence[SpeakerSplit], corpora: Sequence[Corpus], jobs: Jobs
+) -> list[SpeakerSplit]:
+    """The splits with the copies of their tests barred, and with what the pauses give away."""
     places = {
         recording: (split.speaker, index)
         for split in splits
@@ -104,15 +116,27 @@ def _with_copies_barred(splits: Sequence[SpeakerSplit], jobs: Jobs) -> list[Spea
         for split in splits
     }
     copies: dict[str, dict[Copy, None]] = defaultdict(dict)
-    for test, copy in find_copies(tests, list(places), jobs):
+    found = survey(tests, list(places), jobs)
+    for test, copy in found.copies:
         speaker, index = places[copy]
         # A speaker with fewer folds meets this test with the models of an earlier one.
         fold = test_fold[places[test]] % folds[speaker]
         if test_fold.get(places[copy]) != fold:
             barred[speaker][fold].add(index)
             copies[speaker][Copy(copy.key, test.key)] = None
+    sentences, telltale = [sentence for split in splits for sentence in split.sentences], {}
+    for index, corpus in enumerate(corpora):
+        own = filter(None, (sentence.recordings[index] for sentence in sentences))
+        verdict = identify_by_pauses((spoken, found.pauses[spoken]) for spoken in own)
+        if verdict and verdict.identifies:
+            telltale[corpus.name] = verdict
     return [
-        replace(split, barred=dict(barred[split.speaker]), copies=tuple(copies[split.speaker]))
+        replace(
+            split,
+            barred=dict(barred[split.speaker]),
+            copies=tuple(copies[split.speaker]),
+            telltale_pauses=telltale,
+        )
         for split in splits
     ]
 
@@ -120,15 +144,18 @@ def _with_copies_barred(splits: Sequence[SpeakerSplit], jobs: Jobs) -> list[Spea
 def _split(speaker: str, corpora: Sequence[Corpus], rotate: bool) -> SpeakerSplit:
     # Where one corpus needs session folders to tell this speaker's files apart, all use them.
     sessions = {
-        each.sentence for c in corpora for each in c.speakers[speaker] if "/" in each.sentence
+        spoken.sentence
+        for corpus in corpora
+        for spoken in corpus.speakers[speaker]
+        if "/" in spoken.sentence
     }
     named = [_by_sentence(corpus, speaker, sessions) for corpus in corpora]
     names = sorted({name for utterances in named for name in utterances})
-    pieces = 1 if len(names) >= MIN_FILES else math.ceil(PIECES / len(names))
+    pieces = piece_count(len(names))
     sentences = tuple(
         Sentence(
             name if pieces == 1 else f"{name}#{piece + 1}",
-            tuple(each[name].cut(piece, pieces) if name in each else None for each in named),
+            tuple(own[name].cut(piece, pieces) if name in own else None for own in named),
         )
         for name in names
         for piece in range(pieces)
@@ -165,14 +192,17 @@ def _in_twos(indices: Sequence[int]) -> list[tuple[int, ...]]:
 
 def group_notes(splits: Sequence[SpeakerSplit]) -> list[str]:
     """What a result must say where training and test speech could not be kept apart."""
-    names = [split.speaker for split in splits if split.is_one_group]
-    if not names:
-        return []
-    return [
-        f"For {len(names):,} of {len(splits):,} speakers, such as {names[0]}, all speech was "
-        "recorded together, in one chapter, video, session or file. The split cannot keep that "
-        "group on one side, so the recording's own sound may help to identify them."
-    ]
+    caveats = []
+    if names := [split.speaker for split in splits if split.is_one_group]:
+        caveats.append(
+            f"For {len(names):,} of {len(splits):,} speakers, such as {names[0]}, all speech was "
+            "recorded together, in one chapter, video, session or file. The split cannot keep that "
+            "group on one side, so the recording's own sound may help to identify them."
+        )
+    if splits and (telltale := splits[0].telltale_pauses):
+        name = max(telltale, key=lambda name: telltale[name].accuracy_pct)
+        caveats.append(pauses_caveat(telltale[name], f" in {name}"))
+    return caveats
 
 
 def _by_sentence(corpus: Corpus, speaker: str, sessions: set[str]) -> dict[str, Utterance]:
@@ -180,7 +210,7 @@ def _by_sentence(corpus: Corpus, speaker: str, sessions: set[str]) -> dict[str, 
     for utterance in corpus.speakers[speaker]:
         parts = parts_of(utterance.key) if sessions else []
         endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        name = next((each for each in endings if each in sessions), utterance.sentence)
+        name = next((ending for ending in endings if ending in sessions), utterance.sentence)
         if (first := named.setdefault(name, utterance)) is not utterance:
             raise HandsetlabError(
                 f"{corpus.root}: {first.key} and {utterance.key} are the same speaker's same "

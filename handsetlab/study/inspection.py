@@ -1,0 +1,126 @@
+"""What a corpus holds, and what is wrong with it."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from handsetlab.audio.signal import Audio
+from handsetlab.corpus.inspection import (
+    Fault,
+    Findings,
+    InspectedFile,
+    excerpt_to_hear,
+    inspect_files,
+)
+from handsetlab.corpus.layouts import CorpusLike, NoSpeechError
+from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.pauses import PauseTest
+from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.corpus.voices import is_synthetic
+from handsetlab.runtime.arguments import checked
+from handsetlab.runtime.results import Result, attached
+from handsetlab.runtime.workers import Jobs
+
+EXAMPLE_S = 6.0
+_MOST_EXAMPLES, _EXAMPLES_OF_A_KIND = 16, 2
+
+
+@dataclass(frozen=True)
+class Example:
+    """A file to hear, and why: a kind of fault, or `typical`."""
+
+    kind: str
+    file: str
+    detail: str
+    audio: Audio
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection(Result):
+    """What `inspect_corpus` finds.
+
+    `utterances` has what each one measures, and `faults` what is wrong with them. `speakers` is
+    None if the corpus does not say who speaks. `pauses` is None if too few speakers have two
+    utterances with pauses. `left_out` has the files that cannot be read, each with its cause.
+    """
+
+    command: str = "inspect"
+    layout: str
+    speakers: int | None
+    sexes: dict[str, int]
+    subsets: dict[str, int]
+    duration_s: float
+    is_synthetic: bool
+    pauses: PauseTest | None
+    faults: tuple[Fault, ...]
+    left_out: tuple[str, ...]
+    utterances: tuple[InspectedFile, ...]
+    examples: tuple[Example, ...] = attached(())
+
+
+@checked
+def inspect_corpus(
+    corpus: CorpusLike, *, selection: Selection = EVERYONE, jobs: Jobs = None
+) -> Inspection:
+    """Measure every file of a corpus, and find those that are bad, repeated or odd.
+
+    Each utterance gets its level, SNR, bandwidth, clipping, digital silence, dropouts and hum.
+    The result also says whether the pauses alone identify the speakers, in which case a study of
+    this corpus measures their lines and not their voices. The speakers need not be known.
+
+    ```python
+    found = hl.inspect_corpus("calls")
+    clipped = [fault.file for fault in found.faults if fault.kind == "clipped"]
+    hl.write_report(found, "inspection")
+    ```
+    """
+    opened, knows_speakers = _open(corpus, selection)
+    found = inspect_files(opened, knows_speakers, jobs)
+    sexes = {spoken.speaker: spoken.sex for spoken in found.files}
+    whole = {spoken: file for spoken, file in found.files.items() if file.channel in (None, 1)}
+    return Inspection(
+        settings={"corpus": str(opened.root), "selection": selection},
+        layout=opened.layout,
+        speakers=len(sexes) if knows_speakers else None,
+        sexes=dict(Counter(filter(None, sexes.values()))),
+        subsets=dict(Counter(spoken.subset for spoken in whole if spoken.subset)),
+        duration_s=sum(file.quality.duration_s for file in whole.values()),
+        is_synthetic=is_synthetic(opened.root),
+        pauses=found.pauses,
+        faults=tuple(found.faults),
+        left_out=found.left_out,
+        utterances=tuple(found.files.values()),
+        examples=_examples(found),
+    )
+
+
+def _open(corpus: CorpusLike, selection: Selection) -> tuple[Corpus, bool]:
+    try:
+        return selection.open(corpus), True
+    except NoSpeechError:
+        return selection.open(corpus, anonymous=True), False
+
+
+def _examples(found: Findings) -> tuple[Example, ...]:
+    """A typical file, and the worst of each kind of fault; then the next worst, while they fit."""
+    named = {file.name: (spoken, file.quality) for spoken, file in found.files.items()}
+    ranked: list[tuple[int, Fault]] = []
+    counts: Counter[str] = Counter()
+    heard = set()
+    for fault in found.faults:
+        has_sound = named[fault.file][1].level_dbov is not None
+        if has_sound and fault.file not in heard and counts[fault.kind] < _EXAMPLES_OF_A_KIND:
+            ranked.append((counts[fault.kind], fault))
+            counts[fault.kind] += 1
+            heard.add(fault.file)
+    kept = {fault for _, fault in sorted(ranked, key=lambda entry: entry[0])[: _MOST_EXAMPLES - 1]}
+    chosen = [fault for _, fault in ranked if fault in kept]
+    faulty = {fault.file for fault in found.faults}
+    if sound := [name for name in named if name not in faulty]:
+        typical = sorted(sound, key=lambda name: named[name][1].snr_db or 0)[len(sound) // 2]
+        chosen.insert(0, Fault("typical", typical, "no fault, and the median SNR"))
+    return tuple(
+        Example(
+            fault.kind, fault.file, fault.detail, excerpt_to_hear(*named[fault.file], EXAMPLE_S)
+        )
+        for fault in chosen
+    )

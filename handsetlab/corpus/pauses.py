@@ -22,7 +22,7 @@ PauseSpectrum = NDArray[np.float32]
 # Even fluent reading pauses for a twentieth of the time. Frames of steady noise lie within 3 dB.
 _FLOOR_SHARE, _ABOVE_FLOOR = 0.05, 2.0
 # Rounding leaves this share of a constant's power, once its mean is taken out.
-ROUNDING = 1e-6
+_ROUNDING = 1e-6
 # With less between the mean and the floor (6 dB), the quietest frames are no pauses.
 _LEAST_CONTRAST = 4.0
 _MOST_FRAMES = 200
@@ -57,16 +57,21 @@ class PauseTest:
     identifies: bool
 
 
+def variances(framed: Samples) -> Samples:
+    """Exactly 0 for digital silence, which may rest at any value, as A-law's does."""
+    size = framed.shape[1]
+    squares = np.vecdot(framed, framed) / np.float32(size)
+    powers = squares - np.square(framed @ np.full(size, 1 / size, np.float32))
+    return powers * (powers > _ROUNDING * squares)
+
+
 def find_pauses(framed: Samples) -> tuple[Samples, NDArray[np.bool_]]:
     """Each frame's variance, and whether it is a pause: within 3 dB of the fifth percentile.
 
-    Digital silence has a variance of 0. It says nothing about a line, and is no pause.
+    Digital silence says nothing about a line, and is no pause.
     """
-    size = np.float32(framed.shape[1])
-    squares = np.vecdot(framed, framed) / size
-    powers = squares - np.square(framed @ np.full(framed.shape[1], 1 / size, np.float32))
-    is_sound = powers > ROUNDING * squares
-    powers *= is_sound
+    powers = variances(framed)
+    is_sound = powers > 0
     if not len(sounding := powers[is_sound]):
         return powers, is_sound
     rank = int(_FLOOR_SHARE * len(sounding))
@@ -76,7 +81,8 @@ def find_pauses(framed: Samples) -> tuple[Samples, NDArray[np.bool_]]:
 def mean_spectrum(framed: Samples, chosen: NDArray[np.bool_]) -> Samples:
     """The mean power spectrum of up to 200 of the chosen frames, spread evenly among them."""
     indices = np.flatnonzero(chosen)
-    return power_spectra(framed[indices[:: -(-len(indices) // _MOST_FRAMES)]]).mean(axis=0)
+    picked = framed[indices[:: -(-len(indices) // _MOST_FRAMES)]]
+    return power_spectra(picked).sum(axis=0) / np.float32(len(picked))
 
 
 def pause_spectrum(audio: Audio) -> PauseSpectrum | None:
@@ -84,13 +90,18 @@ def pause_spectrum(audio: Audio) -> PauseSpectrum | None:
     size = round(FRAME_S * audio.rate_hz)
     framed = frames(audio.samples, size, size)
     powers, is_pause = find_pauses(framed)
-    if audio.rate_hz < 2 * _EDGES_HZ[-1] + 200 or not is_pause.any():
+    if not is_pause.any():
         return None
-    if powers.mean() < _LEAST_CONTRAST * powers[is_pause].mean():
+    contrast = float(powers.mean() / powers[is_pause].mean())
+    return in_bands(mean_spectrum(framed, is_pause), audio.rate_hz, contrast)
+
+
+def in_bands(spectrum: Samples, rate_hz: int, contrast: float) -> PauseSpectrum | None:
+    """The mean spectrum of the pauses, whose power is `contrast` times under the mean power."""
+    edges = np.rint(_EDGES_HZ / (rate_hz / 2) * (len(spectrum) - 1)).astype(np.intp)
+    if edges[-1] >= len(spectrum) or contrast < _LEAST_CONTRAST:
         return None
-    edges = np.rint(_EDGES_HZ * size / audio.rate_hz).astype(np.intp)
-    bands = np.add.reduceat(mean_spectrum(framed, is_pause), edges)[:-1] / size
-    return 10 * np.log10(bands + np.float32(1e-30))
+    return 10 * np.log10(np.add.reduceat(spectrum, edges)[:-1] / len(spectrum) + np.float32(1e-30))
 
 
 def identify_by_pauses(heard: Iterable[tuple[Utterance, PauseSpectrum | None]]) -> PauseTest | None:

@@ -18,11 +18,12 @@ from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, rfft
 from handsetlab.corpus.copies import FOLD_S, LOW_RATE_HZ, Fingerprint, folded_envelope, signature
 from handsetlab.corpus.pauses import (
-    ROUNDING,
     PauseSpectrum,
     find_pauses,
+    in_bands,
     mean_spectrum,
     pause_spectrum,
+    variances,
 )
 
 _STRETCH_S = 4 * FOLD_S
@@ -158,7 +159,7 @@ class QualityMeter:
         self._clipped.append((count, start_s + first / self._rate_hz))
         centred = Audio.unchecked(samples - np.float32(total / len(samples)), self._rate_hz)
         ticks = frames(centred.samples, self._tick, self._tick)
-        tick_powers = _variances(ticks)
+        tick_powers = variances(ticks)
         self._silent_ticks += int(np.count_nonzero(tick_powers == 0))
         speech = self._measure_speech(centred, tick_powers)
         self._measure_gaps(tick_powers, speech, start_s)
@@ -177,9 +178,10 @@ class QualityMeter:
             return 0.0
         low = resample(audio, LOW_RATE_HZ).samples
         self._envelope += folded_envelope(np.diff(low))
-        self._pauses.append(pause_spectrum(audio))
         noise = float(powers[is_pause].mean())
         self._noises.append(noise)
+        pauses = mean_spectrum(sounding, is_pause)
+        self._pauses.append(in_bands(pauses, self._rate_hz, float(powers.mean()) / noise))
         excess = powers - np.float32(noise)
         if not (is_speech := excess > noise).any():
             return 0.0
@@ -189,7 +191,7 @@ class QualityMeter:
         self._active_frames += active
         self._speech_energy += energy
         self._spectra[0] += active * mean_spectrum(sounding, is_speech)
-        self._spectra[1] += active * mean_spectrum(sounding, is_pause)
+        self._spectra[1] += active * pauses
         # Weighting each frame by the inverse of its power is what suits a steady tone in it best.
         weights = np.zeros(len(framed), np.float32)
         weights[is_whole] = noise / np.maximum(powers, 2 * noise)
@@ -197,7 +199,7 @@ class QualityMeter:
         return energy / active
 
     def _measure_hum(self, low: Samples, weights: Samples, frame_s: float) -> None:
-        middles = (np.arange(len(weights)) + 0.5) * frame_s * LOW_RATE_HZ
+        middles = (np.arange(len(weights)) + 0.5) * (frame_s * LOW_RATE_HZ)
         padded = np.zeros((2, -(-len(low) // _HUM_WINDOW) * _HUM_WINDOW), np.float32)
         padded[0, : len(low)] = np.interp(np.arange(len(low)), middles, weights)
         padded[1, : len(low)] = padded[0, : len(low)] * low
@@ -234,14 +236,6 @@ class QualityMeter:
 
 def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 2)
-
-
-def _variances(ticks: Samples) -> Samples:
-    """Exactly 0 for digital silence, which may rest at any value, as A-law's does."""
-    size = ticks.shape[1]
-    squares = np.vecdot(ticks, ticks) / np.float32(size)
-    variances = squares - np.square(ticks @ np.full(size, 1 / size, np.float32))
-    return variances * (variances > ROUNDING * squares)
 
 
 def _clipped(samples: Samples, extremes: tuple[float, float]) -> tuple[int, int]:
@@ -293,7 +287,8 @@ def _hum(spectrum: NDArray[np.float64]) -> tuple[int, float] | None:
     middle = _AROUND.shape[-1] // 2
     backgrounds = np.partition(spectrum[_AROUND], middle)[:, None, :, middle]
     lines = spectrum[_LINES]
-    stands_out = lines > _HUM_PROMINENCE * backgrounds
+    if not (stands_out := lines > _HUM_PROMINENCE * backgrounds).any():
+        return None
     # One high line by itself is some other tone.
     is_hum = stands_out[..., :3].any(axis=-1) | (stands_out.sum(axis=-1) > 1)
     powers = (lines * stands_out).sum(axis=-1) * is_hum

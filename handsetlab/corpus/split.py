@@ -74,8 +74,8 @@ def split_speakers(
     ]
     if not speakers:
         raise HandsetlabError(
-            f"{' and '.join(str(corpus.root) for corpus in corpora)} have no speaker in common. Paired "
-            "corpora need the same speaker names."
+            f"{' and '.join(str(corpus.root) for corpus in corpora)} have no speaker in common. "
+            "Paired corpora need the same speaker names."
         )
     splits = [_split(speaker, corpora, rotate) for speaker in speakers]
     paired = (all(sentence.recordings) for split in splits for sentence in split.sentences)

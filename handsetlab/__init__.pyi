@@ -96,6 +96,8 @@ from .study.gap import GapResult as GapResult
 from .study.gap import study_gap as study_gap
 from .study.handsets import HandsetsResult as HandsetsResult
 from .study.handsets import study_handsets as study_handsets
+from .study.inspection import Inspection as Inspection
+from .study.inspection import inspect_corpus as inspect_corpus
 from .study.population import PopulationResult as PopulationResult
 from .study.population import study_population as study_population
 from .study.steps import StepsResult as StepsResult

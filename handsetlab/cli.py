@@ -21,6 +21,7 @@ COMMANDS = {
     "voices": "voices",
     **dict.fromkeys(("degrade", "chains"), "degrade"),
     "preview": "preview",
+    "inspect": "inspect",
     "live": "live",
     **dict.fromkeys(("signals", "devices", "measure", "analyse", "compare"), "measure"),
     **dict.fromkeys(("enrol", "identify", "verify"), "recognize"),

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint site docs reference bench
 
 demo: $(VENV)/.installed
 	$(BIN)/handsetlab demo
@@ -16,8 +16,17 @@ lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+site: $(VENV)/.installed-docs
+	$(BIN)/python -m sphinx --fail-on-warning --nitpicky --fresh-env --quiet docs site
+
+docs: site $(VENV)/.installed-test
+	$(BIN)/python -m pytest -n 3 --dist worksteal tests/manual
+
+reference: $(VENV)/.installed
+	$(BIN)/python -m docs.tools.reference
+
 bench: $(VENV)/.installed-bench
-	$(BIN)/python -m benchmarks degrade-corpus
+	$(BIN)/python -m benchmarks $(NAME)
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

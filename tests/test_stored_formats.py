@@ -1,12 +1,14 @@
 """What one release stored opens, whole, in every later one. Never remake these."""
 
 import json
+import os
 import shutil
 import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.signal import welch
 from sounds import tone
 
 import handsetlab as hl
@@ -14,6 +16,9 @@ from handsetlab.degrade.files import journal
 from handsetlab.runtime.folders import hold
 
 SAMPLES = Path(__file__).parent / "samples"
+# A synthetic voice, the same through `cb3`, and what 0.1.0 made of them with the stored models.
+CLEAN, CALL = SAMPLES / "heard/clean.flac", SAMPLES / "heard/call.flac"
+SCORES = json.loads((SAMPLES / "heard/scores.json").read_text())
 
 
 def holds(new, old):
@@ -38,6 +43,7 @@ def holds(new, old):
         ("measurement", "Measurement"),
         ("fit-filter", "FilterFit"),
         ("fit-twin", "TwinFit"),
+        ("demo", "DemoResult"),
     ],
 )
 def test_results_open_whole(name, kind, tmp_path):
@@ -72,3 +78,83 @@ def test_a_log_of_degrade_opens(tmp_path):
 def test_a_loaded_fit_does_not_pass_for_its_model():
     with pytest.raises(hl.HandsetlabError, match="load_chain"):
         hl.load_result(SAMPLES / "fit-twin", hl.TwinFit).fitted(tone(500))
+
+
+def test_a_comparison_opens_whole(tmp_path):
+    stored = json.loads((SAMPLES / "compare/results.json").read_text())
+    kind = type(hl.compare(SAMPLES / "measurement", SAMPLES / "measurement"))
+    redrawn = hl.write_report(hl.load_result(SAMPLES / "compare", kind), tmp_path)
+    assert holds(json.loads(redrawn.with_name("results.json").read_text()), stored)
+
+
+@pytest.mark.parametrize("name", SCORES["identify"])
+def test_speaker_models_give_the_scores_that_they_gave(name):
+    [match] = hl.identify(SAMPLES / name, [CALL], top=2, jobs=1).matches
+    scores = dict(zip(match.speakers, match.scores, strict=True))
+    assert scores == pytest.approx(SCORES["identify"][name], abs=0.01)
+
+
+@pytest.mark.parametrize("old", SCORES["verify"], ids="{0[against]}-{0[norm]}".format)
+def test_a_background_and_its_handset_labels_give_the_scores_that_they_gave(old):
+    found = hl.verify(
+        SAMPLES / "hnorm-models.msgpack",
+        old["speaker"],
+        [CALL],
+        against=old["against"],
+        norm=old["norm"],
+        jobs=1,
+    )
+    assert found.decisions[0].score == pytest.approx(old["score"], abs=0.01)
+    assert found.threshold == pytest.approx(old["threshold"], abs=0.01)
+
+
+def test_robust_models_give_the_scores_that_they_gave():
+    models = hl.RobustModels.load(SAMPLES / "robust-models.msgpack")
+    assert dict(models.score(hl.read(CALL))) == pytest.approx(SCORES["robust"], abs=0.01)
+
+
+def test_a_detector_gives_the_label_that_it_gave():
+    detector = hl.Detector.load(SAMPLES / "detector.msgpack")
+    [label] = hl.label_handsets(detector, [CALL], jobs=1).labels
+    assert label.handset == SCORES["detector"]["handset"]
+    assert label.posterior == pytest.approx(SCORES["detector"]["posterior"], abs=0.005)
+
+
+def test_a_twin_from_the_bench_keeps_its_speaking_level_and_its_sound():
+    chain = hl.load_chain(SAMPLES / "bench-twin")
+    calls = [chain(hl.read(CLEAN), seed) for seed in range(8)]
+    powers = [welch(call.samples, call.rate_hz, nperseg=call.rate_hz // 250)[1] for call in calls]
+    assert chain.speech_db == 88
+    from_500_to_3250_hz = 10 * np.log10(np.mean(powers, axis=0)[2:14])
+    np.testing.assert_allclose(from_500_to_3250_hz, SCORES["bench_twin_db"], atol=0.3)
+
+
+def test_a_fitted_filter_runs_from_its_folder():
+    # The sample was fitted to `nohs`, which passes the telephone band with no gain at 1 kHz.
+    sent = tone(1000)
+    heard = hl.load_chain(SAMPLES / "folders/filter")(sent)
+    assert heard.samples.std() == pytest.approx(sent.samples.std(), rel=0.1)
+
+
+@pytest.fixture
+def folders(tmp_path):
+    """Output folders as 0.1.0 left them. Git keeps no times, so all get the same one."""
+    copy = shutil.copytree(SAMPLES / "folders", tmp_path / "folders")
+    for path in copy.rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    return copy
+
+
+def test_degrade_goes_on_in_its_old_folder_and_keeps_an_edit(folders):
+    (folders / "degraded/a.wav").unlink()
+    (folders / "degraded/notes.txt").write_text("mine")
+    hl.degrade_corpus(folders / "clips", folders / "degraded", "landline", jobs=1)
+    assert [len(hl.read(folders / f"degraded/{name}.wav")) for name in "ab"] == [2000, 2000]
+    assert (folders / "degraded/notes.txt").read_text() == "mine"
+
+
+def test_a_study_runs_again_in_its_old_folder_and_loses_nothing(folders, voices):
+    old = (folders / "steps/scores.npz").read_bytes()
+    hl.write_report(hl.study_steps(voices, conditions=["clean"], jobs=1), folders / "steps")
+    assert hl.load_result(folders / "steps", hl.StepsResult).speakers == 8
+    assert (folders / "steps/from-0.1.0/scores.npz").read_bytes() == old

@@ -5,6 +5,10 @@ from typing import Any
 
 BUILT_IN = {
     "gmm": "recognizer:GmmRecognizer",
+    "hf:": "pretrained:load_model",
+    "stoi": "quality:Stoi",
+    "si-sdr": "quality:SiSdr",
+    "pesq": "quality:Pesq",
 }
 """Each is a class or a function in a module of this package, which is imported only when named.
 

@@ -6,7 +6,7 @@ import re
 from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, Self, TypeVar, get_args, get_type_hints
 
 import msgspec
 
@@ -59,12 +59,21 @@ class Result:
 
     def to_json(self) -> bytes:
         """The text of `results.json`. NaN and infinities become null."""
-        saved = {
-            entry.name: getattr(self, entry.name)
+        return msgspec.json.format(to_json(self._saved()), indent=1) + b"\n"
+
+    def _saved(self) -> dict[str, Any]:
+        return {
+            entry.name: _saved_form(getattr(self, entry.name))
             for entry in dataclasses.fields(self)
             if not entry.metadata.get("attached")
         }
-        return msgspec.json.format(to_json(saved), indent=1) + b"\n"
+
+
+def _saved_form(value: Any) -> Any:
+    """A result may hold further ones of its own kind, which leave out their attachments too."""
+    if isinstance(value, tuple) and value and isinstance(value[0], Result):
+        return [inner._saved() for inner in value]
+    return value
 
 
 R = TypeVar("R", bound=Result)
@@ -103,8 +112,15 @@ def load_result(path: StrPath, kind: type[R]) -> R:
 
 def _restored(saved: dict[str, Any], kind: type[R]) -> R:
     types = get_type_hints(kind)
+
+    def restored(name: str) -> Any:
+        if get_args(types[name]) == (Self, ...):
+            inner = msgspec.convert(saved[name], list[dict[str, Any]])
+            return tuple(_restored(table, kind) for table in inner)
+        return msgspec.convert(saved[name], types[name])
+
     values = {
-        entry.name: msgspec.convert(saved[entry.name], types[entry.name])
+        entry.name: restored(entry.name)
         for entry in dataclasses.fields(kind)
         if entry.name in saved and not entry.metadata.get("attached")
     }

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.stats import norm
 
 from benchmarks.harness import benchmark, heading, row
+from benchmarks.trial_scores import simulated_trials
 from handsetlab.study.core.detection import equal_error_rate, least_cost
 from handsetlab.study.core.intervals import Tally
 from handsetlab.study.core.shapley import Apportioning
-from tests.trial_scores import simulated_trials
 
 RUNS = 1000
 # Impairments, speakers, trials for each speaker, the first impairment's cost in points, and the

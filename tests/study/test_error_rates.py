@@ -3,8 +3,8 @@ import pytest
 from scipy.optimize import brentq
 from scipy.stats import norm
 from sklearn.metrics import roc_curve
-from trial_scores import simulated_trials
 
+from benchmarks.trial_scores import simulated_trials
 from handsetlab.study.core.detection import Design, equal_error_rate, least_cost
 
 

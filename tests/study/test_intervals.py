@@ -54,3 +54,8 @@ def test_intervals_cover_an_error_rate_that_differs_among_speakers(speakers, tri
     counts = np.full(speakers, trials)
     lows, highs = np.transpose([Tally(row, counts).interval_pct() for row in errors])
     assert 0.92 <= np.mean((lows <= 100 * rate) & (highs >= 100 * rate)) <= 0.98
+
+
+def test_one_speaker_with_all_the_errors_is_no_worse_than_one_trial_for_each_speaker():
+    low, _ = Tally(np.array([0, *[2] * 11]), np.full(12, 2)).interval_pct()
+    assert 55 < low < 100 * binomtest(11, 12).proportion_ci(method="wilson").low

@@ -110,8 +110,10 @@ def least_cost(design: Design, scores: Scores, target_prior: float) -> Estimate:
         others = folds != fold
         if 0 < design.is_target[others].sum() < others.sum():
             thresholds[fold] = cheapest(design.curve(scores, others))
-    fair = 0.25 * apparent + 0.75 * design.cost(scores >= thresholds[folds], *weights)
+    validated = design.cost(scores >= thresholds[folds], *weights)
     least = curve.min_dcf(1, 1, target_prior)
-    unseen = percentage(0, fair.pulls, float(design.is_target.sum())).unseen / 100
-    bias = min(0, least - min(1, fair.value))
-    return replace(fair, value=least, bounds=(0, 1), bias=bias, unseen=unseen)
+    # Alone, the first's pulls covered about 80% in simulation and the second's over 99%.
+    spread = 0.4 * apparent + 0.6 * validated
+    unseen = percentage(0, spread.pulls, float(design.is_target.sum())).unseen / 100
+    bias = min(0, least - min(1, 0.25 * least + 0.75 * validated.value))
+    return replace(spread, value=least, bounds=(0, 1), bias=bias, unseen=unseen)

@@ -98,8 +98,11 @@ class Estimate:
         """
         below, above = self._reach()
         if self.trials and self.bounds == PERCENT:
-            low = _wilson_pct(self.value, _worth(self.value, below, self.trials))[0]
-            high = _wilson_pct(self.value, _worth(self.value, above, self.trials))[1]
+            worth = [_worth(self.value, reach, self.trials) for reach in (below, above)]
+            # The stretch stops at the worst case, where each speaker counts as one trial.
+            fewest = min(len(self.pulls), max(worth))
+            low = _wilson_pct(self.value, max(worth[0], fewest))[0]
+            high = _wilson_pct(self.value, max(worth[1], fewest))[1]
         else:
             middle = self.value - self.bias
             low, high = middle - (below or self.unseen), middle + (above or self.unseen)

@@ -30,7 +30,7 @@ from benchmarks.harness import (
 )
 from benchmarks.peers.degrade import CHAINS, TUNED
 from handsetlab.degrade.chain_file import preset_names
-from handsetlab.degrade.parts.reverberation import room_response
+from handsetlab.degrade.steps.room import room_response
 
 CHAIN = HERE / "telephone.toml"
 TELEPHONE = ["--chain", CHAIN, "--encoding", "ulaw", "--jobs", WORKERS]

@@ -26,7 +26,6 @@ from .degrade.steps.choice import Choice as Choice
 from .degrade.steps.choice import Option as Option
 from .degrade.steps.clip import Clip as Clip
 from .degrade.steps.codec import Codec as Codec
-from .degrade.steps.dtmf import Dtmf as Dtmf
 from .degrade.steps.echo import Echo as Echo
 from .degrade.steps.fir import Fir as Fir
 from .degrade.steps.impulses import Impulses as Impulses
@@ -41,6 +40,7 @@ from .degrade.steps.response import Response as Response
 from .degrade.steps.room import Room as Room
 from .degrade.steps.saturate import Saturate as Saturate
 from .degrade.steps.suppress import Suppress as Suppress
+from .degrade.steps.tone import Dtmf as Dtmf
 from .degrade.steps.tone import Hum as Hum
 from .degrade.steps.tone import Tone as Tone
 from .degrade.steps.v56bis import V56bis as V56bis

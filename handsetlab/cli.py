@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.memory import keep_freed_memory
 from handsetlab.runtime.progress import show_progress
 from handsetlab.runtime.version import __version__
 
@@ -102,6 +103,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage, so the usual pace of collection is wasted.
     gc.set_threshold(100_000)
+    keep_freed_memory()
     show_progress()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -16,9 +16,17 @@ import av
 import numpy as np
 
 from handsetlab.audio.encodings import Encoding, Storage
-from handsetlab.audio.header import STARTS, damaged, require_no_other, unsupported
 from handsetlab.audio.headerless import CODECS, Raw, whole_frames
-from handsetlab.audio.reader import BLOCK_SAMPLES, AudioReader, block_spans, shaped
+from handsetlab.audio.reader import (
+    BLOCK_SAMPLES,
+    STARTS,
+    AudioReader,
+    block_spans,
+    damaged,
+    require_no_other,
+    shaped,
+    unsupported,
+)
 from handsetlab.audio.sequential import Blocks, seeking
 from handsetlab.audio.signal import Samples
 from handsetlab.runtime import limits

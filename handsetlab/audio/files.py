@@ -1,23 +1,20 @@
 """Reading and writing audio files. A header always counts for more than a file's name."""
 
-import io
 import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
 from handsetlab.audio import ogg, sphere, wav
 from handsetlab.audio.encodings import HELD_BY, WIDTHS, Container, Encoding, Storage
-from handsetlab.audio.header import unsupported
 from handsetlab.audio.headerless import RAW_OF_SUFFIX, UNTOLD_SUFFIXES, Raw, untold
-from handsetlab.audio.reader import AudioReader, block_spans, plain_reader, unreadable
+from handsetlab.audio.reader import AudioReader, block_spans, plain_reader, unreadable, unsupported
 from handsetlab.audio.sequential import Blocks, seeking, version_of
 from handsetlab.audio.signal import Audio, require_audio, require_finite
-from handsetlab.audio.writer import AudioWriter, encoder_into
+from handsetlab.audio.writer import AudioWriter, encoder_into, plain_bytes
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, unknown
 from handsetlab.runtime.writing import StrPath, replacing
 
@@ -86,14 +83,16 @@ def uses_raw(path: Path) -> bool:
     return True
 
 
-def as_path(path: object) -> Path:
-    if isinstance(path, Path):
-        return path
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+def as_path(path: StrPath) -> Path:
+    return Path(_file_name(path))
+
+
+def _file_name(path: StrPath) -> str:
+    if not isinstance(path, str | os.PathLike) or "\0" in (name := os.fspath(path)):
         raise UsageError(
             f"give the name of a file, as a string or a Path, not {type(path).__name__}."
         )
-    return Path(path)
+    return name
 
 
 @contextmanager
@@ -104,7 +103,7 @@ def open_audio(
 
     `raw`, such as `ulaw:8000`, is the form of the file if it has no header.
     """
-    path, form = as_path(path), None if raw is None else Raw.parse(raw)
+    path, form = _file_name(path), None if raw is None else Raw.parse(raw)
     with concerning(name or path), ExitStack() as stack:
         try:
             reader = _reader(path, form, stack)
@@ -113,25 +112,25 @@ def open_audio(
         yield reader
 
 
-def _reader(path: Path, raw: Raw | None, stack: ExitStack) -> AudioReader:
-    file = stack.enter_context(path.open("rb"))
+def _reader(name: str, raw: Raw | None, stack: ExitStack) -> AudioReader:
+    # A Path costs as much to make as a short WAV file does to read.
+    file = stack.enter_context(open(name, "rb"))  # noqa: PTH123, SIM115
     if not file.seekable():
         raise HandsetlabError("this is a pipe, and a file is needed. Save the audio first.")
     start, size = file.read(16), os.fstat(file.fileno()).st_size
     if not start:
         raise HandsetlabError("the file is empty (0 bytes).")
-    if wav.is_wav(start):
-        header = wav.read_header(file, size)
-        if not header.compressed:
-            return plain_reader(file, header)
-    elif start.startswith(sphere.MAGIC):
+    if wav.is_wav(start) and not (header := wav.read_header(file, size)).compressed:
+        return plain_reader(file, header)
+    path = Path(name)
+    if start.startswith(sphere.MAGIC):
         header = sphere.read_header(file, size)
         if not header.compressed:
             return plain_reader(file, header)
         from handsetlab.audio import shorten
 
         return shorten.reader(path, header)
-    elif _LIBSNDFILE_MARK.match(start):
+    if _LIBSNDFILE_MARK.match(start):
         from handsetlab.audio import libsndfile
 
         if reader := libsndfile.reader(stack.enter_context(path.open("rb", buffering=0)), stack):
@@ -233,12 +232,7 @@ def choose_storage(came: Storage, container: str | None, encoding: str | None) -
     wanted = encoding or (came.encoding if came.encoding in held else nearest)
     for name in held:
         if name == wanted:
-            return replace(
-                came,
-                container=chosen,
-                encoding=name,
-                big_endian=came.big_endian and chosen == "sph",
-            )
+            return Storage(chosen, name, came.big_endian and chosen == "sph", came.sphere_fields)
     raise UsageError(
         f"{chosen} files cannot hold {encoding} samples. Choose --format wav, or one of: "
         f"{', '.join(held)}."
@@ -255,10 +249,7 @@ def create_audio(
 
 
 def wav_bytes(audio: Audio, encoding: Encoding = "pcm16") -> bytes:
-    file = io.BytesIO()
-    with encoder_into(file, audio.rate_hz, audio.channel_count, Storage("wav", encoding)) as write:
-        write(audio.samples)
-    return file.getvalue()
+    return plain_bytes(audio.samples, audio.rate_hz, Storage("wav", encoding))
 
 
 def write(

@@ -205,17 +205,24 @@ def _overlap_save(cascade: _Cascade, pieces: Sequence[Samples], start: int, coun
     margins, ticks = cascade.behind + cascade.ahead, -(-count // cascade.tick_out)
     size = _transform_size(ticks, margins, cascade.long_size)
     hop, gains = size - margins, _gains(cascade, size)
-    rows, size_out = _row_count(ticks, hop), size * cascade.tick_out
-    span = _gathered(pieces, start, start + (rows * hop + margins) * cascade.tick_in)
-    heard = rfft(frames(span, size * cascade.tick_in, hop * cascade.tick_in))
-    if len(gains) <= size_out // 2:
-        # Handing irfft exactly its own number of bins keeps it on its vectorised path.
-        spectra = np.zeros((rows, size_out // 2 + 1), np.complex64)
-        np.multiply(heard[:, : len(gains)], gains, out=spectra[:, : len(gains)])
-    else:
-        spectra = heard[:, : len(gains)] * gains
+    rows = _row_count(ticks, hop)
+    size_in, size_out = size * cascade.tick_in, size * cascade.tick_out
+    bins_in, bins_out = size_in // 2 + 1, size_out // 2 + 1
+    # One allocation holds both sides. An allocator hands several small ones back to the system
+    # after each block, and getting them again costs half as much as the transforms do.
+    length = (rows * hop + margins) * cascade.tick_in
+    spectral = 2 * rows * max(bins_in, bins_out)
+    memory = np.empty(spectral + length + rows * size_out, np.float32)
+    spectra = memory[:spectral].view(np.complex64).reshape(rows, -1)
+    span = _gathered(pieces, start, memory[spectral : spectral + length])
+    rfft(frames(span, size_in, hop * cascade.tick_in), out=spectra[:, :bins_in])
+    spectra[:, : len(gains)] *= gains
+    spectra[:, len(gains) : bins_out] = 0
+    out = memory[spectral + length :].reshape(rows, size_out)
+    # Handing irfft exactly its own number of bins keeps it on its vectorised path.
+    irfft(spectra[:, :bins_out], size_out, out=out)
     first = cascade.behind * cascade.tick_out
-    return irfft(spectra, size_out)[:, first : first + hop * cascade.tick_out].ravel()[:count]
+    return out[:, first : first + hop * cascade.tick_out].flatten()[:count]
 
 
 @lru_cache(maxsize=1024)
@@ -241,12 +248,12 @@ def excerpt(samples: Samples, start: int, stop: int) -> Samples:
     """`samples[start:stop]`, with zeros wherever that lies outside them."""
     if start >= 0 and stop <= len(samples):
         return samples[start:stop]
-    return _gathered([samples], start, stop)
+    return _gathered([samples], start, np.empty(stop - start, samples.dtype))
 
 
-def _gathered(pieces: Sequence[Samples], start: int, stop: int) -> Samples:
-    """An `excerpt` of the pieces end to end, in one copy."""
-    padded = np.empty(stop - start, pieces[-1].dtype)
+def _gathered(pieces: Sequence[Samples], start: int, padded: Samples) -> Samples:
+    """Fill `padded` with the `excerpt` from `start` of the pieces end to end."""
+    stop = start + len(padded)
     filled = max(0, -start)
     padded[:filled] = 0
     for piece in pieces:

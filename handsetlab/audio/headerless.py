@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from handsetlab.audio.encodings import WIDTHS, Storage
-from handsetlab.audio.header import Header
+from handsetlab.audio.reader import Header
 from handsetlab.audio.signal import require_size
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
 

@@ -11,8 +11,14 @@ import numpy as np
 import soundfile
 
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage, quantise
-from handsetlab.audio.header import damaged, require_no_other, require_whole
-from handsetlab.audio.reader import BLOCK_SAMPLES, AudioReader, block_spans
+from handsetlab.audio.reader import (
+    BLOCK_SAMPLES,
+    AudioReader,
+    block_spans,
+    damaged,
+    require_no_other,
+    require_whole,
+)
 from handsetlab.audio.sequential import Blocks, seeking
 from handsetlab.audio.signal import Samples
 from handsetlab.runtime.errors import HandsetlabError

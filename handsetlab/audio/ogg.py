@@ -7,7 +7,7 @@ own headers and its own padding to drop, so each is decoded by itself.
 import zlib
 from typing import BinaryIO
 
-from handsetlab.audio.header import damaged
+from handsetlab.audio.reader import damaged
 
 MAGIC = b"OggS"
 _PAGE_HEADER_BYTES = 27

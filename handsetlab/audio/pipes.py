@@ -14,9 +14,8 @@ from typing import BinaryIO, cast
 from handsetlab.audio import wav
 from handsetlab.audio.encodings import Storage, decode, encode
 from handsetlab.audio.files import has_header, may_be_frames, open_audio
-from handsetlab.audio.header import require_whole
 from handsetlab.audio.headerless import Raw, untold, whole_frames
-from handsetlab.audio.reader import AudioReader, shaped, unreadable
+from handsetlab.audio.reader import AudioReader, require_whole, shaped, unreadable
 from handsetlab.audio.signal import Samples
 from handsetlab.audio.writer import AudioWriter
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, refuse_unused

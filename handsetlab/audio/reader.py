@@ -1,5 +1,7 @@
-"""An open audio file of any format, read in blocks."""
+"""An open audio file of any format: what its header says, its blocks, and its faults."""
 
+import mmap
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Real
@@ -7,17 +9,71 @@ from typing import BinaryIO
 
 import numpy as np
 
-from handsetlab.audio.encodings import Storage, decode
-from handsetlab.audio.header import Header, require_whole
+from handsetlab.audio.encodings import WIDTHS, Storage, decode
 from handsetlab.audio.signal import Audio, Samples, require_finite, require_size
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import HandsetlabError, UsageError
+
+# How the formats begin whose decoders stop where the header says, whatever follows.
+STARTS = {
+    "flac": rb"fLaC[\0\x80]\0\0\x22",
+    "aiff": rb"(?s)FORM....AIF[FC]",
+    "au": rb"\.snd\0\0",
+    "caf": rb"caff\0\x01\0\0",
+    "mov": rb"\0\0\0[\x10-\x40]ftyp",
+    "asf": rb"\x30\x26\xb2\x75\x8e\x66",
+    "tta": rb"TTA1\x01\0",
+}
 
 # A megabyte of float32: it stays in the processor's cache, and Python's share of the work is small.
 BLOCK_SAMPLES = 1 << 18
 
 Decoder = Callable[[int, int | None], Iterator[Samples]]
 """Gives the frames from one index up to another, or to the end, in blocks."""
+
+
+@dataclass(frozen=True)
+class Header:
+    storage: Storage
+    rate_hz: int
+    channels: int
+    offset: int
+    data_bytes: int
+    compressed: bool = False
+    checksum: int | None = None
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.channels * WIDTHS[self.storage.encoding]
+
+    @property
+    def frames(self) -> int:
+        return self.data_bytes // self.frame_bytes
+
+
+def damaged(cause: str) -> HandsetlabError:
+    return HandsetlabError(f"damaged: {cause}. Copy it again from its source.")
+
+
+def unsupported(cause: str) -> HandsetlabError:
+    return HandsetlabError(f"unsupported: {cause}. Convert it to WAV, FLAC or SPHERE.")
+
+
+def joined(kind: str) -> HandsetlabError:
+    return HandsetlabError(
+        f"several {kind} files are joined end to end in it. Join them with sox or ffmpeg."
+    )
+
+
+def require_no_other(kind: str, content: bytes | mmap.mmap, start: int = 0) -> None:
+    """Refuse a file if another of its kind begins in `content`, which is from its end."""
+    if kind in STARTS and re.compile(STARTS[kind]).search(content, start):
+        raise joined({"mov": "MP4", "asf": "WMA"}.get(kind, kind.upper()))
+
+
+def require_whole(promised: int, found: int, unit: str) -> None:
+    if found < promised:
+        raise damaged(f"it is truncated, with {found:,} of the {promised:,} {unit} in its header")
 
 
 @dataclass(frozen=True)
@@ -62,7 +118,7 @@ class AudioReader:
     def frames_between(self, start_s: float, end_s: float | None) -> tuple[int, int | None]:
         """The first frame of a stretch, and the one after its last if that is known."""
         last_s = np.inf if end_s is None else end_s
-        numbers = isinstance(start_s, Real) and isinstance(last_s, Real)
+        numbers = isinstance(start_s, float | Real) and isinstance(last_s, float | Real)
         if not (numbers and 0 <= start_s <= last_s and start_s < np.inf):
             raise UsageError(f"{start_s!r} to {end_s!r} s is not a stretch of the file.")
         start = round(start_s * self.rate_hz)

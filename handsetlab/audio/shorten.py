@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio import ffmpeg, g711
-from handsetlab.audio.header import Header, damaged, require_whole, unsupported
-from handsetlab.audio.reader import AudioReader, shaped
+from handsetlab.audio.reader import AudioReader, Header, damaged, require_whole, shaped, unsupported
 from handsetlab.audio.sequential import Blocks, seeking
 
 _MAGIC = b"ajkg"

@@ -31,16 +31,18 @@ def frame_powers(audio: Audio) -> Samples:
     return np.vecdot(framed, framed) / np.float32(framed.shape[1])
 
 
-def rfft(samples: Samples, size: int | None = None) -> NDArray[np.complex64]:
+def rfft(
+    samples: Samples, size: int | None = None, out: NDArray[np.complex64] | None = None
+) -> NDArray[np.complex64]:
     """The unitary transform along the last axis.
 
     numpy keeps float32 in single precision, several times faster, only under this scaling.
     """
-    return np.fft.rfft(samples, size, norm="ortho").astype(np.complex64, copy=False)
+    return np.fft.rfft(samples, size, norm="ortho", out=out).astype(np.complex64, copy=False)
 
 
-def irfft(spectrum: NDArray[np.complex64], size: int) -> Samples:
-    return np.fft.irfft(spectrum, size, norm="ortho").astype(np.float32, copy=False)
+def irfft(spectrum: NDArray[np.complex64], size: int, out: Samples | None = None) -> Samples:
+    return np.fft.irfft(spectrum, size, norm="ortho", out=out).astype(np.float32, copy=False)
 
 
 def power_spectra(framed: Samples, size: int | None = None) -> Samples:

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage, quantise
-from handsetlab.audio.header import Header, damaged, joined, require_whole, unsupported
+from handsetlab.audio.reader import Header, damaged, joined, require_whole, unsupported
 
 MAGIC = b"NIST_1A"
 _BLOCK = 1024

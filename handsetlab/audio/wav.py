@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage
-from handsetlab.audio.header import Header, damaged, joined, require_whole
+from handsetlab.audio.reader import Header, damaged, joined, require_whole
 
 MAGICS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
 _EXTENSIBLE = 0xFFFE

@@ -42,31 +42,47 @@ def encoder_into(
     return _plain_encoder(file, rate_hz, channels, storage)
 
 
+def plain_bytes(samples: Samples, rate_hz: int, storage: Storage) -> bytes:
+    """A whole WAV or SPHERE file, as `encoder_into` would write it."""
+    channels, extremes = 1 if samples.ndim == 1 else samples.shape[1], None
+    if storage.container == "sph" and len(samples):
+        extremes = float(samples.min()), float(samples.max())
+    header = _header(storage, rate_hz, channels, len(samples), extremes)
+    return b"".join((header, encode(samples, storage), _padding(storage, samples.size)))
+
+
+def _header(
+    storage: Storage, rate_hz: int, channels: int, frames: int, extremes: tuple[float, float] | None
+) -> bytes:
+    if storage.container == "sph":
+        return sphere.make_header(storage, rate_hz, channels, frames, extremes)
+    return wav.make_header(storage, rate_hz, channels, frames)
+
+
+def _padding(storage: Storage, samples: int) -> bytes:
+    """A RIFF chunk has an even length."""
+    is_odd = storage.container == "wav" and samples * WIDTHS[storage.encoding] % 2
+    return b"\0" if is_odd else b""
+
+
 @contextmanager
 def _plain_encoder(
     file: BinaryIO, rate_hz: int, channels: int, storage: Storage
 ) -> Iterator[Encoder]:
-    is_sphere = storage.container == "sph"
     frames, extremes = 0, None
-
-    def header() -> bytes:
-        if is_sphere:
-            return sphere.make_header(storage, rate_hz, channels, frames, extremes)
-        return wav.make_header(storage, rate_hz, channels, frames)
 
     def write(block: Samples) -> None:
         nonlocal frames, extremes
         file.write(encode(block, storage))
         frames += len(block)
-        if is_sphere:
+        if storage.container == "sph":
             both = (float(block.min()), float(block.max()), *(extremes or ()))
             extremes = min(both), max(both)
 
-    reserved = file.write(header())
+    reserved = file.write(_header(storage, rate_hz, channels, frames, extremes))
     yield write
-    if not is_sphere and frames * channels * WIDTHS[storage.encoding] % 2:
-        file.write(b"\0")
-    final = header()
+    file.write(_padding(storage, frames * channels))
+    final = _header(storage, rate_hz, channels, frames, extremes)
     if len(final) > reserved:
         file.flush()
         _move_up(file.name, len(final) - reserved)

@@ -16,7 +16,7 @@ from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.runtime import limits
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
-from handsetlab.runtime.randomness import quick_generator, settled_seed
+from handsetlab.runtime.randomness import generator, settled_seed
 
 
 class Augment:
@@ -160,7 +160,7 @@ class Augment:
             if key is None:
                 key = "" if seed is None else key_of_samples(audio.samples)
             origin = self._latest = settled_seed(seed), str(_plain(key))
-        if self.p < 1 and quick_generator(*origin, "augment").random() >= self.p:
+        if self.p < 1 and generator(*origin, "augment").random() >= self.p:
             return audio.with_samples(audio.samples.copy())
         # A channel at a time, since each may be drawn a rate of its own.
         sides = [

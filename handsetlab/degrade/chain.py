@@ -24,10 +24,9 @@ from handsetlab.audio.signal import (
 )
 from handsetlab.corpus.model import key_of
 from handsetlab.degrade import fields
-from handsetlab.degrade.conditions import run_conditions
 from handsetlab.degrade.identity import fingerprint
 from handsetlab.degrade.incoming import Held, Incoming, Reread, live_speech
-from handsetlab.degrade.running import Degraded, Log, Origin, Runner
+from handsetlab.degrade.running import Degraded, Log, Origin, Runner, run_conditions
 from handsetlab.degrade.step import Step
 from handsetlab.degrade.stream import Stream
 from handsetlab.runtime import limits

@@ -1,6 +1,6 @@
 """One channel of one utterance through a chain's steps: the loop for files and streams alike."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,20 +10,25 @@ import numpy as np
 from handsetlab.audio.levels import FULL_SCALE_DB
 from handsetlab.audio.processors import Gain, Processor, Series
 from handsetlab.audio.signal import Audio, Samples, is_finite, join_channels
-from handsetlab.degrade.incoming import Incoming, Replay
+from handsetlab.degrade.incoming import Held, Incoming, Replay
 from handsetlab.degrade.step import Draw, Step, is_built_in
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 
 Origin = tuple[int, str, int]
 """The seed, the utterance's key and the audio channel, which together key every draw."""
 
+_Route = tuple[tuple[int, ...], ...]
+"""For each processor in turn, the positions of its steps. One with no steps is the levelling."""
+
 
 class Use(NamedTuple):
-    """A step as one channel of one utterance meets it, with its drawn fields settled in `draw`."""
+    """A step as one channel of one utterance meets it, with its drawn fields `settled`."""
 
     position: int
     step: Step
-    draw: Draw
+    identity: tuple[int, str, int, str, int]
+    """What keys its draws."""
+    settled: Mapping[str, Any]
     place: concerning
     """Names the step in any error."""
 
@@ -119,17 +124,16 @@ class Runner:
         uses = self.uses(origin)
         draws: dict[int, Draw] = {}
         gain_db = None
-        if self.needs_levelling(uses):
-            incoming, gain_db = self.levelled(incoming)
-        guests = [
-            Use(at, step, draw, concerning(f"then {step.label}"))
-            for at, (step, draw) in enumerate(then, start=len(self._steps))
-        ]
-        for joined in joined_runs(uses + guests):
-            incoming, drawn = self.after(incoming, joined)
-            draws |= drawn
-        for guest in guests:
-            guest.draw.values = draws[guest.position].values
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.needs_levelling(uses):
+                incoming, gain_db = self.levelled(incoming)
+            for at, (step, draw) in enumerate(then, start=len(self._steps)):
+                place = concerning(f"then {step.label}")
+                uses.append(Use(at, step, draw.identity, draw.values, place))
+            for joined in joined_runs(uses):
+                incoming = self.after(incoming, joined, draws)
+        for at, (_, draw) in enumerate(then, start=len(self._steps)):
+            draw.values = draws[at].values
         log = self.log(range(len(self._steps)), origin, draws, gain_db)
         return unlevelled(incoming, gain_db), log
 
@@ -137,10 +141,14 @@ class Runner:
         """The steps that chance gives to this channel of this utterance."""
         uses = []
         for at, step in enumerate(self._steps):
-            draw = Draw(*origin, *self._names[at])
+            identity, place = origin + self._names[at], self._places[at]
+            if step.is_certain:
+                uses.append(Use(at, step, identity, {}, place))
+                continue
+            draw = Draw(*identity)
             if step.probability == 1 or draw.stream("applies").random() < step.probability:
-                with self._places[at]:
-                    uses.append(Use(at, step.settled(draw), draw, self._places[at]))
+                with place:
+                    uses.append(Use(at, step.settled(draw), identity, draw.values, place))
         return uses
 
     def needs_levelling(self, uses: Iterable[Use]) -> bool:
@@ -149,30 +157,11 @@ class Runner:
     def levelled(self, incoming: Incoming) -> tuple[Incoming, float]:
         return incoming.levelled((self._speech_db or 0) - FULL_SCALE_DB)
 
-    def after(self, incoming: Incoming, joined: Sequence[Use]) -> tuple[Incoming, dict[int, Draw]]:
-        """What comes out of steps that share one processor, and the draws that it logs in."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            processor, draws = self._open(incoming, joined)
-            with joined[0].place:
-                return incoming.after(processor, lambda: self._open(incoming, joined)[0]), draws
-
-    def _open(self, incoming: Incoming, joined: Sequence[Use]) -> tuple[Processor, dict[int, Draw]]:
-        draws = {}
-        for at, step, settled, place in joined:
-            draws[at] = Draw(*settled.identity)
-            draws[at].values |= settled.values
-            with place:
-                step.draw(draws[at])
-        (first, draw), *rest = [(use.step, draws[use.position]) for use in joined]
+    def after(self, incoming: Incoming, joined: Sequence[Use], draws: dict[int, Draw]) -> Incoming:
+        """What comes out of steps that share one processor. Their draws are put into `draws`."""
+        processor = _open(incoming, joined, draws)
         with joined[0].place:
-            if rest:
-                return first.open_joined(incoming, draw, rest), draws
-            if first.takes_whole_signal:
-                return _applied(first, incoming.whole(), draw), draws
-            processor = first.open(incoming, draw)
-            if not is_built_in(type(first)):
-                processor = _HeldToContract(processor, incoming.rate_hz)
-            return processor, draws
+            return incoming.after(processor, lambda: _open(incoming, joined, {}))
 
     def log(
         self,
@@ -183,6 +172,26 @@ class Runner:
     ) -> Log:
         used = [(self._steps[at], origin[2], draws.get(at)) for at in positions]
         return Log([] if gain_db is None else [gain_db], used)
+
+
+def _open(incoming: Incoming, joined: Sequence[Use], draws: dict[int, Draw]) -> Processor:
+    drawn = []
+    for at, step, identity, settled, place in joined:
+        draws[at] = draw = Draw(*identity)
+        draw.values.update(settled)
+        with place:
+            step.draw(draw)
+        drawn.append((step, draw))
+    first, draw = drawn[0]
+    with joined[0].place:
+        if len(drawn) > 1:
+            return first.open_joined(incoming, draw, drawn[1:])
+        if first.takes_whole_signal:
+            return _applied(first, incoming.whole(), draw)
+        processor = first.open(incoming, draw)
+        if is_built_in(type(first)):
+            return processor
+        return _HeldToContract(processor, incoming.rate_hz)
 
 
 def joined_runs(uses: Iterable[Use]) -> list[list[Use]]:
@@ -239,3 +248,57 @@ class _HeldToContract(Processor):
                 "input in all, so that labels hold. Give what it holds back when last is true."
             )
         return out
+
+
+class _Waypoint(NamedTuple):
+    """The audio part of the way along a route, with the draws and any levelling that led to it."""
+
+    incoming: Incoming
+    draws: dict[int, Draw]
+    gain_db: float | None = None
+
+
+def run_conditions(
+    runner: Runner, audio: Audio, conditions: Sequence[Sequence[int]], origin: Origin
+) -> Iterator[Degraded]:
+    """The output of the steps at each condition's positions, with shared work done once.
+
+    Each condition goes through the same processors as a chain of only its steps would, so that a
+    study and `degrade` give the same audio.
+    """
+    uses = {use.position: use for use in runner.uses(origin)}
+    routes: list[_Route] = []
+    for condition in conditions:
+        chosen = [uses[at] for at in condition if at in uses]
+        route = tuple(tuple(use.position for use in run) for run in joined_runs(chosen))
+        routes.append(((), *route) if runner.needs_levelling(chosen) else route)
+    starts = _shared_starts(routes)
+    # A stage is kept only until the last route that starts from it.
+    last_needed = {start: number for number, start in enumerate(starts)}
+    kept: dict[_Route, _Waypoint] = {(): _Waypoint(Held(audio), {})}
+    for number, (condition, route, start) in enumerate(
+        zip(conditions, routes, starts, strict=True)
+    ):
+        incoming, draws, gain_db = kept.pop(start) if last_needed[start] == number else kept[start]
+        for end in range(len(start), len(route)):
+            if route[end]:
+                draws = dict(draws)
+                with np.errstate(over="ignore", invalid="ignore"):
+                    incoming = runner.after(incoming, [uses[at] for at in route[end]], draws)
+            else:
+                incoming, gain_db = runner.levelled(incoming)
+            if route[: end + 1] in last_needed:
+                kept[route[: end + 1]] = _Waypoint(incoming, draws, gain_db)
+        log = runner.log(condition, origin, draws, gain_db)
+        yield Degraded.of(audio, unlevelled(incoming, gain_db), log)
+
+
+def _shared_starts(routes: Sequence[_Route]) -> list[_Route]:
+    """For each route, the longest beginning that an earlier route has been along."""
+    travelled: set[_Route] = {()}
+    starts = []
+    for route in routes:
+        beginnings = [route[:end] for end in range(len(route) + 1)]
+        starts.append(max(travelled.intersection(beginnings), key=len))
+        travelled.update(beginnings)
+    return starts

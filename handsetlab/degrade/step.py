@@ -22,7 +22,7 @@ from handsetlab.degrade.incoming import Held, Incoming
 from handsetlab.degrade.strength import RULES, Rule, Within, draw_value, extremes, held_to_extremes
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import UsageError, concerning, unknown
-from handsetlab.runtime.randomness import derive_seed, quick_generator
+from handsetlab.runtime.randomness import derive_seed, generator
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -54,12 +54,12 @@ class Draw:
 
     @property
     def rng(self) -> np.random.Generator:
-        self._rng = self._rng or quick_generator(*self.identity)
+        self._rng = self._rng or generator(*self.identity)
         return self._rng
 
     def stream(self, purpose: str) -> np.random.Generator:
         """A generator that is independent of `rng` and of how much of it has been used."""
-        return quick_generator(*self.identity, purpose)
+        return generator(*self.identity, purpose)
 
     def inner_seed(self) -> int:
         """A seed for a chain that runs inside this step."""
@@ -198,6 +198,11 @@ class Step:
             )
 
     @cached_property
+    def is_certain(self) -> bool:
+        """Whether it always applies, and has no field for `settled` to draw."""
+        return self.probability == 1 and not self._drawn_fields
+
+    @cached_property
     def _strengths(self) -> list[tuple[str, Rule, fields.FieldType]]:
         return self._rules(strengths=True)
 
@@ -248,7 +253,7 @@ class LinearStep(Step):
         return self.open_joined(incoming, draw, ())
 
     def joins(self, following: Step) -> bool:
-        return all(type(step).open is LinearStep.open for step in (self, following))
+        return type(self).open is type(following).open is LinearStep.open
 
     def open_joined(
         self, incoming: Incoming, draw: Draw, joined: Sequence[tuple[Step, Draw]]

@@ -16,10 +16,17 @@ class UsageError(HandsetlabError):
     """A request that is wrong as it stands. The command line exits with status 2."""
 
 
+class WriteError(HandsetlabError):
+    """The output cannot be written, so there is no point in going on to the next file.
+
+    It names that output, and so never gets the name of an input in front of it.
+    """
+
+
 class concerning:
     """Put `subject`, such as a file or a step, in front of any of our errors raised inside.
 
-    It wraps every step of every file, and a class costs a fifth of what `contextmanager` does.
+    As a class, one instance serves a step for every file.
     """
 
     def __init__(self, subject: object) -> None:
@@ -29,7 +36,7 @@ class concerning:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, HandsetlabError):
+        if isinstance(error, HandsetlabError) and not isinstance(error, WriteError):
             raise type(error)(f"{self.subject}: {error}") from None
 
 

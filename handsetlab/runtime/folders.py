@@ -16,12 +16,12 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.errors import HandsetlabError, UsageError, WriteError
 from handsetlab.runtime.hashing import content_hash, file_hash
 from handsetlab.runtime.inheriting import LISTING_FILE, earlier_owner, inherit
 from handsetlab.runtime.locking import locked
 from handsetlab.runtime.record import RECORD_FILE, Entry, Record, is_record
-from handsetlab.runtime.writing import StrPath, WriteError, unique_name, write_bytes, writing_to
+from handsetlab.runtime.writing import StrPath, unique_name, write_bytes, writing_to
 
 INHERITED_FOLDER = "from-0.1.0"
 HOW_TO_REPLACE = "Move it away, choose another place, or give --overwrite (overwrite=True)."

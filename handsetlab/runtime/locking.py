@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from handsetlab.runtime.errors import UsageError
-from handsetlab.runtime.writing import WriteError
+from handsetlab.runtime.errors import UsageError, WriteError
 
 
 @contextmanager

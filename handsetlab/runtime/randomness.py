@@ -1,14 +1,10 @@
 """Random streams keyed by what they are for, so that no draw depends on any other."""
 
 import os
-from functools import cached_property
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import xxhash
-from numpy.random.bit_generator import ISpawnableSeedSequence
-from numpy.typing import DTypeLike, NDArray
 
 from handsetlab.runtime.errors import UsageError
 
@@ -38,29 +34,6 @@ def derive_seed(seed: int, *labels: object) -> int:
 
 def generator(seed: int, *labels: object) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64(derive_seed(seed, *labels)))
-
-
-def quick_generator(seed: int, *labels: object) -> np.random.Generator:
-    """For the streams of each utterance: like `generator`, but it starts in a fifth of the time."""
-    state: Any = _Hashed(derive_seed(seed, *labels))
-    return np.random.Generator(np.random.SFC64(state))
-
-
-class _Hashed(ISpawnableSeedSequence):
-    """A seed that is a hash already, and so needs none of SeedSequence's mixing."""
-
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
-
-    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> NDArray[Any]:
-        return np.frombuffer(2 * self._seed.to_bytes(16, "little"), dtype, n_words)
-
-    def spawn(self, n_children: int) -> list[Any]:
-        return self._parent.spawn(n_children)
-
-    @cached_property
-    def _parent(self) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self._seed)
 
 
 def side_seed(seed: int, side: str) -> int:

@@ -6,14 +6,15 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from handsetlab.runtime.cluster import Cluster, Opaque
 from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.runtime.memory import keep_freed_memory
 from handsetlab.runtime.progress import show_progress, tracked
 from handsetlab.runtime.sequences import Counted, tapering
 
@@ -26,22 +27,36 @@ your own `concurrent.futures.Executor`, which is left running."""
 
 # Short items go in batches, since a round trip to a worker costs as much as a short file does.
 MAX_BATCH = 64
+# The first keeps the bar moving and loses little to an interruption; the second keeps workers busy.
+_BATCHES_A_WORKER, _BATCHES_IN_HAND = 16, 4
 # Windows waits on at most 63 handles at once, and the pool keeps two for itself.
 MAX_WINDOWS_WORKERS = 61
 _inherited_task: Callable[[Any], Any]
 
 
 def parallel_map(
-    task: Callable[[T], R], items: Counted[T], *, jobs: Jobs, label: str
+    task: Callable[[T], R], items: Counted[T], *, jobs: Jobs, label: str, batch: int = MAX_BATCH
 ) -> Generator[R, None, None]:
     """Yield `task(item)` for each item, in order, with progress under `label`.
 
     `task` is a module-level function or a `partial` of one. It reaches each of our own workers
     once, so what all items share belongs in the partial. Only a few results wait in memory at any
-    time.
+    time: a few batches for each worker, each of up to `batch` items.
     """
-    with closing(_results(task, items, jobs)) as results:
+    with closing(_results(partial(_each, task), items, jobs, batch, 1)) as results:
         yield from tracked(results, label, len(items))
+
+
+def parallel_batches(
+    task: Callable[[Sequence[T]], list[R]], items: Counted[T], *, jobs: Jobs, label: str
+) -> Generator[R, None, None]:
+    """Like `parallel_map`, for a task that takes several items and returns a result for each."""
+    with closing(_results(task, items, jobs, MAX_BATCH, MAX_BATCH)) as results:
+        yield from tracked(results, label, len(items))
+
+
+def _each(task: Callable[[T], R], batch: Sequence[T]) -> list[R]:
+    return [task(item) for item in batch]
 
 
 def worker_count(jobs: Jobs) -> int:
@@ -67,28 +82,35 @@ def spawned_workers(jobs: int | None) -> Jobs:
     return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker)
 
 
-def _results(task: Callable[[T], R], items: Counted[T], jobs: Jobs) -> Generator[R, None, None]:
+def _results(
+    task: Callable[[Sequence[T]], list[R]],
+    items: Counted[T],
+    jobs: Jobs,
+    most_sent: int,
+    most_here: int,
+) -> Generator[R, None, None]:
     workers = min(worker_count(jobs), len(items))
     may_have_children = not multiprocessing.current_process().daemon
     if not len(items) or (isinstance(jobs, int | None) and (workers == 1 or not may_have_children)):
-        for item in items:
-            yield from _run_batch(task, Opaque([item]))
+        for batch in tapering(items, min(most_here, len(items) // _BATCHES_A_WORKER), 1):
+            yield from _run_batch(task, Opaque(batch))
         return
     waiting: deque[Future[list[R]]] = deque()
     with ExitStack() as stack:
-        sent: Callable[[T], R] | None
+        sent: Callable[[Sequence[T]], list[R]] | None
         if isinstance(jobs, Cluster):
             executor, sent, workers = stack.enter_context(jobs.executor(task))
         elif isinstance(jobs, Executor):
             executor, sent = jobs, task
+            stack.callback(lambda: [future.cancel() for future in waiting])
         else:
-            executor, sent = stack.enter_context(_local_executor(task, workers)), None
+            executor, sent = _local_executor(task, workers), None
+            stack.callback(executor.shutdown, cancel_futures=True)
         try:
-            # Sixteen batches a worker keep the bar moving, and four in hand keep the worker busy.
-            size = min(MAX_BATCH, len(items) // (16 * workers))
+            size = min(most_sent, len(items) // (_BATCHES_A_WORKER * workers))
             for batch in tapering(items, size, 2 * workers):
                 waiting.append(executor.submit(_run_batch, sent, Opaque(batch)))
-                if len(waiting) > 4 * workers:
+                if len(waiting) > _BATCHES_IN_HAND * workers:
                     yield from waiting.popleft().result()
             while waiting:
                 yield from waiting.popleft().result()
@@ -98,15 +120,12 @@ def _results(task: Callable[[T], R], items: Counted[T], jobs: Jobs) -> Generator
                 "intact: run again, with fewer --jobs if memory is short. (On macOS and Windows, a "
                 'script must call handsetlab from under `if __name__ == "__main__":`.)'
             ) from None
-        finally:
-            for future in waiting:
-                future.cancel()
 
 
-def _run_batch(task: Callable[[T], R] | None, batch: Opaque) -> list[R]:
+def _run_batch(task: Callable[[Sequence[T]], list[R]] | None, batch: Opaque) -> list[R]:
     run = _inherited_task if task is None else task
     with one_blas_thread():
-        return [run(item) for item in batch.get()]
+        return run(batch.get())
 
 
 @cache
@@ -158,6 +177,7 @@ def _start_worker(task: Callable[[Any], Any] | None = None) -> None:
     _BlasLimit.lock = threading.Lock()
     # A model's runtime would start a thread for every core in every worker.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    keep_freed_memory()
     show_progress(False)
     # Ctrl-C ends a worker silently; the parent does the explaining.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.errors import WriteError
 
 StrPath = str | os.PathLike[str]
 
@@ -18,24 +18,25 @@ _BUFFER_BYTES = 1 << 17
 _serial = itertools.count()
 
 
-class WriteError(HandsetlabError):
-    """The output cannot be written, so there is no point in going on to the next file."""
-
-
 def unique_name() -> str:
     return f"{_PROCESS}-{os.getpid()}-{next(_serial)}"
 
 
-@contextmanager
-def writing_to(path: Path) -> Iterator[None]:
+class writing_to:
     """Turn a failure of the disk into a message."""
-    try:
-        yield
-    except OSError as error:
-        raise WriteError(
-            f"{path}: cannot be written: {error.strerror or error}. Earlier files are intact; make "
-            "room or choose another place, and run again."
-        ) from None
+
+    def __init__(self, path: StrPath) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            raise WriteError(
+                f"{self._path}: cannot be written: {error.strerror or error}. Earlier files are "
+                "intact; make room or choose another place, and run again."
+            ) from None
 
 
 @contextmanager

@@ -3,7 +3,7 @@ import pytest
 from scipy.signal import welch
 
 from handsetlab.audio.gaussian import GaussianNoise
-from handsetlab.degrade.parts.coloured_noise import named_colour
+from handsetlab.degrade.steps.noise import named_colour
 
 
 @pytest.mark.parametrize("name", ["pink", "brown", "telephone"])

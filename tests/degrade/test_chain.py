@@ -185,15 +185,6 @@ def test_an_output_with_its_log_can_leave_a_worker():
     assert pickle.loads(pickle.dumps(done)).steps == done.steps
 
 
-def test_a_steps_generator_spawns_as_numpys_own_do():
-    def children():
-        rng = hl.Draw(0, "key", 0, "step", 0).rng
-        return [child.random() for child in (*rng.spawn(2), *rng.spawn(1))]
-
-    assert children() == children()
-    assert len(set(children())) == 3
-
-
 def test_no_seed_or_a_generator_gives_new_draws_at_each_call():
     chain, audio = hl.Chain([Noise(snr_db=20)]), tone(500, seconds=0.1)
 

@@ -4,11 +4,10 @@ from scipy.signal import firwin
 from sounds import gains_db, put, tone
 
 import handsetlab as hl
-from handsetlab.degrade.parts.curves import CURVES
 from handsetlab.degrade.steps.bandlimit import Bandlimit
 from handsetlab.degrade.steps.fir import Fir
 from handsetlab.degrade.steps.resample import Resample
-from handsetlab.degrade.steps.response import Response
+from handsetlab.degrade.steps.response import CURVES, Response
 
 
 def through(*steps):

@@ -1,6 +1,7 @@
 """Files that are not held whole, and the segments of a recording."""
 
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +9,10 @@ from sounds import needs
 
 import handsetlab as hl
 from handsetlab.audio import ffmpeg
+from handsetlab.audio.files import open_audio
 from handsetlab.degrade.chain_file import load_chain, preset_descriptions
 from handsetlab.degrade.files import flows
-from handsetlab.degrade.files.flows import Segment
-from handsetlab.degrade.files.one_file import Recipe
+from handsetlab.degrade.files.flows import Segment, Stretch, measured_flow
 from handsetlab.degrade.steps.noise import Noise
 from handsetlab.degrade.steps.resample import Resample
 
@@ -23,6 +24,12 @@ def bursts(seconds, channels=1, rate_hz=16_000):
     noise = np.random.default_rng(0).uniform(-0.2, 0.2, (frames, channels))
     on = np.arange(frames) // (rate_hz // 4) % 3 > 0
     return hl.Audio((noise * on[:, None]).squeeze(), rate_hz)
+
+
+def make(chain, source, target, segments, threads=1):
+    with open_audio(source) as reader, target.open("wb") as file:
+        flow = measured_flow(Stretch(reader), chain, 0, "call", segments, threads)
+        return flow.save(file, replace(reader.storage, container="wav"))
 
 
 @pytest.fixture
@@ -89,9 +96,7 @@ def test_each_segment_has_its_own_draws_and_level(tmp_path, monkeypatch, held):
         Segment("past the end", 29.5, 31),
         Segment("not there", 40, 41),
     ]
-    log = Recipe(HISS).make(
-        tmp_path / "x.wav", tmp_path / "y.wav", "call", segments=segments, threads=2
-    )
+    log = make(HISS, tmp_path / "x.wav", tmp_path / "y.wav", segments, threads=2)
     expected = HISS(hl.Audio(samples, 16_000), key="call").samples
     for key, start_s, end_s, side in segments[:-1]:
         rows = slice(int(16_000 * start_s), int(16_000 * end_s))
@@ -110,8 +115,8 @@ def test_segments_keep_their_place_at_a_new_rate(tmp_path):
     samples[66_150] = 1
     hl.write(tmp_path / "x.wav", hl.Audio(samples, 44_100))
     segments = [Segment("a", 0.0123, 1.2), Segment("b", 1.0777, 2.5)]
-    recipe = Recipe(hl.Chain([Resample(rate_hz=8000)]))
-    recipe.make(tmp_path / "x.wav", tmp_path / "y.wav", "call", segments=segments)
+    chain = hl.Chain([Resample(rate_hz=8000)])
+    make(chain, tmp_path / "x.wav", tmp_path / "y.wav", segments)
     out = hl.read(tmp_path / "y.wav").samples
     assert (len(out), out.argmax()) == (24_000, 12_000)
 
@@ -127,7 +132,7 @@ def test_long_segments_of_an_mp3_share_one_decoding(tmp_path, monkeypatch, nothi
 
     def cost(segments):
         decoded.clear()
-        Recipe(HISS).make(tmp_path / "x.mp3", tmp_path / "y.wav", "call", segments=segments)
+        make(HISS, tmp_path / "x.mp3", tmp_path / "y.wav", segments)
         return sum(decoded)
 
     assert cost([Segment(str(at), at, at + 2) for at in range(1, 19)]) - cost([]) == 20 * 16_000
@@ -138,7 +143,8 @@ def test_long_segments_of_an_mp3_share_one_decoding(tmp_path, monkeypatch, nothi
     [("x.pcm", "pcm16", 16_000), ("x.ul", "ulaw", 8000), ("x.sln", "pcm16", 8000)],
 )
 def test_a_form_given_for_a_corpus_leaves_named_files_alone(tmp_path, name, encoding, rate_hz):
-    (tmp_path / name).write_bytes(bytes(range(200)))
-    Recipe(HISS, raw="pcm16:16000").make(tmp_path / name, tmp_path / "y.wav", "x")
-    out = hl.read(tmp_path / "y.wav")
+    (source := tmp_path / "in").mkdir()
+    (source / name).write_bytes(bytes(range(200)))
+    hl.degrade_corpus(source, tmp_path / "out", HISS, raw="pcm16:16000")
+    out = hl.read(tmp_path / "out/x.wav")
     assert (out.rate_hz, len(out)) == (rate_hz, 200 if encoding == "ulaw" else 100)

@@ -4,7 +4,6 @@ from scipy.signal import welch
 from sounds import amplitudes, db, tone
 
 import handsetlab as hl
-from handsetlab.audio.limiting import rational_tanh, tanh
 from handsetlab.degrade.steps.carbon import Carbon
 from handsetlab.degrade.steps.clip import Clip
 from handsetlab.degrade.steps.level import Level
@@ -101,11 +100,3 @@ def test_carbon_leaves_no_seams_in_long_audio():
     out = hl.Chain([Carbon(grain_db=-200)])(tone(1000, 0.3, 8000, seconds=40)).samples
     periods = out[4000:-4000].reshape(-1, 16)
     assert np.ptp(periods, axis=0).max() < 1e-4
-
-
-@pytest.mark.parametrize("gain", [1e-3, 1.99, 2.01, 1e5])
-@pytest.mark.parametrize("peak", [1, 1e-4])
-@pytest.mark.parametrize("tanh", [tanh, rational_tanh])
-def test_tanh_keeps_the_precision_of_float32_at_any_level(tanh, gain, peak):
-    samples = np.linspace(-peak, peak, 20_000, dtype="f4")
-    np.testing.assert_allclose(tanh(samples, gain), np.tanh(gain * samples.astype(float)), 5e-7)

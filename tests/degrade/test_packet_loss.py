@@ -4,9 +4,7 @@ from calls import streamed, vowel
 
 from handsetlab.audio.signal import Audio
 from handsetlab.degrade.chain import Chain
-from handsetlab.degrade.parts.concealment import Concealing
-from handsetlab.degrade.parts.losses import lost_packets
-from handsetlab.degrade.steps.packet_loss import PacketLoss
+from handsetlab.degrade.steps.packet_loss import Concealing, PacketLoss, lost_packets
 from handsetlab.runtime.errors import UsageError
 
 

@@ -188,10 +188,10 @@ def test_a_room_among_other_filters_streams_as_it_runs(rate_hz):
 
 def test_a_stated_level_gives_about_the_noise_that_real_speech_gets(shared_data):
     chain, misses_db = hl.load_chain("ntimit"), []
-    for path in sorted((shared_data / "librispeech-text").rglob("*.flac"))[::3]:
+    for path in sorted((shared_data / "librispeech-text").rglob("*.flac")):
         audio = hl.read(path)
-        stream = chain.stream(16000, key="call", speech_dbov=active_level_dbov(audio))
-        logs = stream.steps, chain.run(audio, key="call").steps
+        stream = chain.stream(16000, key=path.stem, speech_dbov=active_level_dbov(audio))
+        logs = stream.steps, chain.run(audio, key=path.stem).steps
         misses_db.append(np.subtract(*(log[-1]["reference_dbov"] for log in logs)))
     assert np.median(misses_db) == pytest.approx(0, abs=2)
 

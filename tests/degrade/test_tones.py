@@ -8,7 +8,7 @@ from scipy.signal import resample_poly
 from sounds import tone
 
 import handsetlab as hl
-from handsetlab.degrade.steps.dtmf import Dtmf
+from handsetlab.degrade.steps.tone import Dtmf
 from handsetlab.runtime.errors import UsageError
 
 SILENCE = tone(0, rate_hz=8000, seconds=4)

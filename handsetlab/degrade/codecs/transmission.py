@@ -12,10 +12,8 @@ from handsetlab.audio.processors import Fifo, Framed, Processor, Series
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.codecs import comfort_noise
 from handsetlab.degrade.codecs.coder import Coder, Packets
-from handsetlab.degrade.parts.concealment import Concealing
-from handsetlab.degrade.parts.losses import Losses, Mask
 from handsetlab.degrade.step import Draw
-from handsetlab.degrade.steps.packet_loss import PacketLoss
+from handsetlab.degrade.steps.packet_loss import Concealing, Losses, Mask, PacketLoss
 
 # How far it looks ahead to undo one high-pass or two. That is latency, and keeps its gain within
 # 0.4 dB of 1 from 80 Hz up.

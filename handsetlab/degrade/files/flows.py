@@ -1,23 +1,36 @@
-"""A recording on its way through a chain, as blocks that are made when they are asked for."""
+"""A recording on its way through a chain: from a file that can be measured, or from a live pipe."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import chain as chained
+from typing import Any, BinaryIO, NamedTuple
 
+from handsetlab.audio.encodings import Storage, count_clipped
 from handsetlab.audio.filters import resampled_length
+from handsetlab.audio.levels import active_level_dbov
 from handsetlab.audio.processors import Fifo, joined
-from handsetlab.audio.reader import AudioReader
+from handsetlab.audio.reader import AudioReader, join_blocks
 from handsetlab.audio.signal import Audio, Samples, mono_blocks
-from handsetlab.degrade.chain import Chain, key_of_blocks
+from handsetlab.audio.writer import AudioWriter, encoder_into, plain_bytes
+from handsetlab.degrade.chain import Chain, key_of_blocks, key_of_samples
+from handsetlab.degrade.incoming import USUAL_SPEECH_DBOV
 from handsetlab.degrade.running import Degraded
+from handsetlab.degrade.step import LinearStep
 from handsetlab.degrade.stream import Stream
 from handsetlab.runtime.errors import HandsetlabError, concerning
+from handsetlab.runtime.hashing import content_hash, file_hash
+from handsetlab.runtime.progress import Say
 
 # Up to here a recording is held whole, in 16 MB, which spares a pass for each level that a step
 # needs. The result is the same either way.
 HELD_SAMPLES = 1 << 22
+
+# The draws are keyed by this much, so that files sent through one command line get their own.
+_KEYED_S = 0.02
+# Sentences of one talker differ by about this much, so a smaller error is not worth a word.
+_LEVEL_TOLERANCE_DB = 3.0
 
 
 class Segment(NamedTuple):
@@ -29,7 +42,40 @@ class Segment(NamedTuple):
     channel: int | None = None
 
 
-@dataclass(frozen=True)
+class Stretch:
+    """A file between two times, with every channel or one `side` of it, counted from 1.
+
+    It is read now, into `held`, unless it is too long for that.
+    """
+
+    def __init__(
+        self,
+        reader: AudioReader,
+        start_s: float = 0.0,
+        end_s: float | None = None,
+        side: int | None = None,
+    ) -> None:
+        self.reader, self.side = reader, side
+        self.channels = 1 if side else reader.channels
+        self._start, self._stop = reader.frames_between(start_s, end_s)
+        self.held: Samples | None = None
+        # Where the file states no length, only reading can tell that it is short.
+        stated = 0 if reader.frames is None or self._stop is None else self._stop - self._start
+        if stated * self.channels <= HELD_SAMPLES:
+            opening = _leading(self.blocks(), HELD_SAMPLES + 1)
+            if sum(block.size for block in opening) <= HELD_SAMPLES:
+                self.held = joined(opening)
+
+    def blocks(self) -> Iterator[Samples]:
+        every_side = self.reader.blocks_between(self._start, self._stop)
+        return mono_blocks(every_side, self.side) if self.side else every_side
+
+    @property
+    def is_empty(self) -> bool:
+        return self.held is not None and not len(self.held)
+
+
+@dataclass
 class Flow:
     """A chain's output for `source`. `log` is whole once `blocks` has run out."""
 
@@ -38,8 +84,8 @@ class Flow:
     channels: int
     blocks: Iterator[Samples]
     log: Callable[[], dict[str, Any]]
-    frames: int | None = None
-    """The length, if it is known before the end."""
+    whole: Samples | None = None
+    """All of the output, if it is in memory already."""
 
     @staticmethod
     def through(stream: Stream, source: AudioReader, blocks: Iterable[Samples]) -> "Flow":
@@ -49,73 +95,79 @@ class Flow:
 
         return Flow(source, stream.out_rate_hz, stream.channels, outputs(), lambda: _log(stream))
 
+    def send(self, writer: AudioWriter) -> dict[str, Any]:
+        """Give all the blocks to `writer`, and return the log."""
+        for block in self.blocks:
+            writer.write(block)
+        return self._entry(writer.frames, writer.clipped)
+
+    def save(self, file: BinaryIO, storage: Storage) -> dict[str, Any]:
+        """Write the output into a new file, and return the log with the file's hash."""
+        if self.whole is not None and storage.container != "flac":
+            content = plain_bytes(self.whole, self.rate_hz, storage)
+            file.write(content)
+            entry = self._entry(len(self.whole), count_clipped(self.whole, storage.encoding))
+            entry["output_hash"] = content_hash(content)
+            return entry
+        with encoder_into(file, self.rate_hz, self.channels, storage) as encoder:
+            entry = self.send(AudioWriter(storage, encoder))
+        # The header is written last, so the hash cannot be made along the way.
+        file.flush()
+        return entry | {"output_hash": file_hash(file.name)}
+
+    def _entry(self, frames: int, clipped: int) -> dict[str, Any]:
+        return {
+            "source_rate_hz": self.source.rate_hz,
+            "rate_hz": self.rate_hz,
+            "channels": self.channels,
+            "samples": frames,
+            "clipped_samples": clipped,
+            **self.log(),
+        }
+
 
 def _log(run: Stream | Degraded) -> dict[str, Any]:
     return {"speech_gain_db": run.speech_gain_db, "steps": run.steps}
 
 
-def no_samples() -> HandsetlabError:
+def _no_samples() -> HandsetlabError:
     return HandsetlabError("it has a header but no samples.")
 
 
 def measured_flow(
-    reader: AudioReader,
+    recording: Stretch,
     chain: Chain,
     seed: int,
     key: str | None,
-    channel: int | None = None,
     segments: Sequence[Segment] = (),
     threads: int = 1,
 ) -> Flow:
-    """What `chain` makes of a file, with the levels that the file has. `channel` keeps one side.
+    """What `chain` makes of a file, with the levels that the file has.
 
-    Each of `segments` is degraded as if it were a file by itself, and put back in its place.
+    Each of `segments` is degraded as if it were a file by itself, and put back in its place. The
+    samples do not depend on `threads`.
     """
-    flow_of = partial(_flow_of_stretch, reader, chain, seed, threads)
-    whole = flow_of(key, 0, None, channel)
-    if whole is None:
-        raise no_samples()
-    return _spliced(whole, segments, channel, flow_of) if segments else whole
+    if recording.is_empty:
+        raise _no_samples()
+    flow_of = partial(_flow_of, chain, seed, threads)
+    whole = flow_of(recording, key)
+    return _spliced(whole, segments, recording.side, flow_of) if segments else whole
 
 
-def _flow_of_stretch(
-    reader: AudioReader,
-    chain: Chain,
-    seed: int,
-    threads: int,
-    key: str | None,
-    start_s: float,
-    end_s: float | None,
-    side: int | None,
-) -> Flow | None:
-    """What the chain makes of a stretch, taken by itself; None if that has no samples."""
-    channels, first = (1, side - 1) if side else (reader.channels, 0)
-
-    def blocks() -> Iterator[Samples]:
-        every_side = reader.blocks(start_s, end_s)
-        return mono_blocks(every_side, side) if side else every_side
-
-    start, stop = reader.frames_between(start_s, end_s)
-    # Where the file states no length, only reading can tell that it is short.
-    if reader.frames is None or stop is None or (stop - start) * channels <= HELD_SAMPLES:
-        opening = leading(blocks(), HELD_SAMPLES + 1)
-        if not opening:
-            return None
-        if sum(block.size for block in opening) <= HELD_SAMPLES:
-            run = chain.run(Audio(joined(opening), reader.rate_hz), seed, key, channel=first)
-            out = run.audio.samples
-            return Flow(
-                reader, run.audio.rate_hz, channels, iter([out]), lambda: _log(run), len(out)
-            )
-        del opening
-    key = key_of_blocks(blocks()) if key is None else key
+def _flow_of(chain: Chain, seed: int, threads: int, stretch: Stretch, key: str | None) -> Flow:
+    reader, channels, first = stretch.reader, stretch.channels, (stretch.side or 1) - 1
+    if stretch.held is not None:
+        run = chain.run(Audio.unchecked(stretch.held, reader.rate_hz), seed, key, channel=first)
+        out = run.audio.samples
+        return Flow(reader, run.audio.rate_hz, channels, iter([out]), partial(_log, run), out)
+    key = key_of_blocks(stretch.blocks()) if key is None else key
     stream = chain.stream_over(
-        blocks, reader.rate_hz, seed, key, channels=channels, channel=first, threads=threads
+        stretch.blocks, reader.rate_hz, seed, key, channels=channels, channel=first, threads=threads
     )
-    return Flow.through(stream, reader, blocks())
+    return Flow.through(stream, reader, stretch.blocks())
 
 
-def leading(blocks: Iterator[Samples], count: int) -> list[Samples]:
+def _leading(blocks: Iterator[Samples], count: int) -> list[Samples]:
     """The next blocks: enough to hold `count` samples, or all that there are."""
     taken = []
     while count > 0 and (block := next(blocks, None)) is not None:
@@ -128,7 +180,7 @@ def _spliced(
     whole: Flow,
     segments: Sequence[Segment],
     channel: int | None,
-    flow_of: Callable[[str, float, float | None, int | None], Flow | None],
+    flow_of: Callable[[Stretch, str], Flow],
 ) -> Flow:
     """`whole`, whose one side may be `channel`, with each segment's own output written over it.
 
@@ -146,9 +198,10 @@ def _spliced(
     def opened(segment: Segment) -> Iterator[_Overlay]:
         side = channel or segment.channel
         with concerning(f"segment {segment.key}"):
-            flow = flow_of(segment.key, segment.start_s, segment.end_s, side)
-        if flow is None:
-            return
+            stretch = Stretch(reader, segment.start_s, segment.end_s, side)
+            if stretch.is_empty:
+                return
+            flow = flow_of(stretch, segment.key)
         if flow.rate_hz != whole.rate_hz:
             raise HandsetlabError(
                 "its segments came out at different rates. End the chain with a resample step that "
@@ -171,7 +224,9 @@ def _spliced(
         for overlay in overlays:
             overlay.finish()
 
-    return replace(whole, blocks=blocks(), log=lambda: whole.log() | {"segments": entries})
+    return replace(
+        whole, blocks=blocks(), whole=None, log=lambda: whole.log() | {"segments": entries}
+    )
 
 
 class _Overlay:
@@ -199,3 +254,44 @@ class _Overlay:
         """Complete the segment's entry in the log."""
         deque(self._flow.blocks, maxlen=0)
         self._entry.update(self._flow.log())
+
+
+def live_flow(
+    reader: AudioReader, chain: Chain, seed: int, speech_dbov: float | None, say: Say
+) -> Flow:
+    """What `chain` makes of one pass. If no level is stated, `say` tells of a wrong guess."""
+    blocks, frames = reader.blocks(), round(_KEYED_S * reader.rate_hz)
+    opening = joined(_leading(blocks, frames * reader.channels))
+    if not opening.size:
+        raise _no_samples()
+    key = key_of_samples(opening[:frames])
+    stream = chain.stream(
+        reader.rate_hz, seed, key, speech_dbov=speech_dbov, channels=reader.channels
+    )
+    blocks = chained([opening], blocks)
+    if speech_dbov is not None or all(isinstance(step, LinearStep) for step in chain.steps):
+        return Flow.through(stream, reader, blocks)
+    kept: list[Samples] = []
+    flow = Flow.through(stream, reader, _keeping_first(blocks, kept))
+
+    def outputs() -> Iterator[Samples]:
+        yield from flow.blocks
+        sides = join_blocks(kept, reader.channels, reader.rate_hz).channels()
+        levels = [level for side in sides if (level := active_level_dbov(side)) is not None]
+        if levels and abs(max(levels) - USUAL_SPEECH_DBOV) > _LEVEL_TOLERANCE_DB:
+            say(
+                f"The speech was at {max(levels):.0f} dBov, and its noise and distortion were set "
+                f"for {USUAL_SPEECH_DBOV:.0f}. Give --speech-dbov {max(levels):.0f}, or a file in "
+                "place of either pipe."
+            )
+
+    return replace(flow, blocks=outputs())
+
+
+def _keeping_first(blocks: Iterator[Samples], kept: list[Samples]) -> Iterator[Samples]:
+    room = HELD_SAMPLES
+    for block in blocks:
+        if room > 0:
+            kept.append(block)
+            room -= block.size
+        yield block

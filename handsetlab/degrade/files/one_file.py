@@ -1,9 +1,7 @@
 """One file through a chain, in blocks. Either side may be a pipe."""
 
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,101 +12,19 @@ from handsetlab.audio.files import (
     READ_ONLY_SUFFIXES,
     as_path,
     choose_storage,
-    create_audio,
     open_audio,
     uses_raw,
 )
-from handsetlab.audio.headerless import unless_named
 from handsetlab.audio.pipes import ClosedPipe, create_pipe, is_pipe, is_same_file, open_pipe
-from handsetlab.audio.writer import AudioWriter
-from handsetlab.degrade.chain import Chain, key_of_path
+from handsetlab.degrade.chain import key_of_path
 from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.degrade.files.flows import Flow, Segment, measured_flow
-from handsetlab.degrade.files.live_flow import live_flow
+from handsetlab.degrade.files.flows import Flow, Stretch, live_flow, measured_flow
 from handsetlab.runtime.errors import UsageError, refuse_unused
 from handsetlab.runtime.folders import hold_file
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.progress import Say, silently
 from handsetlab.runtime.workers import worker_count
-from handsetlab.runtime.writing import StrPath
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that decides what a file becomes. `raw` is the form of files that have no header."""
-
-    chain: Chain
-    seed: int = 0
-    container: str | None = None
-    encoding: str | None = None
-    raw: str | None = None
-
-    def make(
-        self,
-        source: Path,
-        target: Path,
-        key: str | None,
-        channel: int | None = None,
-        *,
-        segments: Sequence[Segment] = (),
-        threads: int = 1,
-    ) -> dict[str, Any]:
-        """Write `target`, and return its part of the log. `channel` keeps one side, from 1.
-
-        Each of `segments` gets its own draws and its own levels. The bytes do not depend on
-        `threads`.
-        """
-
-        @contextmanager
-        def flowing() -> Iterator[Flow]:
-            with open_audio(source, unless_named(self.raw, source.suffix)) as reader:
-                yield measured_flow(reader, self.chain, self.seed, key, channel, segments, threads)
-
-        return self.to_file(flowing(), source, target)
-
-    def to_file(
-        self, flowing: AbstractContextManager[Flow], source: Path, target: Path
-    ) -> dict[str, Any]:
-        # Where the name has changed, it says what the file should hold.
-        renamed = target.suffix.lower() != source.suffix.lower()
-        named = CONTAINER_OF_SUFFIX.get(target.suffix.lower()) if renamed else None
-
-        def create(flow: Flow) -> AbstractContextManager[AudioWriter]:
-            storage = choose_storage(flow.source.storage, self.container or named, self.encoding)
-            return create_audio(target, flow.rate_hz, flow.channels, storage)
-
-        return _written(flowing, create) | {"output_hash": file_hash(target)}
-
-    def to_pipe(self, flowing: AbstractContextManager[Flow], target: Path) -> dict[str, Any]:
-        """The log; or an empty one, if the pipe was closed before the end."""
-
-        def create(flow: Flow) -> AbstractContextManager[AudioWriter]:
-            storage = choose_storage(flow.source.storage, "wav", self.encoding)
-            return create_pipe(target, flow.rate_hz, flow.channels, storage, flow.frames)
-
-        try:
-            return _written(flowing, create)
-        except ClosedPipe:
-            return {}
-
-
-def _written(
-    flowing: AbstractContextManager[Flow],
-    create: Callable[[Flow], AbstractContextManager[AudioWriter]],
-) -> dict[str, Any]:
-    # The output is closed last, so that a full disk is not reported under the input's name.
-    with ExitStack() as output, flowing as flow:
-        writer = output.enter_context(create(flow))
-        for block in flow.blocks:
-            writer.write(block)
-    return {
-        "source_rate_hz": flow.source.rate_hz,
-        "rate_hz": flow.rate_hz,
-        "channels": flow.channels,
-        "samples": writer.frames,
-        "clipped_samples": writer.clipped,
-        **flow.log(),
-    }
+from handsetlab.runtime.writing import StrPath, replacing, writing_to
 
 
 def degrade_file(
@@ -135,7 +51,7 @@ def degrade_file(
     so its level cannot be measured: `speech_dbov` states it, by default as -26.
     """
     source, target, chain = as_path(source), as_path(target), load_chain(chain)
-    recipe, threads = Recipe(chain, seed, format, encoding, raw), worker_count(jobs)
+    threads = worker_count(jobs)
     choose_storage(Storage(None), format, encoding)
     from_pipe, to_pipe = is_pipe(source), is_pipe(target)
     if is_same_file(source, target):
@@ -152,21 +68,27 @@ def degrade_file(
             if is_live:
                 yield live_flow(reader, chain, seed, speech_dbov, say)
             else:
-                yield measured_flow(reader, chain, seed, key, threads=threads)
+                yield measured_flow(Stretch(reader), chain, seed, key, threads=threads)
 
     if to_pipe:
         if format not in (None, "wav"):
             raise UsageError(f"only WAV can go to a pipe. For --format {format}, name a file.")
-        return {"output": target} | recipe.to_pipe(flowing(), target)
+        with suppress(ClosedPipe), flowing() as flow:
+            storage = choose_storage(flow.source.storage, "wav", encoding)
+            frames = None if flow.whole is None else len(flow.whole)
+            with create_pipe(target, flow.rate_hz, flow.channels, storage, frames) as writer:
+                return {"output": target} | flow.send(writer)
+        return {"output": target}
     target = _file_name(source, target, format)
     inputs = [*([] if from_pipe else [source]), *chain.files()]
-    with hold_file(target, inputs, ours=lambda _: True):
-        if overwrite or not target.exists():
-            return {"output": target} | recipe.to_file(flowing(), source, target)
-        # It may be a recording. Only a rerun that would change nothing is let through.
-        with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
-            log = recipe.to_file(flowing(), source, Path(scratch, target.name))
-        if log["output_hash"] != file_hash(target):
+    # Where the suffix has changed, it says what the file should hold.
+    if target.suffix.lower() != source.suffix.lower():
+        format = format or CONTAINER_OF_SUFFIX.get(target.suffix.lower())
+    with hold_file(target, inputs, ours=lambda _: True), replacing(target) as file:
+        with flowing() as flow, writing_to(target):
+            log = flow.save(file, choose_storage(flow.source.storage, format, encoding))
+        # What is there may be a recording. Only a rerun that changes nothing is let through.
+        if not overwrite and target.exists() and log["output_hash"] != file_hash(target):
             raise UsageError(
                 f"{target}: a different file is there. Choose another name, or --overwrite."
             )

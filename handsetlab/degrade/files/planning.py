@@ -1,6 +1,6 @@
 """Which output each recording of a corpus becomes, and which segments it has."""
 
-import json
+import marshal
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -29,7 +29,7 @@ _KALDI_DERIVED = (".scp", ".ark")
 _BATCH = 256
 # A place is a source's path, written backwards so that the index finds it by its last parts.
 _TABLES = """
-    CREATE TABLE jobs (output BLOB UNIQUE, job TEXT);
+    CREATE TABLE jobs (output BLOB UNIQUE, job BLOB);
     CREATE TABLE places (place BLOB PRIMARY KEY, output BLOB) WITHOUT ROWID;
     CREATE TABLE segments (
         output BLOB, start_s REAL, channel INTEGER, end_s REAL, key BLOB,
@@ -77,6 +77,7 @@ class Plan:
         self._real_out = f"{out.resolve()}{os.sep}" if is_used else None
         self._run = temporary_database(self, _TABLES).execute
         self._count = self._rows = 0
+        self._has_segments = False
         if self.manifest:
             self._planning = self._listed(self.manifest)
         else:
@@ -112,9 +113,11 @@ class Plan:
             while done < self._count:
                 for (saved,) in self._run(query, (done, _BATCH)).fetchall():
                     done += 1
-                    job = Job(*json.loads(saved))
-                    recording, segments = Recording(*job.recording), self.segments_of(job.output)
-                    yield job._replace(recording=recording, segments=segments)
+                    source, output, key, listed, labels, duplicate, error = marshal.loads(saved)
+                    segments = self.segments_of(output) if self._has_segments else ()
+                    yield Job(
+                        source, output, key, Recording(*listed), labels, duplicate, error, segments
+                    )
 
     def others(self) -> Iterator[str]:
         """The files that are not audio, or its labels, by their paths from `home`."""
@@ -154,12 +157,14 @@ class Plan:
     def _add(self, job: Job, *places: str) -> None:
         self._count += 1
         output = blob(job.output) or None
-        self._run("INSERT INTO jobs VALUES (?, ?)", (output, json.dumps(job)))
+        saved = marshal.dumps((*job[:3], tuple(job.recording), *job[4:-1]))
+        self._run("INSERT INTO jobs VALUES (?, ?)", (output, saved))
         for place in places:
             self._run("INSERT OR IGNORE INTO places VALUES (?, ?)", (blob(place[::-1]), output))
 
     def _add_segment(self, output: str | None, spoken: Utterance | None) -> None:
         if output and spoken and spoken.is_segment:
+            self._has_segments = True
             row = blob(output), spoken.start_s, spoken.channel or 0, spoken.end_s, blob(spoken.key)
             self._run("INSERT OR IGNORE INTO segments VALUES (?, ?, ?, ?, ?)", row)
 
@@ -202,7 +207,8 @@ class Plan:
         self, prefix: str, audio: set[str], headerless: set[str], others: list[str]
     ) -> set[str]:
         """Add one folder's audio, and return the label files that go with it."""
-        labels, real = labels_by_key(others), os.path.realpath(self.home / prefix)
+        folder = os.fspath(self.home / prefix)
+        labels, real = labels_by_key(others), os.path.realpath(folder)
         jobs: dict[str, Job] = {}
         keys: set[str] = set()
         for name in sorted(audio, key=_claim):
@@ -220,7 +226,7 @@ class Plan:
             while output in jobs or (output != name and output in audio and not self._container):
                 output += ".wav"
             beside = tuple(prefix + label for label in labels.pop(key.lower(), ()))
-            file = Recording(os.path.join(self.home, os.path.normpath(prefix + name)))  # noqa: PTH118
+            file = Recording(os.path.join(folder, name))  # noqa: PTH118
             jobs[output] = Job(
                 prefix + name, prefix + output, prefix + key, file, beside, key in keys
             )
@@ -251,7 +257,7 @@ class Plan:
             if (output := self._output_at(_by_name(recording))) is None:
                 # Escaped, so that no recording's name can lead out of the folder.
                 name = re.sub(r"^\.|[/\\:%\0]", lambda bad: f"%{ord(bad[0]):02X}", recording.name)
-                suffix = Path(recording.path).suffix if _is_plain(recording) else ""
+                suffix = Path(recording.path).suffix if is_plain(recording) else ""
                 output = self._free_name(f"audio/{name}{suffix or '.wav'}")
                 job = Job(Path(recording.path).as_posix(), output, recording.name, recording)
                 self._add(job, _by_name(recording), _converted(recording))
@@ -289,7 +295,7 @@ class Plan:
         if self._real_out and os.path.realpath(recording.path).startswith(self._real_out):
             require_apart(self.out, [recording.path])
         name = source = locate.name_of(recording.path)
-        if not _is_plain(recording):
+        if not is_plain(recording):
             name = key_of(name) + (f"-{recording.channel}" if recording.channel else "") + ".wav"
         is_whole = spoken and not (spoken.is_segment or spoken.channel)
         key = spoken.key if spoken and is_whole else recording.name or key_of(name)
@@ -310,7 +316,7 @@ def _suffixes(name: str) -> int:
     return name.count(".") - key_of(name).count(".")
 
 
-def _is_plain(recording: Recording) -> bool:
+def is_plain(recording: Recording) -> bool:
     return not recording.decoder and archive_place(recording.path)[1] is None
 
 

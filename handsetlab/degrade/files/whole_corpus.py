@@ -1,9 +1,11 @@
 """A corpus through a chain."""
 
+import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,19 +13,20 @@ import msgspec
 
 from handsetlab.audio.encodings import Storage
 from handsetlab.audio.files import choose_storage, open_audio, uses_raw
-from handsetlab.audio.headerless import Raw
+from handsetlab.audio.headerless import Raw, unless_named
 from handsetlab.corpus.decoders import converted_file, source_hash
 from handsetlab.corpus.model import MAX_OVERSHOOT_S
 from handsetlab.corpus.walk import link_fault
+from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.files import journal
 from handsetlab.degrade.files.copying import stage_label, stage_other
+from handsetlab.degrade.files.flows import Stretch, measured_flow
 from handsetlab.degrade.files.lists.paths import Outputs
-from handsetlab.degrade.files.one_file import Recipe
-from handsetlab.degrade.files.planning import Job, Plan
+from handsetlab.degrade.files.planning import Job, Plan, is_plain
 from handsetlab.degrade.files.resuming import SOURCE_FACT, leftovers, require_resumable
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import HandsetlabError, refuse_unused
+from handsetlab.runtime.errors import HandsetlabError, WriteError, refuse_unused
 from handsetlab.runtime.folders import HOW_TO_REPLACE, Folder, Staged, hold, scratch_path
 from handsetlab.runtime.hashing import content_hash, file_hash
 from handsetlab.runtime.lookup import Lookup
@@ -31,12 +34,15 @@ from handsetlab.runtime.randomness import side_seed
 from handsetlab.runtime.record import Entry
 from handsetlab.runtime.results import to_json
 from handsetlab.runtime.version import __version__
-from handsetlab.runtime.workers import Jobs, parallel_map, worker_count
-from handsetlab.runtime.writing import StrPath, WriteError
+from handsetlab.runtime.workers import Jobs, parallel_batches, worker_count
+from handsetlab.runtime.writing import StrPath, writing_to
 
 # Files are entered in the record this often, and not one by one, which would halve the speed.
 _PLACING_S = 0.05
 _MOST_NAMED = 1000
+# Up to this many files of up to this many samples go through each stage together. Filtering a file
+# empties the processor's cache, and then each line of Python around it costs several times as much.
+_ABREAST, _SHORT_SAMPLES = 16, 1 << 18
 # Lists round their times to this, or finer.
 _ROUNDING_S = 0.01
 
@@ -80,26 +86,30 @@ def degrade_corpus(
     """
     source, out = Path(source), Path(out)
     own_seed = side_seed(seed, journal.made_by(source))
-    recipe = Recipe(load_chain(chain), own_seed, format, encoding, raw)
+    chain = load_chain(chain)
     choose_storage(Storage(None), format, encoding)
-    options = (__version__, own_seed, format, encoding, recipe.chain.fingerprint())
+    options = (__version__, own_seed, format, encoding, chain.fingerprint())
     fingerprint = content_hash(repr((*options, raw and Raw.parse(raw), draw_per)).encode())
-    with hold(out, "degrade", [source, *recipe.chain.files()], overwrite=overwrite) as folder:
+    with hold(out, "degrade", [source, *chain.files()], overwrite=overwrite) as folder:
         plan = Plan(source, out, format, raw is not None)
         if raw and not any(uses_raw(Path(job.recording.path)) for job in plan):
             refuse_unused("every file has a header", raw=raw)
-        if not folder.record.is_empty():
+        if is_rerun := not folder.record.is_empty():
             require_resumable(folder, plan, fingerprint)
         folder.record.set_fact(SOURCE_FACT, str(plan.home.resolve()))
         threads = max(1, worker_count(jobs) // len(plan)) if isinstance(jobs, int | None) else 1
         stamp = {"seed": seed, "recipe": fingerprint}
-        task = _Task(recipe, stamp, plan.home, plan.out, draw_per == "segment", threads)
-        run = _Run(folder, plan)
+        by_segment = draw_per == "segment"
+        task = _Task(
+            chain, own_seed, format, encoding, raw, stamp, plan.home, plan.out, by_segment, threads
+        )
+        run = _Run(folder, plan, is_rerun)
         with journal.logging_to(folder, run.keep) as log:
-            with closing(parallel_map(task, run, jobs=jobs, label="degrading")) as outcomes:
+            outcomes = parallel_batches(task, run, jobs=jobs, label="degrading")
+            with closing(outcomes):
                 run.place_audio(outcomes, log)
             run.place_others(Outputs(plan, run.failed, converts=bool(format or encoding)))
-            for entry in leftovers(folder, plan):
+            for entry in leftovers(folder, plan) if is_rerun else ():
                 log(entry.note or b"")
                 run.leftovers += 1
     return run.summary()
@@ -126,14 +136,32 @@ class _Outcome(NamedTuple):
 class _Task:
     """A worker's part: it makes one recording's files in the scratch folder, if they are needed."""
 
-    recipe: Recipe
+    chain: Chain
+    seed: int
+    container: str | None
+    encoding: str | None
+    raw: str | None
     stamp: dict[str, Any]
     home: Path
     out: Path
     by_segment: bool
     threads: int
 
-    def __call__(self, work: _Work | None) -> _Outcome | None:
+    def __call__(self, batch: Sequence[_Work | None]) -> list[_Outcome | None]:
+        outcomes: list[_Outcome | None] = [None] * len(batch)
+        for first in range(0, len(batch), _ABREAST):
+            waiting = deque(enumerate(map(self._stages, batch[first : first + _ABREAST]), first))
+            while waiting:
+                at, stages = waiting.popleft()
+                try:
+                    next(stages)
+                    waiting.append((at, stages))
+                except StopIteration as finished:
+                    outcomes[at] = finished.value
+        return outcomes
+
+    def _stages(self, work: _Work | None) -> Generator[None, None, _Outcome | None]:
+        """The work on one recording. A short one pauses once it is read and once it is degraded."""
         if work is None:
             return None
         job, earlier = work
@@ -142,10 +170,9 @@ class _Task:
         try:
             if fault := job.error or link_fault(job.recording.path):
                 raise HandsetlabError(fault)
-            return self._made(job, line, earlier)
-        except WriteError as error:
-            cause = str(error).partition(": cannot be written")[2]
-            raise WriteError(f"{self.out / job.output}: cannot be written{cause}") from None
+            return (yield from self._made(job, line, earlier))
+        except WriteError:
+            raise
         except (HandsetlabError, MemoryError) as error:
             path = job.recording.path
             too_large = f"{path}: out of memory. Try fewer --jobs, or cut it into shorter files."
@@ -174,7 +201,9 @@ class _Task:
             line["listing_hash"] = content_hash(ascii(listing).encode())
         return line
 
-    def _made(self, job: Job, line: dict[str, Any], earlier: Entry | None) -> _Outcome:
+    def _made(
+        self, job: Job, line: dict[str, Any], earlier: Entry | None
+    ) -> Generator[None, None, _Outcome]:
         files = []
         if (
             earlier
@@ -185,32 +214,55 @@ class _Task:
             text, line = earlier.note, msgspec.json.decode(earlier.note)
         else:
             path = scratch_path(self.out)
-            line |= self._degrade(job, Path(path))
+            line |= yield from self._degraded(job, path)
             text = to_json(line) + b"\n"
             files.append(Staged(path, Entry(job.output, line["output_hash"], note=text)))
         is_new, rates_hz = bool(files), (line["source_rate_hz"], line["rate_hz"])
-        files[:0] = (stage_label(self.home, self.out, name, rates_hz) for name in job.labels)
-        clipped = line["clipped_samples"] > 0
-        outcome = _Outcome(job.output, job.duplicate, text, files, is_new, clipped, rates_hz)
-        return outcome._replace(misplaced=_past_the_end(job, line["samples"] / line["rate_hz"]))
+        labels = [stage_label(self.home, self.out, name, rates_hz) for name in job.labels]
+        return _Outcome(
+            job.output,
+            job.duplicate,
+            text,
+            labels + files,
+            is_new,
+            line["clipped_samples"] > 0,
+            rates_hz,
+            misplaced=_past_the_end(job, line["samples"] / line["rate_hz"]),
+        )
 
-    def _degrade(self, job: Job, target: Path) -> dict[str, Any]:
-        recipe, key, segments = self.recipe, job.key, job.segments
+    def _degraded(self, job: Job, scratch: str) -> Generator[None, None, dict[str, Any]]:
+        """Write the recording's output at `scratch`, and return its part of the log."""
+        listed, key, segments = job.recording, job.key, job.segments
+        container, encoding = self.container, self.encoding
         # What came through a decoder is expected as plain WAV.
-        if job.recording.decoder:
-            recipe = replace(recipe, encoding=recipe.encoding or "pcm16")
-        if job.recording.decoder or Path(job.output).suffix != Path(job.recording.path).suffix:
-            recipe = replace(recipe, container=recipe.container or "wav")
-        with converted_file(job.recording) as source:
+        if listed.decoder:
+            encoding = encoding or "pcm16"
+        if listed.decoder or _suffix(job.output) != _suffix(listed.path):
+            container = container or "wav"
+        is_as_listed = is_plain(listed) and not (listed.rate_hz or listed.mixed)
+        with (
+            nullcontext(listed.path) if is_as_listed else converted_file(listed) as source,
+            open_audio(source, self.raw and unless_named(self.raw, _suffix(source))) as reader,
+        ):
             # One segment that is its whole file need not be made twice.
             if len(segments) == 1 and segments[0].start_s == 0 and not segments[0].channel:
-                with open_audio(source, recipe.raw) as file:
-                    length_s = (file.frames or float("inf")) / file.rate_hz
+                length_s = (reader.frames or float("inf")) / reader.rate_hz
                 if (segments[0].end_s or 0) > length_s - _ROUNDING_S:
                     key, segments = segments[0].key, ()
-            return recipe.make(
-                source, target, key, job.recording.channel, segments=segments, threads=self.threads
-            )
+            recording = Stretch(reader, side=listed.channel)
+            if is_short := recording.held is not None and recording.held.size <= _SHORT_SAMPLES:
+                yield
+            flow = measured_flow(recording, self.chain, self.seed, key, segments, self.threads)
+            del recording
+            if is_short:
+                yield
+            storage = choose_storage(reader.storage, container, encoding)
+            with writing_to(f"{self.out}/{job.output}"), open(scratch, "wb") as file:  # noqa: PTH123
+                return flow.save(file, storage)
+
+
+def _suffix(path: StrPath) -> str:
+    return os.path.splitext(path)[1]  # noqa: PTH122
 
 
 def _past_the_end(job: Job, length_s: float) -> str | None:
@@ -229,6 +281,7 @@ class _Run:
 
     folder: Folder
     plan: Plan
+    is_rerun: bool
     made: int = 0
     already_done: int = 0
     duplicates: int = 0
@@ -244,7 +297,8 @@ class _Run:
         return len(self.plan)
 
     def __iter__(self) -> Iterator[_Work | None]:
-        return (job and (job, self.folder.record.get(job.output)) for job in self.plan.steps())
+        for job in self.plan.steps():
+            yield job and (job, self.folder.record.get(job.output) if self.is_rerun else None)
 
     def place_audio(
         self, outcomes: Iterator[_Outcome | None], log: Callable[[bytes], object]

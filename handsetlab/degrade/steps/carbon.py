@@ -11,7 +11,6 @@ from handsetlab.audio.filter_design import from_gains, gain_grid_hz, resampler
 from handsetlab.audio.filters import Filter, Filtering
 from handsetlab.audio.gaussian import GaussianNoise
 from handsetlab.audio.levels import FULL_SCALE_DB, sine_amplitude
-from handsetlab.audio.limiting import tanh
 from handsetlab.audio.oversampling import MAX_FACTOR, distortion_share, raised_rate_hz
 from handsetlab.audio.processors import Parallel, Pointwise, Processor, Series, Windowed
 from handsetlab.audio.signal import Samples
@@ -112,11 +111,13 @@ def _distortion(rate_hz: int, factor: int, draw: Draw) -> Processor:
     limit, depth, makeup, harmonic_db = _curve(draw["overload_db"], draw["second_harmonic_db"])
     draw["achieved_second_harmonic_db"] = harmonic_db
     up, down = _changes_of_rate(rate_hz, raised_rate_hz(rate_hz, factor))
-    return Series(
-        Filtering(rate_hz, (up,)),
-        Pointwise(lambda swing: _current(swing, limit, depth) * makeup - swing),
-        Filtering(down.rate_hz, (down,)),
-    )
+
+    def added(swing: Samples) -> Samples:
+        current = _current(swing, limit, depth)
+        current *= np.float32(makeup)
+        return np.subtract(current, swing, out=current)
+
+    return Series(Filtering(rate_hz, (up,)), Pointwise(added), Filtering(down.rate_hz, (down,)))
 
 
 def _gain_db(loudness: NDArray[np.float64], draw: Draw) -> NDArray[np.float64]:
@@ -127,8 +128,12 @@ def _gain_db(loudness: NDArray[np.float64], draw: Draw) -> NDArray[np.float64]:
 
 
 def _current(swing: Samples, limit: float, depth: float) -> Samples:
-    moved = tanh(swing, 1 / limit)
-    return moved * np.float32(limit) / (1 - np.float32(depth) * moved)
+    """limit s / (1 - depth s), with s = tanh(swing / limit). It works in place, at a high rate."""
+    moved = swing * np.float32(1 / limit)
+    np.tanh(moved, out=moved)
+    resistance = moved * np.float32(-depth / limit)
+    resistance += np.float32(1 / limit)
+    return np.divide(moved, resistance, out=moved)
 
 
 @lru_cache(maxsize=16)

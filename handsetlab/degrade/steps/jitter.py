@@ -8,9 +8,8 @@ import numpy as np
 from handsetlab.audio.processors import Fifo, Processor, Series
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.incoming import Incoming
-from handsetlab.degrade.parts.concealment import Concealing
-from handsetlab.degrade.parts.losses import Mask
 from handsetlab.degrade.step import Draw, Step
+from handsetlab.degrade.steps.packet_loss import Concealing, Mask
 from handsetlab.degrade.strength import Strength, Within
 
 # Our choice: a buffer that gives back its delay at 4% of real time, a little at a time.

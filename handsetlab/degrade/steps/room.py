@@ -1,14 +1,20 @@
+"""Reverberation, from a measured impulse response or a statistical one."""
+
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+from numpy.typing import NDArray
 
 from handsetlab.audio.filters import Filter
-from handsetlab.degrade.parts.measured_response import at_rate, read_response, speech_gain
-from handsetlab.degrade.parts.reverberation import room_response
+from handsetlab.audio.signal import Samples
+from handsetlab.audio.spectra import fast_size, irfft, rfft
 from handsetlab.degrade.parts.sources import audio_files, drawn_file, read_once
 from handsetlab.degrade.step import Draw, LinearStep
+from handsetlab.degrade.steps.fir import at_rate, read_response, speech_gain
 from handsetlab.degrade.strength import Strength, Within
 from handsetlab.runtime.errors import UsageError
 
@@ -18,6 +24,15 @@ _DIRECT_SHARE = 0.25
 _DIRECT_WIDTH_S = 0.001
 _LEAD_IN_S = 0.0025
 _CHECKED_FILES = 16
+
+# Our choices, for a furnished room. Air and soft surfaces absorb the highs sooner. The shares of
+# rt60_s straddle 1, so that the whole band decays within a tenth of it at any sample rate.
+_BANDS_HZ = (500, 2000, 4000, 8000)
+_DECAY_SHARES = (1.06, 1.0, 0.92, 0.89)
+_FIRST_REFLECTION_S = (0.005, 0.008)  # a path about 2 to 3 m longer than the direct one
+_FIRST_DENSITY_PER_S = 700
+_DOUBLED_DENSITY_S = 0.015
+_ENDS_AFTER_DB = 75  # which lets Schroeder's integral follow the decay for all of 60 dB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,3 +91,53 @@ def _measured_room(path: Path, rate_hz: int) -> Filter:
     response = at_rate(_from_direct_sound(path), rate_hz)
     taps = (response.taps / speech_gain(response)).astype(np.float32)
     return Filter(taps, response.delay, rate_hz)
+
+
+def room_response(
+    rt60_s: float, direct_db: float, rate_hz: int, rng: np.random.Generator
+) -> Samples:
+    """The direct sound as 1 in the first tap, then reverberation with `direct_db` less energy.
+
+    It follows Polack's model (1988), noise under the envelope 10^(-3 t / rt60_s), with the sparse
+    early reflections of a real room: their density grows with the square of time until they merge.
+    """
+    gap = math.ceil(rng.uniform(*_FIRST_REFLECTION_S) * rate_hz)
+    length = math.ceil(_ENDS_AFTER_DB / 60 * rt60_s * rate_hz)
+    size = fast_size(length)
+    spectrum = rfft(_reflections(size, rate_hz, rng))
+    bands = irfft(spectrum * _band_weights(size, rate_hz), size)[:, :length]
+    nepers = -3 * math.log(10) / (rt60_s * rate_hz * np.array(_DECAY_SHARES))
+    bands *= np.exp(np.outer(nepers.astype(np.float32), np.arange(length, dtype=np.float32)))
+    tail = bands.sum(axis=0)
+    tail *= math.sqrt(10 ** (-direct_db / 10) / float(tail.dot(tail)))
+    response = np.zeros(gap + length, np.float32)
+    response[0], response[gap:] = 1, tail
+    return response
+
+
+@lru_cache(maxsize=32)
+def _band_weights(size: int, rate_hz: int) -> Samples:
+    """Triangles that add up to 1, so that each reflection starts as one click."""
+    hz = np.fft.rfftfreq(size, 1 / rate_hz)
+    return np.array([np.interp(hz, _BANDS_HZ, peak) for peak in np.eye(len(_BANDS_HZ))], np.float32)
+
+
+def _reflections(size: int, rate_hz: int, rng: np.random.Generator) -> Samples:
+    """Clicks of random sign, one at a random place in each of a row of ever shorter slots.
+
+    As in velvet noise, each carries its slot's energy, so the decay is as smooth where they are
+    sparse as where every sample has one.
+    """
+    starts, widths = _slots(size, rate_hz)
+    places, signs = rng.random((2, len(starts)), np.float32)
+    clicks = np.zeros(size, np.float32)
+    clicks[starts + (places * widths).astype(np.intp)] = np.copysign(np.sqrt(widths), signs - 0.5)
+    return clicks
+
+
+@lru_cache(maxsize=32)
+def _slots(size: int, rate_hz: int) -> tuple[NDArray[np.intp], Samples]:
+    times_s = np.arange(size) / rate_hz
+    density = np.minimum(_FIRST_DENSITY_PER_S * (1 + (times_s / _DOUBLED_DENSITY_S) ** 2), rate_hz)
+    starts = np.flatnonzero(np.diff((np.cumsum(density) // rate_hz), prepend=-1))
+    return starts, np.diff(starts, append=size).astype(np.float32)

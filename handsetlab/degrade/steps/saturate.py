@@ -1,9 +1,11 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from handsetlab.audio.limiting import tanh
+import numpy as np
+
 from handsetlab.audio.oversampling import MAX_FACTOR, oversampling
 from handsetlab.audio.processors import Processor
+from handsetlab.audio.signal import Samples
 from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
@@ -23,5 +25,10 @@ class Saturate(Step):
     """The factor of oversampling. With 1 the step is quicker, but aliases."""
 
     def open(self, incoming: Incoming, draw: Draw) -> Processor:
-        drive = 10 ** (draw["drive_db"] / 20)
-        return oversampling(lambda samples: tanh(samples, drive), incoming.rate_hz, self.oversample)
+        drive = np.float32(10 ** (draw["drive_db"] / 20))
+
+        def saturated(samples: Samples) -> Samples:
+            driven = samples * drive
+            return np.tanh(driven, out=driven)
+
+        return oversampling(saturated, incoming.rate_hz, self.oversample)

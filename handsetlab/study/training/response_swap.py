@@ -9,7 +9,7 @@ from handsetlab.audio.filter_design import from_gains, gain_grid_hz
 from handsetlab.audio.gaussian import GaussianNoise
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import frames, power_spectra
-from handsetlab.degrade.parts.coloured_noise import Colour, named_colour
+from handsetlab.degrade.steps.noise import Colour, named_colour
 from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.runtime.sequences import spread
 

@@ -28,6 +28,7 @@ from .degrade.steps.clip import Clip as Clip
 from .degrade.steps.codec import Codec as Codec
 from .degrade.steps.echo import Echo as Echo
 from .degrade.steps.fir import Fir as Fir
+from .degrade.steps.gate import Gate as Gate
 from .degrade.steps.impulses import Impulses as Impulses
 from .degrade.steps.jitter import Jitter as Jitter
 from .degrade.steps.level import Level as Level

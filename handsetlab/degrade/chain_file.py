@@ -1,5 +1,6 @@
 """Chains as TOML files, and the presets that ship as such files."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,6 +20,8 @@ from handsetlab.runtime.writing import StrPath
 
 CHAIN_FILE = "chain.toml"
 _TOP_KEYS = ("step", "speech_db", "name", "description", "format_version")
+# The writer gives each number of an array a line, which makes a curve too long to read.
+_NUMBERS = re.compile(r"\[\n((?: *[-+.\de]+,\n)+) *\]")
 
 ChainLike = Chain | StrPath
 
@@ -123,7 +126,11 @@ def table_text(table: Mapping[str, Any]) -> str:
     top = {key: value for key, value in table.items() if key != "step" or not steps}
     # Left to itself, the writer would put short steps inline, where they are hard to edit.
     blocks = ["[[step]]\n" + tomli_w.dumps({"step": step}).partition("\n")[2] for step in steps]
-    return "\n".join([tomli_w.dumps(top), *blocks])
+    return "\n".join([tomli_w.dumps(top), *(_NUMBERS.sub(_on_one_line, text) for text in blocks)])
+
+
+def _on_one_line(numbers: re.Match[str]) -> str:
+    return "[" + " ".join(numbers[1].split()).removesuffix(",") + "]"
 
 
 @checked

@@ -18,6 +18,15 @@ from handsetlab.degrade.parts.babble import babble, talkers_in
 from handsetlab.degrade.parts.recorded_noise import recorded_noise
 from handsetlab.degrade.parts.sources import audio_files
 from handsetlab.degrade.step import Draw
+from handsetlab.degrade.steps.response import (
+    Modes,
+    Points,
+    curve_db,
+    draw_modes,
+    ordered_points,
+    require_modes_fit,
+    with_modes,
+)
 from handsetlab.degrade.strength import Within
 from handsetlab.runtime.errors import UsageError
 
@@ -58,6 +67,11 @@ class Noise(AddedSound):
     """A paired corpus. Each output takes the measured SNR of its counterpart there."""
     colour: Colour | None = None
     """The spectrum of Gaussian noise, which is white by default."""
+    points: Points | None = None
+    """Any other spectrum, as frequencies in Hz and power densities in dB. Only its shape counts.
+    The points are joined as a `response` joins them."""
+    modes: Modes | None = None
+    """Ways in which `points` vary from one utterance to the next, as in `response`."""
     file: Path | None = None
     """A recording, or a folder of them. A stretch is drawn, and looped if it is short."""
     talkers: Annotated[int, Within(1, 100)] | None = None
@@ -68,6 +82,11 @@ class Noise(AddedSound):
             raise UsageError("give one of snr_db, level_dbov and match.")
         if self.colour and self.file:
             raise UsageError("give colour or file, not both.")
+        if self.points is not None:
+            if self.colour or self.file:
+                raise UsageError("points takes the place of colour and file. Give one of them.")
+            ordered_points(self.points)
+        require_modes_fit(self.points, self.modes)
         if self.talkers and not self.file:
             raise UsageError('talkers needs a folder of speech, as in file = "speech".')
 
@@ -87,13 +106,20 @@ class Noise(AddedSound):
                 "snr_db or level_dbov."
             )
 
+    def draw(self, draw: Draw) -> None:
+        super().draw(draw)
+        draw_modes(self.modes, draw)
+
     def sound(self, incoming: Incoming, draw: Draw) -> tuple[Sound, float]:
         if self.file and self.talkers:
             return babble(self.file, self.talkers, incoming, draw)
         if self.file:
             return recorded_noise(self.file, incoming, draw)
         colour = named_colour(self.colour or "white", incoming.rate_hz)
-        if self.match and self.colour is None:
+        if self.points:
+            points = with_modes(ordered_points(self.points), self.modes, draw)
+            colour = _colour_of(points, incoming.rate_hz)
+        elif self.match and self.colour is None:
             colour = matching.pause_colour(self.match, incoming.rate_hz)
         return SteadyNoise(draw.rng, colour, incoming.rate_hz), 1.0
 
@@ -117,6 +143,13 @@ def named_colour(colour: Colour, rate_hz: int) -> Filter | None:
     else:
         hz = gain_grid_hz(rate_hz)
         power = np.maximum(hz, _LOWEST_HZ) ** (-1.0 if colour == "pink" else -2.0)
+    return from_gains(np.sqrt(power / power.mean()), rate_hz)
+
+
+@lru_cache(maxsize=32)
+def _colour_of(points: Points, rate_hz: int) -> Filter:
+    densities_db = curve_db(points, gain_grid_hz(rate_hz))
+    power = 10 ** ((densities_db - densities_db.max()) / 10)
     return from_gains(np.sqrt(power / power.mean()), rate_hz)
 
 

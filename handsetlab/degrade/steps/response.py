@@ -21,6 +21,8 @@ from handsetlab.degrade.strength import Strength, Within
 from handsetlab.runtime.errors import UsageError, concerning, unknown
 from handsetlab.runtime.tables import read_table
 
+Modes = tuple[tuple[float, ...], ...]
+
 RIPPLE_TERMS = 4
 MAX_GAIN_DB = 120
 _MAX_LEVEL_DB = 200
@@ -92,6 +94,9 @@ class Response(LinearStep):
     """A table of frequency in Hz and gain in dB."""
     points: Points | None = None
     """Such a table in place, as in `[[300, -6], [1000, 0], [3400, 4]]`."""
+    modes: Modes | None = None
+    """Ways in which `points` vary from one utterance to the next. Each mode has a number of dB for
+    each point, and is added times its own draw from the standard normal distribution."""
     gain_db: Annotated[Strength, Within(-MAX_GAIN_DB, MAX_GAIN_DB)] | None = None
     """A gain that is added to the curve."""
     tilt_db: Annotated[Strength, Within(-24, 24)] | None = None
@@ -105,11 +110,12 @@ class Response(LinearStep):
         adjusted = self.gain_db is not None or self.tilt_db is not None or self.variation_db
         if sources > 1 or not (sources or adjusted):
             raise UsageError("give one of curve, file and points.")
+        require_modes_fit(self.points, self.modes)
         if self.curve is not None and self.curve.lower() not in CURVES:
             with concerning("curve"):
                 raise unknown("value", self.curve, CURVES)
         if self.points is not None:
-            peak_db = max(db for _, db in _ordered(self.points))
+            peak_db = max(db for _, db in ordered_points(self.points))
             if len(self.points) == 1 and peak_db > MAX_GAIN_DB:
                 raise UsageError(f"the gain is above {MAX_GAIN_DB} dB.")
 
@@ -121,7 +127,7 @@ class Response(LinearStep):
             return _read_points(self.file)
         if self.curve is not None:
             return CURVES[self.curve.lower()]
-        points = _ordered(self.points or ((1000, 0),))
+        points = ordered_points(self.points or ((1000, 0),))
         return _relative(points, -math.inf, _LARGEST_GAIN_DB) if len(points) > 1 else points
 
     def passband_hz(self) -> Band | None:
@@ -132,10 +138,40 @@ class Response(LinearStep):
         if self.variation_db:
             spread_db = self.variation_db * np.sqrt(2 / RIPPLE_TERMS)
             draw["ripple_db"] = draw.rng.normal(0, spread_db, RIPPLE_TERMS).tolist()
+        draw_modes(self.modes, draw)
 
     def design(self, rate_hz: int, draw: Draw) -> Filter:
         gain_db, tilt_db = draw.values.get("gain_db", 0), draw.values.get("tilt_db", 0)
-        return _design(self._points(), rate_hz, gain_db, tilt_db, *draw.values.get("ripple_db", ()))
+        points = with_modes(self._points(), self.modes, draw)
+        return _design(points, rate_hz, gain_db, tilt_db, *draw.values.get("ripple_db", ()))
+
+
+def require_modes_fit(points: Points | None, modes: Modes | None) -> None:
+    if not modes:
+        return
+    if not points or tuple(points) != ordered_points(points):
+        raise UsageError("modes needs points, listed once each and from low frequency to high.")
+    for number, mode in enumerate(modes, start=1):
+        if len(mode) != len(points):
+            raise UsageError(
+                f"modes: mode {number} has {len(mode)} numbers, and there are {len(points)} "
+                "points. Give one for each point."
+            )
+        if max(map(abs, mode)) > _LARGEST_GAIN_DB:
+            raise UsageError(f"modes: mode {number} varies by more than {_LARGEST_GAIN_DB} dB.")
+
+
+def draw_modes(modes: Modes | None, draw: Draw) -> None:
+    if modes:
+        draw["mode_weights"] = draw.stream("modes").standard_normal(len(modes)).tolist()
+
+
+def with_modes(points: Points, modes: Modes | None, draw: Draw) -> Points:
+    """The curve that this utterance has drawn."""
+    if not modes:
+        return points
+    added_db = np.dot(draw["mode_weights"], modes).tolist()
+    return tuple((hz, db + more) for (hz, db), more in zip(points, added_db, strict=True))
 
 
 def curve_db(points: Points, frequencies_hz: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -164,7 +200,7 @@ def _shapes(points: Points, rate_hz: int) -> tuple[NDArray[np.float64], ...]:
     return curve_db(points, hz), np.log2(hz.clip(100, 8000) / 1000), ripples
 
 
-def _ordered(points: Points) -> Points:
+def ordered_points(points: Points) -> Points:
     ordered = tuple(sorted(set(points)))
     if not ordered:
         raise UsageError("a response needs points.")
@@ -210,7 +246,7 @@ def _read_points(path: Path) -> Points:
     in_level_units = re.search(rf"({'|'.join(_LEVEL_UNITS)})\b", heading)
     largest_db = _LARGEST_GAIN_IN_LEVEL_UNITS_DB if in_level_units else _LARGEST_GAIN_DB
     with concerning(path):
-        return _relative(_ordered(points), -largest_db, largest_db)
+        return _relative(ordered_points(points), -largest_db, largest_db)
 
 
 def _relative_to_1_khz(points: Sequence[tuple[float, float]]) -> Points:

@@ -180,11 +180,11 @@ def commands(group: Any = None, before: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def parameter_row(parameter: Any) -> list[str]:
-    meaning, _, default = (parameter.help or "").partition("  [default: ")
-    default = default.removesuffix("]")
+    meaning, _, default = (parameter.help or "").partition("[default: ")
+    default = prose(default.removesuffix("]"))
     if parameter.required:
         default = "required"
-    elif not default and parameter.default is not None and parameter.default is not False:
+    elif not default and parameter.default is not False and parameter.default not in (None, ""):
         default = f"`{parameter.default}`"
     names = [name for name in (*parameter.opts, *parameter.secondary_opts) if name.startswith("-")]
     written = f"{', '.join(names)} {parameter.metavar or ''}".strip() or parameter.name.upper()

@@ -42,6 +42,8 @@ _EDGE_SHARE, _DROPOUT_DEPTH, _GAP_SHARE, _LONGEST_DROPOUT_S = 10**-2.5, 10**-3.5
 _GATED_SHARE, _GATED_S = 0.08, 0.1
 # Wideband speech falls by 35 to 50 dB up to 8 kHz, and a resampler's stop band by more than 60.
 _BAND_RANGE, _BAND_SMOOTHING_BINS = 10**-5.5, 3
+# The bottom of the band is so near the peak that a frame's own leakage allows less range there.
+_BOTTOM_RANGE = 10**-2.5
 # Grids keep to 1% of their nominal frequency. These harmonics lie in the flat band of LOW_RATE_HZ.
 _MAINS_HZ, _DRIFTS, _HARMONICS = np.array([50, 60]), np.linspace(0.99, 1.01, 61), np.arange(1, 14)
 _HUM_WINDOW, _HUM_SIZE = 2 * LOW_RATE_HZ, 8192
@@ -56,7 +58,8 @@ class Quality:
     `level_dbov` is the active speech level of ITU-T P.56. `snr_db` is the power of the active
     speech, less the noise, over the power of the pauses; it is unknown if they are `gated` to
     digital silence. From `low_hz` to `high_hz`, the speech is stronger than the noise and within
-    55 dB of its strongest frequency. `clipped_pct` counts the samples on flat tops, at any level.
+    55 dB of its strongest frequency, or 25 dB at the bottom.
+    `clipped_pct` counts the samples on flat tops, at any level.
     `hum_db` is the power of the harmonics of `hum_hz`, up to the 13th, against the speech's.
     `fault_s` is the time of the first dropout, or else of the worst clipping.
     """
@@ -270,7 +273,8 @@ def _band_hz(
     if not len(heard):
         return None, None
     bin_hz = rate_hz / 2 / (len(own) - 1)
-    return float(round(heard[0] * bin_hz)), float(round((heard[-1] + len(kernel) - 1) * bin_hz))
+    bottom = min(heard[-1], max(heard[0], np.argmax(own > _BOTTOM_RANGE * own.max())))
+    return float(round(bottom * bin_hz)), float(round((heard[-1] + len(kernel) - 1) * bin_hz))
 
 
 def _bins(frequencies_hz: NDArray[np.floating]) -> NDArray[np.intp]:

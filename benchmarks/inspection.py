@@ -50,7 +50,9 @@ def _added(audio: hl.Audio, sound: np.ndarray, below_db: float) -> hl.Audio:
 def _hum(frequency_hz: float, harmonics: range, below_db: float):
     def plant(audio, key):
         turns = frequency_hz * np.arange(len(audio)) / audio.rate_hz
-        return _added(audio, sum(np.sin(2 * np.pi * k * turns + k) / k for k in harmonics), below_db)
+        return _added(
+            audio, sum(np.sin(2 * np.pi * k * turns + k) / k for k in harmonics), below_db
+        )
 
     return plant
 
@@ -106,7 +108,13 @@ def inspect_pauses() -> None:
     for name in ("an4", "librispeech-many", "librispeech-text", "calls"):
         test = hl.inspect_corpus(DATA / name).pauses
         shares = f"{test.accuracy_pct:.0f}%", f"{test.chance_pct:.1f}%"
-        row(name, test.speakers, *shares, f"{test.separation:.1f}", "yes" if test.identifies else "no")
+        row(
+            name,
+            test.speakers,
+            *shares,
+            f"{test.separation:.1f}",
+            "yes" if test.identifies else "no",
+        )
 
 
 @benchmark

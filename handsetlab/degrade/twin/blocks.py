@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, Literal
 
 import msgspec
@@ -24,6 +25,7 @@ TICK = 16
 MAX_TAPS = 16_384
 SIDECHAIN_HZ = (80.0, 250.0, 700.0, 1800.0, 4500.0)
 _SILENT_POWER = 1e-10
+_RUN = 8
 
 _AHEAD = (np.arange(TICK) + 0.5) / TICK - 0.5
 GLIDE = np.array([np.maximum(-_AHEAD, 0), 1 - np.abs(_AHEAD), np.maximum(_AHEAD, 0)], np.float32)
@@ -111,19 +113,37 @@ class Backlash(_Block, frozen=True):
 
     def positions(self, samples: Samples, start: float = 0.0) -> Samples:
         """Where the joint is after each sample, along the last axis (the play operator)."""
-        low, high = samples - np.float32(self.width), samples + np.float32(self.width)
-        # Two clamps in a row are one clamp, so the whole past can be folded in by doubling.
-        shift = 1
-        while shift < samples.shape[-1] and (low[..., shift:] < high[..., shift:]).any():
-            floor, ceiling = low[..., shift:], high[..., shift:]
-            low[..., shift:], high[..., shift:] = [
-                np.minimum(np.maximum(bound[..., :-shift], floor), ceiling) for bound in (low, high)
-            ]
-            shift *= 2
-        return np.minimum(np.maximum(low, np.float32(start)), high)
+        width = np.float32(self.width)
+        return _clamped_in_turn(samples - width, samples + width, np.float32(start))
 
     def open(self) -> Processor:
         return _Joint(self)
+
+
+def _clamped_in_turn(low: Samples, high: Samples, start: np.float32) -> Samples:
+    """y[n] = min(max(y[n - 1], low[n]), high[n]) along the last axis, from y[-1] = start.
+
+    Two clamps in a row are one clamp. So all runs of `_RUN` samples are folded side by side, and
+    the same is then done to the runs' ends, to find where each run starts.
+    """
+    *rows, length = low.shape
+    if length <= 1:
+        return np.minimum(np.maximum(low, start), high)
+    if spare := -length % _RUN:
+        low, high = (
+            np.concatenate([x, np.zeros((*rows, spare), x.dtype)], -1) for x in (low, high)
+        )
+    # Shaped (place in the run, low or high, runs).
+    bounds = np.empty((_RUN, 2, low.size // _RUN), low.dtype)
+    bounds[:, 0], bounds[:, 1] = low.reshape(-1, _RUN).T, high.reshape(-1, _RUN).T
+    for before, own in pairwise(bounds):
+        np.minimum(np.maximum(before, own[0]), own[1].copy(), out=own)
+    ends = _clamped_in_turn(
+        bounds[-1, 0].reshape(*rows, -1), bounds[-1, 1].reshape(*rows, -1), start
+    )
+    starts = np.concatenate([np.full((*rows, 1), start), ends[..., :-1]], -1).ravel()
+    clamped = np.minimum(np.maximum(bounds[:, 0], starts), bounds[:, 1])
+    return clamped.T.reshape(*rows, -1)[..., :length]
 
 
 class _Joint(Processor):

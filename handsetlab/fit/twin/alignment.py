@@ -20,10 +20,10 @@ from handsetlab.fit.twin.frames import (
     FRAME,
     HOP,
     WINDOW,
-    Spectra,
     irfft,
     mels_between,
     overlap_add,
+    phasors,
     power,
     rfft,
     smoothed,
@@ -35,6 +35,8 @@ _PATTERN_HOP = 128
 _PATTERN_BANDS = hats(mel(BIN_HZ), mels_between(200, 3800, 42))[1:-1].T
 _PATTERN_REACH = 75  # Hops, or 0.6 s: more than a jitter buffer holds.
 _FINE_REACH = 200  # Samples: what the spectrograms leave in doubt, with room to spare.
+# The lags searched for the peak, and those beyond them that take the ringing of its interpolation.
+_PEAK_REACH, _PEAK_MARGIN = 2 * _FINE_REACH, 56
 _JUMP = 6  # Samples from one knot to the next. Tape wanders by two at most.
 _WHITENING_RANGE = 3e-3
 _FINE_WINDOW = np.hanning(2 * KNOT).astype(np.float32)
@@ -82,19 +84,12 @@ class DelayTrack:
         size, delays = fast_size(len(span)), self.delays - first
         spectrum = rfft(span, size)
         if np.ptp(delays) < 1e-3:
-            spectrum *= _turned(2 * np.pi * delays[0] * np.fft.rfftfreq(size))
+            spectrum *= phasors(2 * np.pi * delays[0] * np.fft.rfftfreq(size))
             return irfft(spectrum, size)[margin : margin + length]
         doubled = irfft(spectrum, 2 * size) * np.float32(np.sqrt(2))
         times = np.arange(length)
         places = times + margin + np.interp(times, KNOT * np.arange(len(delays)), delays)
         return ndimage.map_coordinates(doubled, [2 * places], order=3, mode="nearest")
-
-
-def _turned(radians: Values) -> Spectra:
-    angles = radians.astype(np.float32, copy=False)
-    turned = np.empty(angles.shape, np.complex64)
-    turned.real, turned.imag = np.cos(angles), np.sin(angles)
-    return turned
 
 
 def _viterbi(scores: Values, step_cost: float, jump_cost: float) -> NDArray[np.intp]:
@@ -134,10 +129,16 @@ def likeness(first: Samples, second: Samples) -> float:
     return float(np.vdot(one, other) / (np.linalg.norm(one) * np.linalg.norm(other) + 1e-20))
 
 
-def _correlation(sent: Samples, heard: Samples) -> Samples:
-    """The cross-correlation of the two after each is whitened. Negative lags wrap round."""
-    size = fast_size(len(sent) + len(heard))
-    return irfft(rfft(_whitened(heard), size) * rfft(_whitened(sent), size).conj(), size)
+class _Correlator:
+    """Cross-correlations with one signal, both sides whitened, over lags of up to `reach`."""
+
+    def __init__(self, sent: Samples, reach: int) -> None:
+        self._size = fast_size(len(sent) + reach)
+        self._conjugate = rfft(_whitened(sent), self._size).conj()
+
+    def __call__(self, heard: Samples) -> Samples:
+        """Negative lags wrap round."""
+        return irfft(rfft(_whitened(heard), self._size) * self._conjugate, self._size)
 
 
 def _whitened(samples: Samples) -> Samples:
@@ -147,18 +148,19 @@ def _whitened(samples: Samples) -> Samples:
     a distorted note from the next.
     """
     # Two files that both start abruptly would otherwise match there.
-    ends = np.minimum(np.arange(len(samples)), np.arange(len(samples))[::-1])
-    faded = samples * np.minimum(ends / HOP, 1).astype(np.float32)
+    faded, ramp = samples.copy(), np.arange(min(HOP, len(samples) // 2), dtype=np.float32) / HOP
+    faded[: len(ramp)] *= ramp
+    faded[len(faded) - len(ramp) :] *= ramp[::-1]
     window = np.sqrt(WINDOW)
     cells = rfft(frames(excerpt(faded, -HOP, len(samples) + 2 * HOP), FRAME, HOP) * window)
     sizes = np.abs(cells)
-    framed = irfft(cells / (sizes + 1e-3 * sizes.mean() + 1e-30)) * window
+    framed = irfft(cells * (1 / (sizes + 1e-3 * sizes.mean() + 1e-30))) * window
     return overlap_add(framed)[HOP : HOP + len(samples)]
 
 
 def main_peak(sent: Samples, heard: Samples) -> tuple[int, float]:
     """The lag at which the waveforms agree best, and how many times better than 50 ms away."""
-    sizes = np.abs(_correlation(sent, heard))
+    sizes = np.abs(_Correlator(sent, len(heard))(heard))
     peak = int(np.argmax(sizes))
     rivals = np.roll(sizes, -peak)[RATE_HZ // 20 : -RATE_HZ // 20]
     return peak - len(sizes) * (peak > len(heard)), float(sizes[peak] / (rivals.max() + 1e-30))
@@ -217,14 +219,14 @@ class _CrossSpectra:
         """The delay that is left at each knot, to a sample."""
         whitened = self.cross * self.whitening
         sizes = np.abs(whitened)
-        correlations = irfft(whitened / np.sqrt(sizes + 0.1 * sizes.mean() + 1e-30))
+        correlations = irfft(whitened * (1 / np.sqrt(sizes + 0.1 * sizes.mean() + 1e-30)))
         scores = polarity * correlations[:, np.arange(-_FINE_REACH, _FINE_REACH + 1)]
         scores /= np.quantile(np.abs(scores).max(axis=1), 0.75) + 1e-30
         return (_viterbi(scores, step_cost=0.15, jump_cost=4) - _FINE_REACH).astype(float)
 
     def examine(self, delays: Values) -> tuple[float, Values, Values]:
         """The coherence left by undoing `delays`; each knot's own best delay; and its precision."""
-        turned = self.cross * _turned(np.outer(delays.astype(np.float32), _RADIANS))
+        turned = self.cross * phasors(np.outer(delays.astype(np.float32), _RADIANS))
         summed = turned.sum(axis=0)
         coherence = np.minimum(power(summed) / (self.sent_sum * self.heard_sum), 0.9999)
         gain, noise = summed / self.sent_sum, self.heard_sum * (1.001 - coherence)
@@ -263,7 +265,8 @@ def fine_track(
     """
     whole = DelayTrack(_stepped(track.delays), track.polarity)
     heard = whole.undo(recorded, len(reference))
-    _, polarity = _peak(reference, heard, 2 * _FINE_REACH)
+    correlator = _Correlator(reference, _PEAK_REACH + _PEAK_MARGIN)
+    _, polarity = _peak(correlator(heard))
     spectra = _CrossSpectra(reference, heard, len(track.delays))
     path = whole.delays + spectra.path(polarity)
     segments = np.cumsum(np.abs(np.diff(path, prepend=path[0])) > _JUMP, dtype=np.intp)
@@ -285,7 +288,7 @@ def fine_track(
         if kind == "steady" or 1 - coherence < _WORTH[kind] * (1 - best_coherence):
             best, best_coherence = delays, coherence
     found = DelayTrack(best, track.polarity)
-    lag, polarity = _peak(reference, found.undo(recorded, len(reference)), 2 * _FINE_REACH)
+    lag, polarity = _peak(correlator(found.undo(recorded, len(reference))))
     return DelayTrack(best + lag, track.polarity * polarity), best_coherence
 
 
@@ -298,10 +301,10 @@ def _stepped(delays: Values) -> Values:
     return np.array(steps, float)
 
 
-def _peak(reference: Samples, heard: Samples, reach: int) -> tuple[float, int]:
-    """The lag and sign of the largest correlation within `reach`, to a fraction of a sample."""
-    near = _correlation(reference, heard)[np.arange(-reach - 56, reach + 56)]
-    fine = irfft(rfft(near), 8 * len(near))[8 * 56 : -8 * 56]
+def _peak(correlation: Samples) -> tuple[float, int]:
+    """The lag and sign of the largest correlation within reach, to a fraction of a sample."""
+    near = correlation[np.arange(-_PEAK_REACH - _PEAK_MARGIN, _PEAK_REACH + _PEAK_MARGIN)]
+    fine = irfft(rfft(near), 8 * len(near))[8 * _PEAK_MARGIN : -8 * _PEAK_MARGIN]
     best = 1 + int(np.argmax(np.abs(fine[1:-1])))
-    lag = (best + vertex(*np.abs(fine[best - 1 : best + 2]))) / 8 - reach
+    lag = (best + vertex(*np.abs(fine[best - 1 : best + 2]))) / 8 - _PEAK_REACH
     return lag, 1 if fine[best] >= 0 else -1

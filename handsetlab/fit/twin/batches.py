@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.filters import excerpt
+from handsetlab.audio.filters import LANES, excerpt
 from handsetlab.audio.signal import Samples
 from handsetlab.degrade.twin.blocks import RATE_HZ, TICK, Detector, Fir
 from handsetlab.degrade.twin.handset import Handset
@@ -47,7 +47,7 @@ class Shard:
         return spectra(samples[:, self.margin : -HOP])
 
     def adjoint(self, values: Spectra) -> Samples:
-        return np.pad(spectra_adjoint(values), ((0, 0), (self.margin, HOP)))
+        return spectra_adjoint(values, self.margin // HOP, 1)
 
     @cached_property
     def target(self) -> Target:
@@ -142,9 +142,10 @@ def batch_of(passages: Sequence[Passage], split: Split, seconds: float, memory: 
     wanted = seconds * RATE_HZ / HOP / np.mean([row.counted.sum() for row in rows])
     if wanted < len(rows):
         rows = _spread(rows, max(3, round(wanted)), margin)
-    per_shard = max(1, min(_SHARD // size, -(-len(rows) // 2)))
-    shards = np.array_split(np.arange(len(rows)), -(-len(rows) // per_shard))
-    return Batch([Shard([rows[at] for at in shard], size, margin) for shard in shards])
+    # Two shards keep two threads busy, and rows are transformed fastest `LANES` at a time.
+    per_shard = LANES * max(1, min(_SHARD // size // LANES, -(-len(rows) // (2 * LANES))))
+    starts = range(0, len(rows), per_shard)
+    return Batch([Shard(rows[start : start + per_shard], size, margin) for start in starts])
 
 
 def _spread(rows: Sequence[Row], count: int, margin: int) -> list[Row]:

@@ -36,7 +36,8 @@ def _lifted(twin: Twin, rate_hz: int) -> Twin:
 
     def lift(fir: Fir, lead: int) -> Fir:
         size = 4 * len(fir.taps)
-        passed = np.abs(resampler(RATE_HZ, rate_hz).response(np.fft.rfftfreq(size, 1 / RATE_HZ)))
+        design = resampler(RATE_HZ, rate_hz)
+        passed = np.abs(Fir(design.taps, design.delay).response(size))
         gains = passed / (passed**2 + (0.5 / _MOST_LIFT) ** 2 * (1 - np.minimum(passed, 1)))
         return Fir.from_response(fir.response(size) * gains, lead, len(fir.taps))
 

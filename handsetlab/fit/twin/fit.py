@@ -234,14 +234,17 @@ def _best(fitter: Fitter, name: str, chain_of: Callable[[str, Fitted], Chain]) -
     def scored(name: str, fitted: Fitted) -> _Scored:
         return _Scored.of(fitted, chain_of(name, fitted), fitter.seed)
 
-    linear = scored("linear", fitter.fitted(()))
+    linear = scored("linear", fitter.fitted(())[0])
     if name == "linear":
         return _Best(linear, linear, ())
-    whole = fitter.fitted(MODELS[name])
+    whole, choices = fitter.fitted(MODELS[name])
     if whole.parts and (own := scored(name, whole)).errors.beats(linear.errors):
-        return _Best(linear, own, whole.choices)
-    dropped = tuple(replace(choice, kept=False) for choice in whole.choices)
-    return _Best(linear, scored(name, linear.fitted), dropped)
+        return _Best(linear, own, choices)
+    # The saved chain is the linear model under another name, which changes none of its errors.
+    renamed = replace(
+        linear, chain=chain_of(name, linear.fitted), errors=replace(linear.errors, name=name)
+    )
+    return _Best(linear, renamed, tuple(replace(choice, kept=False) for choice in choices))
 
 
 def _result(

@@ -14,7 +14,15 @@ from handsetlab.degrade.twin.model import Twin
 from handsetlab.fit.twin.distance import Comparison, spectrum_db
 from handsetlab.fit.twin.lines import MeasuredLine, measure_line
 from handsetlab.fit.twin.matching import matched
-from handsetlab.fit.twin.noise import Noise, Residuals, fit_noise, residuals, steady_level_db
+from handsetlab.fit.twin.noise import (
+    Noise,
+    Residuals,
+    fit_noise,
+    metered_signals,
+    residuals,
+    steady_level_db,
+)
+from handsetlab.fit.twin.optimiser import OUTPUT
 from handsetlab.fit.twin.passages import Passage, Split, by_pair, having, seconds_in, split_up
 from handsetlab.fit.twin.selection import WORTH_KEEPING, Choice, Search
 from handsetlab.fit.twin.threads import threaded
@@ -41,11 +49,14 @@ class Shared:
 
     def line_of(self, passages: Sequence[Passage]) -> MeasuredLine:
         """From the passages of one pair."""
-        line = measure_line(passages, [self.handset(p.clean) for p in passages], self.band_hz)
-        heard = replace(passages[0], gain_db=line.gains_db(self.band_hz))
-        data = residuals(
-            self.handset, heard, Split.FITTED if having([heard], Split.FITTED) else Split.ANY
-        )
+        first, *others = passages
+        signals = metered_signals(self.handset, first.clean)
+        predictions = [signals[OUTPUT][: len(first.clean)]]
+        predictions += [self.handset(passage.clean) for passage in others]
+        line = measure_line(passages, predictions, self.band_hz)
+        heard = replace(first, gain_db=line.gains_db(self.band_hz))
+        split = Split.FITTED if having([heard], Split.FITTED) else Split.ANY
+        data = residuals(self.handset, heard, split, signals)
         noise_db = steady_level_db(data, self.noise, self.band_hz, heard.in_phase)
         # Pauses of digital silence, or all but, have no level to speak of.
         loudest = self.noise.steady.sum() * 10 ** (max(noise_db, 0) / 10)
@@ -60,7 +71,6 @@ class Fitted:
     twin: Twin
     shared: Shared
     training: Training
-    choices: tuple[Choice, ...]
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -80,33 +90,32 @@ class Fitter:
         self.seed = seed
         self.training, self.linear = linear_fit(split_up(passages, seed), one_line)
         self._searches: dict[tuple[bool, bool], Search] = {}
-        self._fitted: dict[frozenset[str], Fitted] = {}
+        self._noise_fits: dict[Handset, _NoiseFit] = {}
 
-    def fitted(self, parts: Collection[str] = PARTS) -> Fitted:
-        """The best twin that has no other parts than these."""
-        if frozenset(parts) not in self._fitted:
-            self._fitted[frozenset(parts)] = self._fit(parts)
-        return self._fitted[frozenset(parts)]
+    def fitted(self, parts: Collection[str] = PARTS) -> tuple[Fitted, tuple[Choice, ...]]:
+        """The best twin that has no other parts than these, and the parts that were tried.
 
-    def _fit(self, parts: Collection[str]) -> Fitted:
+        Sets of parts that come to the same model share all its work, and give the same object.
+        """
         allowed = LEVEL in parts, DISTORTION in parts
         if allowed not in self._searches:
             self._searches[allowed] = Search(self.training, self.linear, *allowed)
-            self._searches[allowed].run()
+            self._searches[allowed].grow()
         search = self._searches[allowed]
-        noises = _NoiseFit(search.handset, search.training, self.seed)
-        steady, steady_db = noises.best(modulated=False)
-        choices = tuple(search.choices)
+        if search.handset not in self._noise_fits:
+            self._noise_fits[search.handset] = _NoiseFit(*search.polished(), self.seed)
+        noises, choices = self._noise_fits[search.handset], tuple(search.choices)
+        steady, steady_db = noises.steady
         if MODULATED not in parts:
-            return replace(steady, choices=choices)
-        noisy, noisy_db = noises.best(modulated=True)
+            return steady, choices
+        noisy, noisy_db = noises.modulated
         likelier = steady.shared.noise.loss - noisy.shared.noise.loss
         gain_db = steady_db - noisy_db
         # Spectra hardly tell when noise comes, so a clear likelihood settles a tie between them.
         tie = gain_db > -_WORTH_DB and likelier > _MUCH_LIKELIER and steady_db > _ALL_BUT_EXACT_DB
         kept = tie or (likelier > WORTH_KEEPING and gain_db > _WORTH_DB)
         choice = Choice(MODULATED, round(gain_db, 3), kept)
-        return replace(noisy if choice.kept else steady, choices=(*choices, choice))
+        return noisy if kept else steady, (*choices, choice)
 
 
 class _NoiseFit:
@@ -116,13 +125,18 @@ class _NoiseFit:
         self._passages = _thinned([p for p in speech if p.in_phase == training.coherent] or speech)
         self._residuals = threaded(partial(residuals, handset, split=Split.FITTED), self._passages)
 
-    def best(self, modulated: bool) -> tuple[Fitted, float]:
+    @cached_property
+    def steady(self) -> tuple[Fitted, float]:
+        return self._best(modulated=False)
+
+    @cached_property
+    def modulated(self) -> tuple[Fitted, float]:
+        return self._best(modulated=True)
+
+    def _best(self, modulated: bool) -> tuple[Fitted, float]:
         """The twin, with its spectra matched if that helps, and how unlike the real side it is."""
-        training, band_hz, in_phase = (
-            self._training,
-            self._training.band_hz,
-            self._passages[0].in_phase,
-        )
+        training, in_phase = self._training, self._passages[0].in_phase
+        band_hz = training.band_hz
         noise = fit_noise(Residuals.joined(self._residuals), band_hz, in_phase, modulated)
         noises_db = [
             0.0 if training.one_line else steady_level_db(data, noise, band_hz, in_phase)
@@ -134,7 +148,7 @@ class _NoiseFit:
         twin, unlikeness_db = (
             (tuned, tuned_db) if tuned_db < plain_db - _WORTH_DB else (plain, plain_db)
         )
-        return Fitted(twin, Shared(self._handset, noise, band_hz), training, ()), unlikeness_db
+        return Fitted(twin, Shared(self._handset, noise, band_hz), training), unlikeness_db
 
     def _twin(self, handset: Handset, noise: Noise) -> Twin:
         peaks = [passage.peak_dbov for passage in having(self._training.passages, Split.FITTED)]

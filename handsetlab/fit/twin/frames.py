@@ -37,7 +37,9 @@ BANDS = hats(mel(BIN_HZ), BAND_MELS).T
 BAND_HZ = np.interp(BAND_MELS, mel(BIN_HZ), BIN_HZ)
 NEPER_DB = 10 / np.log(10)
 """The decibels in a natural logarithm of power."""
-_ONE_SIDED = np.pad(np.full(len(BIN_HZ) - 2, 0.5, np.float32), 1, constant_values=1)
+_ONE_SIDED = np.pad(np.full(len(BIN_HZ) - 2, 0.5, np.float32), 1, constant_values=1).astype(
+    np.complex64
+)
 
 
 def total(parts: Iterable[T]) -> T:
@@ -58,24 +60,38 @@ def frame_count(length: int) -> int:
 
 def spectra(samples: Samples) -> Spectra:
     """The short-time Fourier transform along the last axis, shaped (..., frames, bins)."""
-    framed = np.lib.stride_tricks.sliding_window_view(samples, FRAME, axis=-1)[..., ::HOP, :]
-    return rfft(framed * WINDOW)
+    count = samples.shape[-1] // HOP
+    halves = samples[..., : count * HOP].reshape(*samples.shape[:-1], count, HOP)
+    framed = np.concatenate([halves[..., :-1, :], halves[..., 1:, :]], axis=-1)
+    framed *= WINDOW
+    return rfft(framed)
 
 
-def spectra_adjoint(values: Spectra) -> Samples:
-    """The transpose of `spectra`."""
-    return overlap_add(irfft(values * _ONE_SIDED) * WINDOW)
+def spectra_adjoint(values: Spectra, before: int = 0, after: int = 0) -> Samples:
+    """The transpose of `spectra`, with so many hops of zeros `before` and `after`."""
+    framed = irfft(values * _ONE_SIDED)
+    framed *= WINDOW
+    return overlap_add(framed, before, after)
 
 
-def overlap_add(framed: Samples) -> Samples:
-    joined = np.zeros((*framed.shape[:-2], framed.shape[-2] + 1, HOP), np.float32)
-    joined[..., :-1, :] = framed[..., :HOP]
-    joined[..., 1:, :] += framed[..., HOP:]
-    return joined.reshape(*framed.shape[:-2], -1)
+def overlap_add(framed: Samples, before: int = 0, after: int = 0) -> Samples:
+    *rows, count, _ = framed.shape
+    joined = np.zeros((*rows, before + count + 1 + after, HOP), np.float32)
+    joined[..., before : before + count, :] = framed[..., :HOP]
+    joined[..., before + 1 : before + count + 1, :] += framed[..., HOP:]
+    return joined.reshape(*rows, -1)
+
+
+def phasors(radians: Values) -> Spectra:
+    """exp(i radians), several times faster than numpy's complex exponential."""
+    angles = np.ascontiguousarray(radians, np.float32)
+    turned = np.empty(angles.shape, np.complex64)
+    turned.real, turned.imag = np.cos(angles), np.sin(angles)
+    return turned
 
 
 def power(values: NDArray[np.inexact[Any]]) -> Samples:
-    return (np.square(values.real) + np.square(values.imag)).astype(np.float32, copy=False)
+    return np.square(np.abs(values)).astype(np.float32, copy=False)
 
 
 def smoothed(values: NDArray[Any], bins: int, axis: int = -1) -> NDArray[Any]:

@@ -2,11 +2,13 @@
 
 A layer's parameters are a step away from its block, scaled so that 1 is a large step. `forward`
 runs it on rows of samples, and returns the output with a function that takes the gradient at the
-output to those at the input and at the parameters. The last is kept for each row apart.
+output to those at the input and at the parameters. The last is summed over the rows, or kept for
+each row apart for the sketch of the Gauss-Newton matrix.
 """
 
 from collections.abc import Callable, Mapping
 from functools import cache
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -29,16 +31,19 @@ from handsetlab.degrade.twin.blocks import (
     Values,
 )
 from handsetlab.fit.twin.batches import Shard
-from handsetlab.fit.twin.frames import Spectra, irfft, rfft, total
+from handsetlab.fit.twin.frames import Spectra, irfft, phasors, rfft, total
 
 Signals = Mapping[str, Samples]
-Gradients = tuple[Samples, Values, Signals]
-"""At the input, at the parameters, and at the level of each detector that was read."""
-Backward = Callable[[Samples], Gradients]
+Gradients = tuple[Callable[[], Samples], Values, Signals]
+"""At the input (only if called for), at the parameters, and at each detector's level."""
+Backward = Callable[[Samples, bool], Gradients]
+"""Takes the gradient at the output, and whether to keep the rows apart."""
 
+# A detector's lead is latency, and a live stream has little of that to spare.
 MOST_LEAD_MS = 15.0
-_GAIN_TERMS, _PHASE_TERMS = 25, 6
-_CORNER_HZ = 300
+# A filter's gain moves about every quarter of an octave above the corner, and evenly below it.
+_GAIN_TERMS, _PHASE_TERMS, _CORNER_HZ = 25, 6, 300
+_TALLIES = 4
 
 
 class Layer:
@@ -59,14 +64,26 @@ def _second_differences(count: int) -> Values:
     return np.diff(np.eye(count), 2, axis=0)
 
 
-def _sums_by_row(index: NDArray[np.intp], weights: Samples, count: int) -> Values:
-    """For each row, the sum of the weights at each index."""
-    places = index + count * np.arange(len(index))[:, None]
-    return (
-        np.bincount(places.ravel(), weights.ravel(), count * len(index))
-        .reshape(-1, count)
-        .astype(float, copy=False)
-    )
+def _sums_by_index(
+    index: NDArray[np.intp], count: int, by_row: bool, *weights: Samples
+) -> list[Values]:
+    """For each of `weights`, its sum at each index: shaped (rows, count), or else (1, count)."""
+    if by_row:
+        tallies, places = len(index), index + count * np.arange(len(index))[:, None]
+    else:
+        # Neighbours mostly share an index, and would each wait for the last one's sum.
+        tallies, places = _TALLIES, index + _tally_offsets(index.shape[1], count)
+    sums = (np.bincount(places.ravel(), part.ravel(), count * tallies) for part in weights)
+    return [_gathered(part.reshape(-1, count), by_row) for part in sums]
+
+
+@cache
+def _tally_offsets(length: int, count: int) -> NDArray[np.intp]:
+    return np.arange(length) % _TALLIES * count
+
+
+def _gathered(rows: NDArray[Any], by_row: bool) -> NDArray[Any]:
+    return rows if by_row else rows.sum(axis=0, keepdims=True)
 
 
 @cache
@@ -98,20 +115,22 @@ class FirLayer(Layer):
         self._response = cache(lambda size: fir.response(size).astype(np.complex64))
 
     def _moved_response(self, step: Values, size: int) -> Spectra:
+        if not step.any():
+            return self._response(size)
         logs = step.astype(np.float32) @ _log_responses(size).view(np.float32)
-        return self._response(size) * np.exp(logs.view(np.complex64))
+        return self._response(size) * phasors(logs[1::2]) * np.exp(logs[::2])
 
     def forward(self, given: Samples, step: Values, levels_db: Signals) -> tuple[Samples, Backward]:
         size = given.shape[1]
         response = self._moved_response(step, size)
         out = rfft(given) * response
 
-        def backward(gradient: Samples) -> Gradients:
+        def backward(gradient: Samples, by_row: bool) -> Gradients:
             spectrum = rfft(gradient)
-            products = spectrum * out.conj()
+            products = _gathered(spectrum * out.conj(), by_row)
             products[:, [0, -1]] /= 2  # These two bins have no mirror images.
             pull = products.view(np.float32) @ _log_responses(size).view(np.float32).T
-            return irfft(spectrum * response.conj()), 2 * pull, {}
+            return lambda: irfft(spectrum * response.conj()), 2 * pull, {}
 
         return irfft(out), backward
 
@@ -175,20 +194,23 @@ class CurveLayer(Layer):
         high = _up(given, factor)
         held = np.clip(high, -curve.reach, curve.reach)
         piece, widths = curve.pieces(held), np.diff(self._knots)
-        past = held - self._knots.astype(np.float32).take(piece)
-        slope = (np.diff(curve.values) / widths).astype(np.float32).take(piece)
-        out = curve.values.astype(np.float32).take(piece) + slope * past
 
-        def backward(gradient: Samples) -> Gradients:
+        def by_piece(values: Values) -> Samples:
+            # Every piece is in range, and wrapping is the mode that checks least.
+            return values.astype(np.float32).take(piece, mode="wrap")
+
+        past, slope = held - by_piece(self._knots), by_piece(np.diff(curve.values) / widths)
+        out = by_piece(curve.values) + slope * past
+
+        def backward(gradient: Samples, by_row: bool) -> Gradients:
             gradient = _up(gradient, factor)
-            whole, upper = (
-                _sums_by_row(piece, g, len(widths)) for g in (gradient, gradient * past)
-            )
-            upper /= widths
-            pull = np.pad(whole - upper, ((0, 0), (0, 1))) + np.pad(upper, ((0, 0), (1, 0)))
+            whole, upper = _sums_by_index(piece, self.size, by_row, gradient, gradient * past)
+            upper = upper[:, :-1] / widths
+            whole[:, :-1] -= upper
+            whole[:, 1:] += upper
             return (
-                _down(gradient * slope * (held == high), factor),
-                pull * self._scales / factor,
+                lambda: _down(gradient * slope * (held == high), factor),
+                whole * self._scales / factor,
                 {},
             )
 
@@ -216,19 +238,29 @@ class BacklashLayer(Layer):
         slack = given - backlash.positions(given)
         share = np.float32(backlash.share)
 
-        def backward(gradient: Samples) -> Gradients:
-            # The joint stays where the signal last pushed it.
-            pushing = np.abs(slack) >= 0.999 * backlash.width
-            pushed_at = np.maximum.accumulate(pushing * np.arange(given.shape[1]), axis=1)
-            at_pushes = share * _sums_by_row(pushed_at, gradient, given.shape[1]).astype(np.float32)
-            pull = [-np.vecdot(at_pushes, slack), -np.vecdot(gradient, slack)]
-            return gradient * (1 - share) + at_pushes, np.stack(pull, axis=1), {}
+        def backward(gradient: Samples, by_row: bool) -> Gradients:
+            # The joint stays where the signal last pushed it, so the gradient over each run at rest
+            # goes to the push before that run.
+            pushing = np.abs(slack) >= np.float32(0.999 * backlash.width)
+            pushing[:, 0] = True
+            edges = np.flatnonzero(pushing.ravel()[1:] != pushing.ravel()[:-1]) + 1
+            at_pushes = np.multiply(gradient, pushing, order="C")
+            if len(edges):
+                at_pushes.ravel()[edges[::2] - 1] += np.add.reduceat(gradient.ravel(), edges)[::2]
+            at_pushes *= share
+            pull = np.stack([-np.vecdot(at_pushes, slack), -np.vecdot(gradient, slack)], axis=1)
+            return lambda: gradient * (1 - share) + at_pushes, _gathered(pull, by_row), {}
 
         return given - share * slack, backward
 
     def moved(self, step: Values) -> Backlash:
         width, share = self._backlash.width, self._backlash.share
         return Backlash(float(width * np.exp(step[0])), float(share + step[1]))
+
+
+def _rolled(rows: NDArray[Any], shift: int) -> NDArray[Any]:
+    """`np.roll` along each row, at a quarter of its cost on rows of ticks."""
+    return np.concatenate([rows[:, -shift:], rows[:, :-shift]], axis=1)
 
 
 class ModulatorLayer(Layer):
@@ -242,14 +274,14 @@ class ModulatorLayer(Layer):
     def forward(self, given: Samples, step: Values, levels_db: Signals) -> tuple[Samples, Backward]:
         modulator = self.moved(step)
         ticks = modulator.control(total(t(levels_db[t.detector]) for t in modulator.tables))
-        neighbours = np.stack([np.roll(ticks, 1, 1), ticks, np.roll(ticks, -1, 1)], axis=2)
+        neighbours = np.stack([_rolled(ticks, 1), ticks, _rolled(ticks, -1)], axis=2)
         control = (neighbours.reshape(-1, 3) @ GLIDE).reshape(given.shape)
         adds = modulator.acts_as == "bias"
 
-        def backward(gradient: Samples) -> Gradients:
+        def backward(gradient: Samples, by_row: bool) -> Gradients:
             at_control = gradient if adds else gradient * given
             parts = (GLIDE @ at_control.reshape(-1, TICK).T).reshape(3, *ticks.shape)
-            at_ticks = np.roll(parts[0], -1, 1) + parts[1] + np.roll(parts[2], 1, 1)
+            at_ticks = _rolled(parts[0], -1) + parts[1] + _rolled(parts[2], 1)
             if modulator.acts_as == "gain":
                 at_ticks *= ticks
             pulls, at_levels = [], {}
@@ -259,14 +291,12 @@ class ModulatorLayer(Layer):
                 place = np.clip(free, 0, count - 1.001)
                 lower = place.astype(np.intp)
                 upper = at_ticks * (place - lower)
-                pulls.append(
-                    _sums_by_row(lower, at_ticks - upper, count)
-                    + _sums_by_row(lower + 1, upper, count)
-                )
+                at_lower, at_upper = _sums_by_index(lower, count, by_row, at_ticks - upper, upper)
+                pulls.append(at_lower + _rolled(at_upper, 1))
                 slopes = np.diff(table.values) / spacing
                 at_levels[table.detector] = at_ticks * slopes.take(lower) * (place == free)
             return (
-                gradient if adds else gradient * control,
+                lambda: gradient if adds else gradient * control,
                 self._unit * np.hstack(pulls),
                 at_levels,
             )
@@ -319,8 +349,9 @@ class DetectorLayer(Layer):
         )
 
     def forward(self, given: Samples, step: Values, levels_db: Signals) -> tuple[Samples, Backward]:
-        def backward(gradient: Samples) -> Gradients:
-            return given[:, 0], np.vecdot(given[:, 1:], gradient[:, None]), {}
+        def backward(gradient: Samples, by_row: bool) -> Gradients:
+            pull = np.vecdot(given[:, 1:], gradient[:, None])
+            return lambda: given[:, 0], _gathered(pull, by_row), {}
 
         return np.append(1, step).astype(np.float32) @ given, backward
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from handsetlab.audio.signal import Samples
-from handsetlab.fit.twin.frames import BANDS, Spectra, power
+from handsetlab.fit.twin.frames import BANDS, Spectra, power, total
 
 _NEGLIGIBLE = 0.003
 """An error this far under a cell's own power is not worth trading for any other."""
@@ -69,16 +69,16 @@ class Target:
 
     def loss(self, predicted: Spectra) -> tuple[float, Spectra]:
         """The loss summed over frames, in nepers, and its gradient."""
-        loss, gradient = 0.0, np.zeros_like(predicted)
+        loss, gradients = 0.0, []
         if self.in_phase.any():
             error = predicted - self.real
             loss, weights = self._waveform_terms(error)
-            gradient += 2 * weights * error
+            gradients.append(2 * weights * error)
         if self.in_phase.min() < 1:
             more, slopes, _ = self._spectral_terms(predicted)
             loss += more
-            gradient += 2 * (slopes @ BANDS.T) * predicted
-        return loss, gradient
+            gradients.append(2 * slopes @ BANDS.T * predicted)
+        return loss, total(gradients)
 
     def weights(self, predicted: Spectra) -> Samples:
         return self._waveform_terms(predicted - self.real)[1]

@@ -77,9 +77,17 @@ class Residuals:
         )
 
 
-def residuals(handset: Handset, passage: Passage, split: Split) -> Residuals:
+def metered_signals(handset: Handset, clean: Samples) -> dict[str, Samples]:
+    """The signal at each node of the handset, and at each detector that noise may follow."""
+    return dict(metered(handset).open().signals(clean, last=True))
+
+
+def residuals(
+    handset: Handset, passage: Passage, split: Split, signals: dict[str, Samples] | None = None
+) -> Residuals:
+    """Those of a passage's frames in `split`. Give its `metered_signals` if they are at hand."""
     meters, length = metered(handset), len(passage.clean)
-    signals = dict(meters.open().signals(passage.clean, last=True))
+    signals = signals or metered_signals(handset, passage.clean)
     rows = np.flatnonzero(passage.frames_in(split))
 
     def spectra_of(*names: str) -> NDArray[np.complex64]:
@@ -91,10 +99,13 @@ def residuals(handset: Handset, passage: Passage, split: Split) -> Residuals:
     share = np.vecdot(drive, inner).real / (np.vecdot(drive, drive).real + _TINY)
     output = handset.fir(OUTPUT)
     passed = smoothed(power(output.response(16 * FRAME)), 31)[::16]
-    ticks = rows[:, None] * (HOP // TICK) + np.arange(len(_TICK_WEIGHTS))
-    drivers = [
-        hats(signals[name], _LEVELS_DB)[:, ticks] @ _TICK_WEIGHTS for name in meters.names(Detector)
-    ]
+    drivers = []
+    for name in meters.names(Detector):
+        # A frame is two hops long, so each hop's ticks are weighed for both halves at once.
+        levels_db = signals[name][: (len(passage.splits) + 1) * HOP // TICK]
+        by_hop = hats(levels_db, _LEVELS_DB).reshape(len(_LEVELS_DB), -1, HOP // TICK)
+        halves = by_hop @ _TICK_WEIGHTS.reshape(2, -1).T
+        drivers.append(halves[:, rows, 0] + halves[:, rows + 1, 1])
     voice = power(inner)
     return Residuals(
         left=power(real - predicted if passage.in_phase else real) * line,

@@ -5,8 +5,9 @@ of random errors through many short rows gives as many random combinations of it
 estimate the matrix well enough to steer by. The loss and its gradient are exact.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize
@@ -35,6 +36,7 @@ _EVIDENCE_PER_FRAME = 8.0
 _PROBE_MARGINS = (224, 32)
 _PROBES_PER_PARAMETER = 3
 _DAMPING = 1e-3
+_DIVERGED = 1e6  # In place of a loss that is no number, so that the line search turns back.
 
 
 class Network:
@@ -69,11 +71,15 @@ class Network:
             if isinstance(layer, DetectorLayer)
         }
 
-    def forward(self, inputs: Signals, step: Values) -> tuple[Signals, Callable[[Samples], Values]]:
-        """Every node's signal, and the way from a gradient at the last to each row's gradient."""
+    def forward(
+        self, inputs: Signals, step: Values, *, by_row: bool = True
+    ) -> tuple[Signals, Callable[[Samples], Values]]:
+        """Every node's signal, and the way from a gradient at the last to that at the parameters.
+
+        That is shaped (rows, size), or without `by_row`, which is quicker, (1, size).
+        """
         signals, tape = {INPUT: inputs[INPUT]}, []
-        parts = np.split(step, self._edges[:-1])
-        for node, layer, part in zip(self.handset.nodes, self.layers, parts, strict=True):
+        for node, layer, part in self._parts(step):
             fed = total(signals[name] for name in node.inputs)
             signals[node.name], back = layer.forward(inputs.get(node.name, fed), part, signals)
             tape.append((node, back))
@@ -81,9 +87,10 @@ class Network:
         def backward(gradient: Samples) -> Values:
             gradients, pulls = {tape[-1][0].name: gradient}, []
             for node, back in reversed(tape):
-                at_input, pull, at_levels = back(gradients.pop(node.name))
+                at_input, pull, at_levels = back(gradients.pop(node.name), by_row)
                 pulls.append(pull)
-                feeding = {name: at_input for name in node.inputs if name != INPUT}
+                sources = [name for name in node.inputs if name != INPUT]
+                feeding = dict.fromkeys(sources, at_input()) if sources else {}
                 for name, more in (feeding | dict(at_levels)).items():
                     gradients[name] = gradients[name] + more if name in gradients else more
             return np.hstack(pulls[::-1])
@@ -94,10 +101,13 @@ class Network:
         return self.forward(self.inputs(shard), np.zeros(self.size))[0]
 
     def moved(self, step: Values) -> Handset:
-        parts = zip(self.handset.nodes, self.layers, np.split(step, self._edges[:-1]), strict=True)
         return self.handset.with_blocks(
-            {node.name: layer.moved(part) for node, layer, part in parts}
+            {node.name: layer.moved(part) for node, layer, part in self._parts(step)}
         )
+
+    def _parts(self, step: Values) -> Iterator[tuple[Node, Layer, Values]]:
+        for node, layer, end in zip(self.handset.nodes, self.layers, self._edges, strict=True):
+            yield node, layer, step[end - layer.size : end]
 
 
 def loss_of(handset: Handset, batch: Batch) -> float:
@@ -128,24 +138,44 @@ class _Objective:
         weight = (_EVIDENCE_PER_FRAME * batch.frame_count) ** -0.5
         self._prior = weight * linalg.block_diag(*matrices), weight * np.concatenate(vectors)
         self._predicted: dict[Shard, Spectra] = {}
-        self.value, self.gradient = self(np.zeros(self.network.size))
+        # The last objective of a fit is only weighed, so its backward pass waits to be asked for.
+        self._zero = np.zeros(self.network.size)
+        self._passes = threaded(partial(self._forward, self._zero), batch.shards, self.inputs)
+        self.loss = sum(loss for loss, _ in self._passes) / batch.frame_count
+        self.value, _ = self._with_prior(self._zero, self.loss, self._zero)
+
+    @cached_property
+    def gradient(self) -> Values:
+        gradients = threaded(lambda forward: forward[1](), self._passes)
+        self._passes.clear()
+        return self._with_prior(self._zero, self.loss, sum(gradients) / self._batch.frame_count)[1]
+
+    def _forward(
+        self, step: Values, shard: Shard, inputs: Signals
+    ) -> tuple[float, Callable[[], Values]]:
+        """The shard's loss, and the backward pass that gives its gradient."""
+        with np.errstate(all="ignore"):
+            signals, backward = self.network.forward(inputs, step, by_row=False)
+            predicted = shard.spectra(signals[self._last])
+            self._predicted.setdefault(shard, predicted)
+            loss, at_output = shard.target.loss(predicted)
+        return loss, np.errstate(all="ignore")(lambda: backward(shard.adjoint(at_output))[0])
 
     def __call__(self, step: Values) -> tuple[float, Values]:
         def of_shard(shard: Shard, inputs: Signals) -> tuple[float, Values]:
-            with np.errstate(all="ignore"):
-                signals, backward = self.network.forward(inputs, step)
-                predicted = shard.spectra(signals[self._last])
-                self._predicted.setdefault(shard, predicted)
-                loss, gradient = shard.target.loss(predicted)
-                return loss, backward(shard.adjoint(gradient)).sum(axis=0)
+            loss, backward = self._forward(step, shard, inputs)
+            return loss, backward()
 
         losses, gradients = zip(*threaded(of_shard, self._batch.shards, self.inputs), strict=True)
+        count = self._batch.frame_count
+        return self._with_prior(step, sum(losses) / count, sum(gradients) / count)
+
+    def _with_prior(self, step: Values, loss: float, gradient: Any) -> tuple[float, Values]:
         matrix, vector = self._prior
-        strain = matrix @ step + vector
-        value = sum(losses) / self._batch.frame_count + strain @ strain / 2
-        gradient = sum(gradients) / self._batch.frame_count + strain @ matrix
+        deviations = matrix @ step + vector
+        value, gradient = loss + deviations @ deviations / 2, gradient + deviations @ matrix
         if not np.isfinite(value + gradient.sum()):
-            return 1e6, np.zeros_like(step)
+            return _DIVERGED, np.zeros_like(step)
         return float(value), gradient
 
     def gauss_newton(self, turn: int) -> Values:
@@ -177,7 +207,9 @@ class _Objective:
             errors = rng.standard_normal((*by_bin.shape, 2), np.float32).view(np.complex64)[..., 0]
             swells = (by_band * rng.standard_normal(by_band.shape, np.float32)) @ BANDS.T
             probe = irfft(by_bin * errors + 2 * swells * predicted) * (WINDOW / 2)
-            sketch.append(backward(np.pad(probe, ((0, 0), _PROBE_MARGINS))))
+            padded = np.zeros_like(cut[INPUT])
+            padded[:, before:-after] = probe
+            sketch.append(backward(padded))
         jacobian = np.vstack(sketch)
         return jacobian.T @ jacobian * (len(places) / len(jacobian))
 
@@ -213,6 +245,13 @@ def optimised(
     handset: Handset, batch: Batch, rounds: int, *, ballistics: bool = False, iterations: int = 8
 ) -> Handset:
     """The handset after at most `rounds` of L-BFGS. With `ballistics`, its detectors move too."""
+    return optimum(handset, batch, rounds, ballistics=ballistics, iterations=iterations)[0]
+
+
+def optimum(
+    handset: Handset, batch: Batch, rounds: int, *, ballistics: bool = False, iterations: int = 8
+) -> tuple[Handset, float]:
+    """What `optimised` gives, and its `loss_of`, which is known by then."""
     objective, curvature = _Objective(handset, batch, ballistics), None
     for turn in range(rounds):
         sketch = objective.gauss_newton(turn)
@@ -231,4 +270,4 @@ def optimised(
         gain, objective = objective.value - moved.value, moved
         if gain < _SETTLED:
             break
-    return objective.network.handset
+    return objective.network.handset, float(np.nan_to_num(objective.loss, nan=np.inf))

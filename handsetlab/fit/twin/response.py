@@ -8,6 +8,7 @@ as long, as the recordings bear it out.
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
+from handsetlab.audio.filters import excerpt
 from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames
 from handsetlab.degrade.twin.blocks import Curve, Fir, Values
@@ -27,7 +28,8 @@ _ITERATIONS = 8
 
 def _patches(taps: Values) -> Spectra:
     """A tight frame, which `_taps` inverts."""
-    return rfft(frames(np.pad(taps, _PATCH // 2), _PATCH, _PATCH // 2) * _PATCH_WINDOW)
+    padded = excerpt(taps, -_PATCH // 2, len(taps) + _PATCH // 2)
+    return rfft(frames(padded, _PATCH, _PATCH // 2) * _PATCH_WINDOW)
 
 
 def _taps(patches: Spectra) -> Values:
@@ -106,7 +108,7 @@ def with_fitted_output(handset: Handset, batch: Batch, length: int, rounds: int 
     taps = np.pad(old.taps, (LEAD - old.lead, length))[:length]
     regression, variance = _Regression(handset, batch), None
     # Held notes leave gaps in the spectrum, where a short filter had better stay as it is.
-    mean = taps * bool(handset.names(Curve) and length == SHORT)
+    mean = taps if handset.names(Curve) and length == SHORT else np.zeros(length)
     for _ in range(rounds):
         wanted, precision = regression.reweigh(taps)
         # Where nothing was sent, nothing is known to pass.
@@ -117,9 +119,9 @@ def with_fitted_output(handset: Handset, batch: Batch, length: int, rounds: int 
             variance = np.outer(
                 1 / (1 + lags) ** 2, np.full(len(precision), np.mean(gains**2) / _PATCH)
             )
-        taps = mean + _solved(
-            regression, wanted - regression.normal(mean), taps - mean, precision, variance
-        )
+        if mean.any():
+            wanted = wanted - regression.normal(mean)
+        taps = mean + _solved(regression, wanted, taps - mean, precision, variance)
         determined = precision * variance / (1 + precision * variance)
         energy, determined = (
             smoothed(smoothed(x, 5), 7, axis=0) for x in (power(_patches(taps - mean)), determined)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from handsetlab.fit.twin import growth
 from handsetlab.fit.twin.batches import Batch, memory_of
 from handsetlab.fit.twin.frames import NEPER_DB
 from handsetlab.fit.twin.growth import Probed
-from handsetlab.fit.twin.optimiser import OUTPUT, loss_of, optimised
+from handsetlab.fit.twin.optimiser import OUTPUT, loss_of, optimised, optimum
 from handsetlab.fit.twin.passages import Split
 from handsetlab.fit.twin.response import LONG, SHORT, with_fitted_output
 from handsetlab.fit.twin.threads import threaded
@@ -52,6 +53,12 @@ class Choice:
     kept: bool
 
 
+class _Rung(NamedTuple):
+    runners: int
+    iterations: int
+    refits_output: bool
+
+
 class Search:
     """Forward selection from the `linear` model, with one step of backward elimination."""
 
@@ -64,14 +71,13 @@ class Search:
         )
         self._misses = 0
 
-    def run(self) -> None:
+    def grow(self) -> None:
         plan = [
             self._first_part,
             self._first_curve,
             *[self._further_part] * _MOST_FURTHER_PARTS,
             self._prune,
             self._oversample,
-            self._polish,
         ]
         for step in tracked(plan, "fitting", len(plan)):
             step()
@@ -115,14 +121,14 @@ class Search:
             return
         split = growth.with_two_bands(self._probed(uncurved))
         trial = self._batch([split, self.handset], _TRIAL_S)
-        split, rival = threaded(
-            lambda h, rounds: optimised(h, trial, rounds), [split, self.handset], [3, 1]
+        (split, loss), (_, rival_loss) = threaded(
+            lambda handset, rounds: optimum(handset, trial, rounds), [split, self.handset], [3, 1]
         )
-        self._settle("two bands instead", split, loss_of(rival, trial) - loss_of(split, trial))
+        self._settle("two bands instead", split, rival_loss - loss)
 
     def _further_part(self) -> None:
         """Race every kind of part that has not yet failed to promise anything."""
-        if self.handset is self._linear or self._misses >= _MOST_MISSES:
+        if self.handset is self._linear or self._misses >= _MOST_MISSES or not self._open:
             return
         trial = self._batch([self.handset], _TRIAL_S)
         probed = self._probed(optimised(self.handset, trial, 2))
@@ -148,26 +154,32 @@ class Search:
         rival: Handset | None = None,
         detail: bool = False,
     ) -> list[tuple[str, Handset, float]]:
-        """Successive halving. The starts come back best first, with their gains on the trial."""
+        """Successive halving (Jamieson and Talwalkar, 2016): every start gets a few iterations, the
+        best third some more, and the best two more again. With `detail`, those that pass the first
+        rung have their output filter refitted too.
 
-        def advanced(iterations: int, handset: Handset) -> tuple[Handset, float]:
-            if detail and iterations > 4 and trial.in_phase and _output_length(handset) == SHORT:
+        The starts come back best first, with their gains over the `rival` on the trial batch.
+        """
+
+        def advanced(rung: _Rung, handset: Handset) -> tuple[Handset, float]:
+            if rung.refits_output and trial.in_phase and _output_length(handset) == SHORT:
                 handset = with_fitted_output(handset, trial, SHORT, 1)
-            handset = optimised(handset, trial, 1, iterations=iterations)
-            return handset, loss_of(handset, trial)
+            return optimum(handset, trial, 1, iterations=rung.iterations)
 
         parts, handsets = [part for part, _ in starts], [handset for _, handset in starts]
         trial = self._batch([self.handset, *handsets], _TRIAL_S)
         favour = np.array([_LEVEL_HANDICAP if part in _LEVEL_PARTS else 1 for part in parts])
-        rival, rival_loss = advanced(8, rival or optimised(self.handset, trial, 1))
+        rungs = (
+            _Rung(len(starts), iterations=4, refits_output=False),
+            _Rung(max(2, len(starts) // 3), iterations=8, refits_output=detail),
+            _Rung(2, iterations=8, refits_output=detail),
+        )
+        rival, rival_loss = advanced(rungs[-1], rival or optimised(self.handset, trial, 1))
         gains, running = np.zeros(len(starts)), list(range(len(starts)))
-        for iterations, count in ((4, len(starts)), (8, max(2, len(starts) // 3)), (8, 2)):
-            running = running[:count]
-            for at, (handset, loss) in zip(
-                running,
-                threaded(partial(advanced, iterations), [handsets[at] for at in running]),
-                strict=True,
-            ):
+        for rung in rungs:
+            running = running[: rung.runners]
+            outcomes = threaded(partial(advanced, rung), [handsets[at] for at in running])
+            for at, (handset, loss) in zip(running, outcomes, strict=True):
                 handsets[at], gains[at] = handset, rival_loss - loss
             running.sort(key=lambda at: -gains[at] * favour[at])
         return [
@@ -198,8 +210,8 @@ class Search:
             if batch.in_phase and _output_length(handset) == SHORT:
                 detailed = with_fitted_output(handset, batch, SHORT, 2)
                 handset = detailed if loss_of(detailed, batch) < loss else handset
-            handset = optimised(growth.respanned(Probed(handset, batch)), batch, 3, ballistics=True)
-            before, loss = loss, loss_of(handset, batch)
+            before, respanned = loss, growth.respanned(Probed(handset, batch))
+            handset, loss = optimum(respanned, batch, 3, ballistics=True)
             if before - loss < 3 * WORTH_KEEPING:
                 break
         return handset
@@ -221,26 +233,22 @@ class Search:
         """Left to the end, since it doubles the cost of each curve."""
         trial = self._batch([self.handset], _TRIAL_S)
         for start in growth.oversampled(self._probed(self.handset)):
-            start, rival = threaded(lambda h: optimised(h, trial, 1), [start, self.handset])
-            self._settle("oversampling", start, loss_of(rival, trial) - loss_of(start, trial))
-
-    def _polish(self) -> None:
-        """With the choices made, the validation frames can join the training frames."""
-        grown = self.handset is not self._linear
-        if grown:
-            self.training = self.training.against(self.handset, search=True)
-        self.training, handset = self.training.on_whole_samples(self.handset)
-        self.handset = self.training.with_fitted_output(
-            handset, _output_length(handset), Split.FITTED
-        )
-        if grown:
-            batch = self.training.batch(memory_of(self.handset), _POLISH_S, Split.FITTED)
-            self.handset = optimised(
-                growth.respanned(Probed(self.handset, batch)),
-                batch.by_spectra(_SPECTRAL_SHARE),
-                6,
-                ballistics=True,
+            (start, loss), (_, rival_loss) = threaded(
+                lambda handset: optimum(handset, trial, 1), [start, self.handset]
             )
+            self._settle("oversampling", start, rival_loss - loss)
+
+    def polished(self) -> tuple[Handset, Training]:
+        """The last fit. With the choices made, the validation frames join the training frames."""
+        grown = self.handset is not self._linear
+        training = self.training.against(self.handset, search=True) if grown else self.training
+        training, handset = training.on_whole_samples(self.handset)
+        handset = training.with_fitted_output(handset, _output_length(handset), Split.FITTED)
+        if grown:
+            batch = training.batch(memory_of(handset), _POLISH_S, Split.FITTED)
+            respanned = growth.respanned(Probed(handset, batch))
+            handset = optimised(respanned, batch.by_spectra(_SPECTRAL_SHARE), 6, ballistics=True)
+        return handset, training
 
     def _refresh(self) -> None:
         """Let alignment, lines and a long output filter catch up with the handset."""

@@ -6,9 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
-
-from handsetlab.runtime.workers import Jobs, worker_count
+from handsetlab.runtime.workers import Jobs, one_blas_thread, worker_count
 
 R = TypeVar("R")
 
@@ -20,7 +18,7 @@ _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 def threads(jobs: Jobs) -> Iterator[None]:
     """Let `threaded` use `jobs` threads. BLAS keeps to one, so that sums keep their order."""
     count = min(_MOST, worker_count(jobs if isinstance(jobs, int) else None))
-    with threadpool_limits(1), ThreadPoolExecutor(count) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(count) as pool:
         token = _pool.set(pool if count > 1 else None)
         try:
             yield

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import groupby
 
 import numpy as np
 
@@ -12,9 +10,9 @@ from handsetlab.degrade.twin.blocks import Fir
 from handsetlab.degrade.twin.handset import INPUT, Handset, Node
 from handsetlab.fit.twin.batches import Batch, batch_of, memory_of
 from handsetlab.fit.twin.frames import BIN_HZ, power, spectra
-from handsetlab.fit.twin.lines import MeasuredLine, measure_line, own_shapes_db, with_gains
+from handsetlab.fit.twin.lines import measure_line, own_shapes_db, with_gains
 from handsetlab.fit.twin.optimiser import OUTPUT, loss_of, optimised
-from handsetlab.fit.twin.passages import Passage, Split, having
+from handsetlab.fit.twin.passages import Passage, Split, by_pair, having
 from handsetlab.fit.twin.realignment import common_fraction, realigned
 from handsetlab.fit.twin.response import LEAD, LONG, SHORT, with_fitted_output
 from handsetlab.fit.twin.threads import threaded
@@ -52,13 +50,6 @@ class Training:
     def predictions(self, handset: Handset) -> list[Samples]:
         return threaded(lambda passage: handset(passage.clean), self.passages)
 
-    def measured_lines(self, predictions: Sequence[Samples]) -> list[MeasuredLine]:
-        sides = zip(self.passages, predictions, strict=True)
-        pairs = [
-            list(zip(*group, strict=True)) for _, group in groupby(sides, lambda side: side[0].name)
-        ]
-        return threaded(partial(measure_line, band_hz=self.band_hz), *zip(*pairs, strict=True))
-
     def against(self, handset: Handset, *, search: bool = False) -> "Training":
         """Realigned to the handset's predictions, and with the lines that it leaves."""
         predictions, moved = self.predictions(handset), self
@@ -74,7 +65,11 @@ class Training:
             moved = replace(self, passages=[replace(p, in_phase=False) for p in self.passages])
         if self.one_line:
             return moved
-        lines = moved.measured_lines(predictions)
+        predicted = dict(zip(moved.passages, predictions, strict=True))
+        lines = threaded(
+            lambda own: measure_line(own, [predicted[passage] for passage in own], self.band_hz),
+            by_pair(moved.passages),
+        )
         names = [line.name for line in lines]
         return replace(
             self, passages=with_gains(moved.passages, names, own_shapes_db(lines), self.band_hz)

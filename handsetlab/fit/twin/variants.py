@@ -31,9 +31,9 @@ def fit_variants(
 ) -> Variants:
     with threads(jobs):
         speech = open_pairs(clean, real, minutes=minutes, speech_db=speech_db, seed=seed, jobs=jobs)
-        whole = speech.fitter.fitted()
+        whole = speech.fitter.fitted()[0]
         models = {
-            frozenset(parts): speech.fitter.fitted(parts)
+            frozenset(parts): speech.fitter.fitted(parts)[0]
             for size in range(len(whole.parts))
             for parts in combinations(whole.parts, size)
         }

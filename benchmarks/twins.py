@@ -78,7 +78,10 @@ def fit_all(device, speakers, folder, jobs):
 def cepstra(channel, speech, rng):
     """Features of every sentence, speaker by speaker, with as many frames from any channel."""
     return [
-        [RECOGNIZER.features(channel(audio, rng))[: len(audio) // 160 - 3] for audio in sentences]
+        [
+            RECOGNIZER.front_end.features(channel(audio, rng))[: len(audio) // 160 - 3]
+            for audio in sentences
+        ]
         for sentences in speech
     ]
 

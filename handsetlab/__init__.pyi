@@ -72,13 +72,16 @@ from .measure.signals import write_signals as write_signals
 from .recognize.claims import verify as verify
 from .recognize.detector.labelling import label_handsets as label_handsets
 from .recognize.detector.model import Detector as Detector
-from .recognize.enrolment import enrol as enrol
 from .recognize.front_end import FrontEnd as FrontEnd
 from .recognize.front_end import parse_front_end as parse_front_end
 from .recognize.identification import identify as identify
+from .recognize.interface import Embedder as Embedder
+from .recognize.interface import Judge as Judge
+from .recognize.interface import Recognizer as Recognizer
+from .recognize.interface import SpeakerRecognizer as SpeakerRecognizer
 from .recognize.metrics import det_curve as det_curve
-from .recognize.recognizer import GmmRecognizer as GmmRecognizer
-from .recognize.recognizer import Recognizer as Recognizer
+from .recognize.mixtures import GmmRecognizer as GmmRecognizer
+from .recognize.mixtures import UbmRecognizer as UbmRecognizer
 from .recognize.robust.models import RobustModels as RobustModels
 from .recognize.speaker_models import SpeakerModels as SpeakerModels
 from .report.folder import write_report as write_report
@@ -93,6 +96,7 @@ from .study.compensation.study import study_compensation as study_compensation
 from .study.core.shapley import Apportioning as Apportioning
 from .study.demo import DemoResult as DemoResult
 from .study.demo import run_demo as run_demo
+from .study.enrolment import enrol as enrol
 from .study.gap import GapResult as GapResult
 from .study.gap import study_gap as study_gap
 from .study.handsets import HandsetsResult as HandsetsResult

@@ -46,7 +46,7 @@ def test_every_argument_of_the_wrong_kind_is_named(function, tmp_path, monkeypat
         (lambda: hl.study_steps("x", rotate="no"), "rotate should be True or False"),
         (lambda: hl.study_population("x", sizes="10,20"), "each a whole number"),
         (lambda: hl.Signal("tone", 88), "a tone takes 1 frequencies_hz"),
-        (lambda: hl.GmmRecognizer().features(np.ones(800)), "Wrap an array"),
+        (lambda: hl.GmmRecognizer().features(np.ones(800)), "each an Audio"),
         (lambda: hl.GmmRecognizer().score([1], [AUDIO]), "each a Gmm"),
         (lambda: hl.GmmRecognizer().within(300), "band_hz should be a list of 2"),
         (lambda: hl.Apportioning(["a"]).shares({(): [1], ("a",): [2]}, [9]), "frozenset"),

@@ -63,15 +63,14 @@ def names(given: list[str] | None) -> list[str]:
     return [name for found in lists for name in found]
 
 
-def workers(jobs: int | None, scheduler: str | None, *, plug_in: str | None = None) -> "Jobs":
-    """What --jobs and --scheduler mean. A user's `plug_in` gets workers that start afresh."""
+def workers(jobs: int | None, scheduler: str | None) -> "Jobs":
+    """What --jobs and --scheduler mean."""
     from handsetlab.runtime.cluster import Cluster
-    from handsetlab.runtime.workers import spawned_workers
 
     if scheduler:
         refuse_unused("the cluster has its own workers", jobs=jobs)
         return Cluster(scheduler)
-    return spawned_workers(jobs) if plug_in else jobs
+    return jobs
 
 
 def selection(

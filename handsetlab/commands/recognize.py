@@ -12,6 +12,15 @@ from handsetlab.commands.output import fail_if_any, say
 app = typer.Typer()
 
 Models = Annotated[Path, typer.Argument(metavar="MODELS", help="What `enrol` wrote.")]
+Own = Annotated[
+    str | None,
+    typer.Option(
+        "--recognizer",
+        "--recogniser",
+        metavar="MODULE:NAME",
+        help="Your own recogniser again, if it made the models. Loading them never runs code.",
+    ),
+]
 
 
 @app.command()
@@ -19,6 +28,15 @@ def enrol(
     *,
     corpus: o.CorpusArgument,
     out: Annotated[Path, o.option("The file to write.", "MODELS")],
+    recognizer: Annotated[
+        str,
+        typer.Option(
+            "--recognizer",
+            "--recogniser",
+            metavar="NAME",
+            help="gmm, ubm, robust, hf:MODEL, or your own as module:name.",
+        ),
+    ] = "gmm",
     background: Annotated[
         list[Path] | None,
         o.option("Other people's speech, for `verify`.  [default: the other speakers]", "CORPUS"),
@@ -32,28 +50,29 @@ def enrol(
     band: r.Band = None,
     components: r.Components = None,
     background_components: Annotated[
-        int, o.option("Gaussians in the universal background model.", "N", min=1)
-    ] = 256,
+        int | None,
+        o.option("Gaussians in the universal model beside gmm.  [default: 256]", "N", min=1),
+    ] = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
 ) -> None:
-    """Train a model for each speaker, on all of their files.
+    """Make a model of each speaker, from all of their files.
 
-    The default front end is best when tests come through the same microphone as the training
-    speech. For telephone speech or a change of microphone, add --front-end 1997.
+    The default is best when tests come through the same microphone as the training speech. For
+    telephone speech or a change of microphone, add --recognizer robust.
 
     Example: handsetlab enrol speech --out speakers.models
     """
-    from handsetlab.recognize import enrolment
-    from handsetlab.recognize.front_end import parse_front_end
-    from handsetlab.recognize.recognizer import COMPONENTS
     from handsetlab.recognize.speaker_models import SpeakerModels
+    from handsetlab.study import enrolment
 
     with SpeakerModels.holding(out, corpus, *(background or ())) as file:
         models = enrolment.enrol(
             corpus,
-            front_end=parse_front_end(front_end or enrolment.DEFAULT_FRONT_END, band),
-            components=components or COMPONENTS,
+            recognizer=recognizer,
+            front_end=front_end,
+            band=band,
+            components=components,
             background=background or (),
             background_components=background_components,
             detector=detector,
@@ -62,9 +81,9 @@ def enrol(
             jobs=jobs,
         )
         models.save(file)
-    typer.echo(
-        f"Speakers enrolled: {len(models.voices)}, by {models.front_end.name}. Models: {file}"
-    )
+    name, about = models.recognizer.name, models.recognizer.settings()
+    system = f"{name} on {about['front_end']}" if "front_end" in about else name
+    typer.echo(f"Speakers enrolled: {len(models.voices)}, by {system}. Models: {file}")
     fail_if_any(models.left_out, "left out")
 
 
@@ -73,19 +92,22 @@ def identify(
     models: Models,
     files: o.Files,
     top: Annotated[int, o.option("How many speakers to list for each file.", "N", min=1)] = 1,
+    recognizer: Own = None,
     channel: o.Side = None,
     jobs: o.JobsOption = None,
 ) -> None:
     """Say which of the enrolled speakers is in each file.
 
-    Each line has the file, the speaker and the mean log-likelihood a frame, between tabs.
+    Each line has the file, the speaker and their score, between tabs. Higher is more alike.
 
     Example: handsetlab identify speakers.models call.wav
     """
     from handsetlab.recognize import identification
     from handsetlab.recognize.telephone_speech import ADVICE
 
-    result = identification.identify(models, files, top=top, channel=channel, jobs=jobs)
+    result = identification.identify(
+        models, files, top=top, recognizer=recognizer, channel=channel, jobs=jobs
+    )
     for match in result.matches:
         ranked = zip(match.speakers, match.scores, strict=True)
         typer.echo(match.file + "".join(f"\t{name}\t{score:.3f}" for name, score in ranked))
@@ -103,17 +125,19 @@ def verify(
     speaker: Annotated[str, typer.Argument(metavar="SPEAKER", help="Who is claimed to speak.")],
     files: o.Files,
     against: Annotated[
-        str,
+        str | None,
         o.option(
-            "All other speakers, the claimant's own background set, or the universal model.",
+            "All other speakers, the claimant's own background set, or the universal model.  "
+            "[default: others, or ubm for models of ubm]",
             "others|bkg|ubm",
         ),
-    ] = "others",
+    ] = None,
     norm: Annotated[str | None, o.option("Normalise the score.", "znorm|tnorm|hnorm")] = None,
     threshold: Annotated[
         float | None,
         o.option("The least score to accept.  [default: 3% of the background passes]", "SCORE"),
     ] = None,
+    recognizer: Own = None,
     channel: o.Side = None,
     jobs: o.JobsOption = None,
 ) -> None:
@@ -132,10 +156,12 @@ def verify(
         against=against,
         norm=norm,
         threshold=threshold,
+        recognizer=recognizer,
         channel=channel,
         jobs=jobs,
     )
     typer.echo(f"Threshold for {result.speaker}: {result.threshold:.3f}", err=True)
-    for each in result.decisions:
-        typer.echo(f"{each.file}\t{'accept' if each.accepted else 'reject'}\t{each.score:.3f}")
+    for decision in result.decisions:
+        verdict = "accept" if decision.accepted else "reject"
+        typer.echo(f"{decision.file}\t{verdict}\t{decision.score:.3f}")
     fail_if_any(result.problems, "failed")

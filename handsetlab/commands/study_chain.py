@@ -33,11 +33,13 @@ def steps(
     front_end: r.FrontEnd = None,
     band: r.Band = None,
     components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizers = None,
+    enrol: r.Enrol = "matched",
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
     scheduler: o.Scheduler = None,
+    cache: r.Cache = None,
     overwrite: Overwrite = False,
 ) -> None:
     """The loss at each step: Table 1 of the 1995 paper.
@@ -54,10 +56,12 @@ def steps(
             real=real,
             selection=o.selection(subset, sex, speakers, channel),
             rotate=rotate,
-            recognizer=r.recognizer(front_end, band, components, recognizer),
+            recognizer=r.recognizers(front_end, band, components, recognizer),
+            enrol=enrol,
             speech_db=speech_db,
             seed=seed,
-            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
+            jobs=o.workers(jobs, scheduler),
+            cache=r.cache(cache, out),
         )
         publish(out, result, result.left_out)
 
@@ -80,11 +84,12 @@ def population(
     front_end: r.FrontEnd = None,
     band: r.Band = None,
     components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizers = None,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
     scheduler: o.Scheduler = None,
+    cache: r.Cache = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Accuracy against the number of speakers: the paper's Figure 1.
@@ -104,10 +109,11 @@ def population(
             sizes=list(map(int, counts)) or None,
             selection=o.selection(subset, sex, speakers, channel),
             rotate=rotate,
-            recognizer=r.recognizer(front_end, band, components, recognizer),
+            recognizer=r.recognizers(front_end, band, components, recognizer),
             speech_db=speech_db,
             seed=seed,
-            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
+            jobs=o.workers(jobs, scheduler),
+            cache=r.cache(cache, out),
         )
         publish(out, result, result.left_out)
 
@@ -131,11 +137,13 @@ def blame(
     front_end: r.FrontEnd = None,
     band: r.Band = None,
     components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizers = None,
+    enrol: r.Enrol = "matched",
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
     scheduler: o.Scheduler = None,
+    cache: r.Cache = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Each impairment's fair share of the loss.
@@ -153,10 +161,12 @@ def blame(
             orders=orders,
             selection=o.selection(subset, sex, speakers, channel),
             rotate=rotate,
-            recognizer=r.recognizer(front_end, band, components, recognizer),
+            recognizer=r.recognizers(front_end, band, components, recognizer),
+            enrol=enrol,
             speech_db=speech_db,
             seed=seed,
-            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
+            jobs=o.workers(jobs, scheduler),
+            cache=r.cache(cache, out),
         )
         publish(out, result, result.left_out)
 
@@ -176,11 +186,13 @@ def sweep(
     front_end: r.FrontEnd = None,
     band: r.Band = None,
     components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizers = None,
+    enrol: r.Enrol = "matched",
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
     scheduler: o.Scheduler = None,
+    cache: r.Cache = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Accuracy against one field of one step.
@@ -198,9 +210,11 @@ def sweep(
             vary=vary[0],
             selection=o.selection(subset, sex, speakers, channel),
             rotate=rotate,
-            recognizer=r.recognizer(front_end, band, components, recognizer),
+            recognizer=r.recognizers(front_end, band, components, recognizer),
+            enrol=enrol,
             speech_db=speech_db,
             seed=seed,
-            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
+            jobs=o.workers(jobs, scheduler),
+            cache=r.cache(cache, out),
         )
         publish(out, result, result.left_out)

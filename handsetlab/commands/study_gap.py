@@ -31,11 +31,12 @@ def gap(
     front_end: r.FrontEnd = None,
     band: r.Band = None,
     components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizers = None,
     speech_db: PlayedDb = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
     scheduler: o.Scheduler = None,
+    cache: r.Cache = None,
     overwrite: Overwrite = False,
 ) -> None:
     """How much of a real channel's loss each simulation explains.
@@ -56,11 +57,12 @@ def gap(
             real,
             chains,
             selection=o.selection(subset, sex, speakers, channel),
-            recognizer=r.recognizer(front_end, band, components, recognizer),
+            recognizer=r.recognizers(front_end, band, components, recognizer),
             minutes=minutes,
             speech_db=speech_db,
             rotate=rotate,
             seed=seed,
-            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
+            jobs=o.workers(jobs, scheduler),
+            cache=r.cache(cache, out),
         )
         publish(out, result, result.left_out)

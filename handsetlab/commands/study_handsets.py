@@ -48,11 +48,12 @@ def handsets(
     front_end: r.FrontEnd = None,
     band: r.Band = None,
     components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizers = None,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
     scheduler: o.Scheduler = None,
+    cache: r.Cache = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train on each handset and test on each: Table 2 of the 1997 paper.
@@ -70,11 +71,12 @@ def handsets(
             handsets=o.names(handsets),
             clean=clean,
             selection=o.selection(subset, sex, speakers, channel),
-            recognizer=r.recognizer(front_end, band, components, recognizer),
+            recognizer=r.recognizers(front_end, band, components, recognizer),
             speech_db=speech_db,
             rotate=rotate,
             seed=seed,
-            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
+            jobs=o.workers(jobs, scheduler),
+            cache=r.cache(cache, out),
         )
         publish(out, result, result.left_out)
 
@@ -110,7 +112,7 @@ def compensation(
     ] = None,
     band: Annotated[str | None, o.option("The band of the band-limited rows.", "LOW-HIGH")] = None,
     components: r.Components = None,
-    recognizer: r.PlugIn = None,
+    recognizer: r.Recognizers = None,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
@@ -123,7 +125,7 @@ def compensation(
 
     Example: handsetlab study compensation TIMIT --subset test --simulate --out remedies
     """
-    from handsetlab.recognize.recognizer import COMPONENTS
+    from handsetlab.recognize.mixtures import COMPONENTS
     from handsetlab.study.compensation.study import study_compensation
     from handsetlab.study.compensation.systems import BEST_LINEAR
 
@@ -145,6 +147,6 @@ def compensation(
             selection=o.selection(subset, sex, speakers, channel),
             speech_db=speech_db,
             seed=seed,
-            jobs=o.workers(jobs, scheduler, plug_in=recognizer),
+            jobs=o.workers(jobs, scheduler),
         )
         publish(out, result, result.left_out)

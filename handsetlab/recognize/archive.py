@@ -1,4 +1,4 @@
-"""Trained models on disk: versioned MessagePack, which holds numbers and text and never code."""
+"""Models and features on disk: MessagePack, which holds numbers and text and never code."""
 
 import os
 from collections.abc import Iterator
@@ -17,8 +17,59 @@ from handsetlab.runtime.folders import hold_file
 from handsetlab.runtime.results import require_known_format
 from handsetlab.runtime.writing import StrPath, write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 4_000_000_000
+_CHECKSUM_BYTES = 8
+_ARRAY = 1
+_NUMERIC_KINDS = "biufc"
+
+
+def is_plain(value: object) -> bool:
+    """Whether it is numbers, text and arrays alone, and so comes back with no type to go by."""
+    if type(value) is dict:
+        return all(map(is_plain, value.items()))
+    if isinstance(value, list | tuple):
+        return type(value) in (list, tuple) and all(map(is_plain, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in _NUMERIC_KINDS
+    return value is None or type(value) in (bool, int, float, str, bytes)
+
+
+def sealed(value: object) -> bytes:
+    """Plain data or dataclasses of it, followed by a checksum."""
+    packed = msgspec.msgpack.encode(value, enc_hook=_pack)
+    return packed + xxhash.xxh3_64_digest(packed)
+
+
+def unsealed(content: bytes | memoryview, kind: Any = Any) -> Any:
+    """What `sealed` was given. It raises `ValueError` for anything else."""
+    packed = memoryview(content)[:-_CHECKSUM_BYTES]
+    if xxhash.xxh3_64_digest(packed) != content[-_CHECKSUM_BYTES:]:
+        raise ValueError("it was cut short or changed")
+    return decode(packed, kind)
+
+
+def decode(packed: Any, kind: Any) -> Any:
+    return msgspec.msgpack.decode(packed, type=kind, dec_hook=_finite_array, ext_hook=_unpack)
+
+
+def _pack(array: Any) -> msgspec.msgpack.Ext:
+    parts = array.dtype.str, array.shape, array.tobytes()
+    return msgspec.msgpack.Ext(_ARRAY, msgspec.msgpack.encode(parts))
+
+
+def _unpack(_: int, packed: memoryview) -> Any:
+    dtype, shape, content = msgspec.msgpack.decode(packed, type=tuple[str, list[int], bytearray])
+    return np.frombuffer(content, dtype).reshape(shape)[()]
+
+
+def _finite_array(_: type, array: Any) -> Any:
+    if isinstance(array, list):
+        # Format 1 held every array as its shape and its float32 values.
+        array = np.frombuffer(array[1], "<f4").reshape(array[0])
+    if not np.isfinite(array).all():
+        raise ValueError("some numbers are not finite")
+    return array
 
 
 class Archived:
@@ -28,40 +79,48 @@ class Archived:
     """
 
     kind: ClassVar[str]
+    earlier_kinds: ClassVar[tuple[str, ...]] = ()
     maker: ClassVar[str]
     """What makes such a file, for messages."""
 
     @checked
     def save(self, path: StrPath) -> Path:
         """Write the file, but never over one of another kind, and return its path."""
-        packed = msgspec.msgpack.encode((FORMAT_VERSION, self), enc_hook=_pack)
-        content = b"".join([self._first_line(), packed, xxhash.xxh3_64_digest(packed)])
+        content = _first_line(self.kind) + sealed((FORMAT_VERSION, self._stored()))
         with self.holding(path) as file:
             write_bytes(file, content)
         return file
 
+    def _stored(self) -> object:
+        return self
+
     @classmethod
     def load(cls, path: StrPath | Self) -> Self:
+        """Read what `save` wrote. This never runs code."""
         if isinstance(path, cls):
             return path
+        with cls._opened(path) as (_, _, content):
+            return decode(content, cls)
+
+    @classmethod
+    @contextmanager
+    def _opened(cls, path: object) -> Iterator[tuple[str, int, msgspec.Raw]]:
+        """The file's kind, version and content. A failure to decode that counts as damage."""
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"give {cls.__name__} or their file, not {type(path).__name__}.")
         file = cls._file(path)
-        if not (file.is_file() and cls._holds(file)):
+        if not (file.is_file() and (kind := cls._kind_of(file))):
             cause = f"not a {cls.kind} file" if file.exists() else "no such file"
             raise UsageError(f"{file}: {cause}. Make one with {cls.maker}.")
         with concerning(file):
             limits.require_at_most(file.stat().st_size, MAX_BYTES, "bytes")
         try:
-            packed = memoryview(file.read_bytes())[len(cls._first_line()) :]
-            packed, checksum = packed[:-8], packed[-8:]
-            if xxhash.xxh3_64_digest(packed) != checksum:
-                raise ValueError("it was cut short or changed")
-            version, rest = msgspec.msgpack.decode(packed, type=tuple[int, msgspec.Raw])
+            packed = memoryview(file.read_bytes())[len(_first_line(kind)) :]
+            version, content = unsealed(packed, tuple[int, msgspec.Raw])
             require_known_format(file, version, FORMAT_VERSION)
             with concerning(file):
-                return msgspec.msgpack.decode(rest, type=cls, dec_hook=_unpack)
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+                yield kind, version, content
+        except (msgspec.DecodeError, ValueError, TypeError, LookupError, RecursionError) as error:
             raise HandsetlabError(
                 f"{file}: damaged ({error}). Make it again with {cls.maker}."
             ) from None
@@ -72,30 +131,23 @@ class Archived:
         """Take the file to write, unless it is among the inputs or of another kind."""
         file = cls._file(path)
         advice = f"this exists, and {cls.maker} did not write it. Choose another name."
-        with hold_file(file, inputs, ours=cls._holds, refusal=advice):
+        with hold_file(file, inputs, ours=cls._kind_of, refusal=advice):
             yield file
 
     @classmethod
-    def _first_line(cls) -> bytes:
-        return f"handsetlab {cls.kind}\n".encode()
-
-    @classmethod
     def _file(cls, path: StrPath) -> Path:
-        return Path(path) / f"{cls.kind}.msgpack" if Path(path).is_dir() else Path(path)
+        if not Path(path).is_dir():
+            return Path(path)
+        files = [Path(path, f"{kind}.msgpack") for kind in (cls.kind, *cls.earlier_kinds)]
+        return next(filter(Path.exists, files), files[0])
 
     @classmethod
-    def _holds(cls, file: Path) -> bool:
+    def _kind_of(cls, file: Path) -> str | None:
         with file.open("rb") as opened:
-            return opened.read(len(cls._first_line())) == cls._first_line()
+            line = opened.readline(100)
+        kinds = cls.kind, *cls.earlier_kinds
+        return next((kind for kind in kinds if line == _first_line(kind)), None)
 
 
-def _pack(array: Any) -> Any:
-    return array.shape, array.astype("<f4").tobytes()
-
-
-def _unpack(_: type, packed: Any) -> Any:
-    shape, content = packed
-    array = np.frombuffer(content, "<f4").reshape(shape)
-    if not np.isfinite(array).all():
-        raise ValueError("some numbers are not finite")
-    return array
+def _first_line(kind: str) -> bytes:
+    return f"handsetlab {kind}\n".encode()

@@ -6,10 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from handsetlab.recognize.front_end import FrontEnd
-from handsetlab.recognize.gmm import Gmm
+from handsetlab.recognize.catalogue import RecognizerLike
 from handsetlab.recognize.judging import MeanScores, Scorer, judge_files
-from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.recognize.speaker_models import SpeakerModels
 from handsetlab.recognize.telephone_speech import in_telephone_band, judge_wideband_files
 from handsetlab.runtime.arguments import checked
@@ -20,7 +18,7 @@ from handsetlab.runtime.writing import StrPath
 
 @dataclass(frozen=True)
 class Match:
-    """A file's likeliest `speakers`, best first, and their mean log-likelihoods a frame."""
+    """A file's likeliest `speakers`, best first, and their `scores`; higher is more alike."""
 
     file: str
     speakers: tuple[str, ...]
@@ -46,31 +44,29 @@ def identify(
     files: Sequence[StrPath],
     *,
     top: int = 1,
+    recognizer: RecognizerLike = None,
     channel: int | None = None,
     jobs: Jobs = None,
 ) -> Identification:
     """The `top` likeliest speakers of each file, or each file in a folder.
 
-    The set is closed: a stranger gets the name of whoever sounds most like them.
+    The set is closed: a stranger gets the name of whoever sounds most like them. Models of your
+    own `recognizer` need it again, since loading a file never runs code.
     """
     if top < 1:
         raise UsageError(f"--top {top}: list 1 speaker or more.")
-    loaded = SpeakerModels.load(models)
+    loaded = SpeakerModels.load(models, recognizer)
+    jobs = 1 if loaded.recognizer.is_large else jobs
     match = partial(_match, loaded.speakers, top)
-    scorer = _scorer(loaded.front_end, [voice.model for voice in loaded.voices])
+    score = partial(loaded.recognizer.score, [voice.model for voice in loaded.voices])
+    scorer = Scorer(loaded.recognizer, score, loaded.recognizer.frames)
     judged, problems = judge_wideband_files(loaded, files, [scorer], match, channel, jobs)
     narrowed: dict[str, Match] = {}
     if calls := [file for file in judged if isinstance(file, str)]:
-        again, more = judge_files(
-            calls, [_scorer(*in_telephone_band(loaded))], match, channel, jobs
-        )
+        again, more = judge_files(calls, [in_telephone_band(loaded)], match, channel, jobs)
         narrowed, problems = {found.file: found for found in again}, problems + more
     matches = (narrowed.get(found) if isinstance(found, str) else found for found in judged)
     return Identification(tuple(filter(None, matches)), problems, tuple(narrowed))
-
-
-def _scorer(front_end: FrontEnd, mixtures: Sequence[Gmm]) -> Scorer:
-    return Scorer(front_end, partial(mean_log_likelihoods, mixtures))
 
 
 def _match(speakers: Sequence[str], top: int, file: str, means: MeanScores) -> Match:

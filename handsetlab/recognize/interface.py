@@ -7,13 +7,14 @@ or normalises scores: the engine and `Normalisation` do that for all.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio, Band
+from handsetlab.audio.spectra import FRAME_S
 from handsetlab.runtime.errors import UsageError
 
 F = TypeVar("F")
@@ -28,8 +29,10 @@ Vector = NDArray[np.float32]
 class Recognizer(ABC, Generic[F]):
     """Turns audio into features of type F."""
 
-    batch_size: ClassVar[int] = 1
-    """The most utterances that `features` is given at once."""
+    @property
+    def batch_size(self) -> int:
+        """The most utterances that `features` is given at once."""
+        return 1
 
     @property
     def name(self) -> str:
@@ -108,9 +111,23 @@ class SpeakerRecognizer(Recognizer[F], Generic[F, M]):
     def score(self, models: Sequence[M], tests: Sequence[F]) -> Scores:
         """Finite scores shaped (tests, models). Each depends on its own test and model alone."""
 
-    def sample(self, features: F) -> F:
-        """As much of a training utterance as a short test has, to be stored as an impostor's."""
+    def thinned(self, features: F) -> F:
+        """What `fit` needs of one training utterance: the same object, unless it is very long."""
         return features
+
+    def frames(self, features: F) -> int:
+        """How much speech they hold, by which the parts of a long file are weighted."""
+        return len(features) if isinstance(features, Sized) else 1
+
+    def features_in_parts(self, parts: Iterable[Audio]) -> Iterator[F]:
+        """The features of each sounding part of a recording that is too long to hold."""
+        for part in parts:
+            if part.duration_s >= FRAME_S and part.samples.any():
+                yield from self.features([part])
+
+    def for_workload(self, scores: int) -> "SpeakerRecognizer[F, M]":
+        """The recogniser as it should run in a job that works out about this many scores."""
+        return self
 
     def stored(self) -> Self:
         """The recogniser as a models file holds it: without whatever only training needs."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from handsetlab.audio.files import open_audio
 from handsetlab.audio.processors import Fifo
@@ -13,8 +13,7 @@ from handsetlab.audio.signal import Audio, mono_blocks
 from handsetlab.corpus.list_files import is_manifest
 from handsetlab.corpus.manifests import listed_files
 from handsetlab.corpus.walk import audio_under
-from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.likelihood import Scores
+from handsetlab.recognize.interface import Scores
 from handsetlab.recognize.speech import no_speech
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.threads import threaded_map
@@ -26,19 +25,20 @@ R = TypeVar("R")
 PART_S = 60
 _FILES_PER_BATCH = 16
 _FRAMES_AT_ONCE = 5000
-_Part = tuple[int, Features]
-"""The number of a file in its batch, and the features of a part of it."""
+_Part = tuple[int, Any, int]
+"""The number of a file in its batch, the features of a part of it, and their frames."""
 
 
 class Extractor(Protocol):
-    def features_in_parts(self, parts: Iterable[Audio]) -> Iterator[Features]: ...
+    def features_in_parts(self, parts: Iterable[Audio]) -> Iterator[Any]: ...
 
 
 class Scorer(NamedTuple):
     """`score` gives a row for each utterance's features, and that is a mean over their frames."""
 
     extractor: Extractor
-    score: Callable[[Sequence[Features]], Scores]
+    score: Callable[[Sequence[Any]], Scores]
+    frames: Callable[[Any], int] = len
 
 
 class MeanScores(NamedTuple):
@@ -83,8 +83,8 @@ def _judge_batch(
 ) -> tuple[list[R], list[str]]:
     problems: dict[int, str] = {}
     means = [
-        _mean_scores(score, _features(extractor, paths, channel, problems), threads)
-        for extractor, score in scorers
+        _mean_scores(scorer.score, _features(scorer, paths, channel, problems), threads)
+        for scorer in scorers
     ]
     verdicts = [
         verdict(str(path), *(of_files[at] for of_files in means))
@@ -95,16 +95,17 @@ def _judge_batch(
 
 
 def _features(
-    extractor: Extractor, paths: Sequence[Path], channel: int | None, problems: dict[int, str]
+    scorer: Scorer, paths: Sequence[Path], channel: int | None, problems: dict[int, str]
 ) -> Iterator[_Part]:
     """The parts that hold speech. A file that fails, or has none, is entered in `problems`."""
     for at, path in enumerate(paths):
         try:
             with open_audio(path) as reader:
                 has_speech = False
-                for features in filter(len, extractor.features_in_parts(_parts(reader, channel))):
-                    has_speech = True
-                    yield at, features
+                for features in scorer.extractor.features_in_parts(_parts(reader, channel)):
+                    if frames := scorer.frames(features):
+                        has_speech = True
+                        yield at, features, frames
                 if not has_speech:
                     raise no_speech(next(_parts(reader, channel)))
         except HandsetlabError as error:
@@ -121,17 +122,17 @@ def _parts(reader: AudioReader, channel: int | None) -> Iterator[Audio]:
 
 
 def _mean_scores(
-    score: Callable[[Sequence[Features]], Scores], parts: Iterator[_Part], threads: int
+    score: Callable[[Sequence[Any]], Scores], parts: Iterator[_Part], threads: int
 ) -> dict[int, MeanScores]:
     def scored(group: list[_Part]) -> tuple[list[_Part], Scores]:
-        return group, score([features for _, features in group])
+        return group, score([features for _, features, _ in group])
 
     sums: dict[int, Scores] = {}
     frames: Counter[int] = Counter()
     for group, rows in threaded_map(scored, _grouped(parts), threads):
-        for (at, features), row in zip(group, rows, strict=True):
-            sums[at] = sums.get(at, 0) + row * len(features)
-            frames[at] += len(features)
+        for (at, _, count), row in zip(group, rows, strict=True):
+            sums[at] = sums.get(at, 0) + row * count
+            frames[at] += count
     return {at: MeanScores(sums[at][None] / frames[at], frames[at]) for at in sums}
 
 
@@ -140,7 +141,7 @@ def _grouped(parts: Iterator[_Part]) -> Iterator[list[_Part]]:
     group: list[_Part] = []
     for part in parts:
         group.append(part)
-        if sum(len(features) for _, features in group) >= _FRAMES_AT_ONCE:
+        if sum(frames for *_, frames in group) >= _FRAMES_AT_ONCE:
             yield group
             group = []
     if group:

@@ -45,7 +45,7 @@ def mean_log_likelihoods(
     return sums / np.maximum(1, [len(test) for test in tests])[:, None]
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=256)
 def _bank(models: tuple[Gmm, ...]) -> "_Bank":
     """Studies score batch after batch against the same models."""
     return _Bank(models)

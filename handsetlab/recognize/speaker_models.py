@@ -1,66 +1,195 @@
-"""What `enrol` stores: all that `identify` and `verify` need of each speaker."""
+"""The models file: all that `identify` and `verify` need, whatever the recogniser."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Generic, Self
 
-from handsetlab.recognize.archive import Archived
+import msgspec
+import numpy as np
+
+from handsetlab.audio.signal import Audio, require_audio
+from handsetlab.recognize.archive import Archived, decode, is_plain
+from handsetlab.recognize.catalogue import RecognizerLike, built_in, open_recognizer
 from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd
 from handsetlab.recognize.gmm import Gmm
+from handsetlab.recognize.interface import F, M, SpeakerRecognizer
+from handsetlab.recognize.mixtures import GmmRecognizer, UbmRecognizer
+from handsetlab.recognize.normalisation import Normalisation
+from handsetlab.recognize.speech import no_speech
+from handsetlab.runtime.errors import UsageError, unknown
+from handsetlab.runtime.sequences import spread
+from handsetlab.runtime.writing import StrPath
 
+# Six of these lie above the default threshold of `verify`, which is about the fewest that place it.
 COHORT_UTTERANCES = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
-    """A few seconds of a speaker's features, with which they stand in for an impostor."""
+class Sample(Generic[F]):
+    """The features of a few seconds of a speaker, with which they stand in for an impostor."""
 
-    features: Features
+    features: F
     is_carbon: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class Voice:
-    """One speaker's own mixture, and their means of the universal background model."""
+class Voice(Generic[M, F]):
+    """One speaker's model. Beside a `gmm` go their `adapted_means` of the universal model."""
 
     speaker: str
-    model: Gmm
-    adapted_means: Features
-    samples: tuple[Sample, ...]
+    model: M
+    samples: tuple[Sample[F], ...] = ()
+    adapted_means: Features | None = None
+    sex: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class SpeakerModels(Archived):
-    """The enrolled `voices`. Claims are judged against `background`, or else each other.
+    """The `voices` that a `recognizer` has enrolled.
 
+    Claims are judged against `background`, or else each other. `cohort_scores` are those of the
+    `cohort` against each of the `impostors`, which would be most of the work of every `verify`.
     `left_out` names each file or speaker that could not be used, with the cause.
     """
 
     kind = "models"
+    earlier_kinds = ("robust-models",)
     maker = "`handsetlab enrol`"
 
-    front_end: FrontEnd
-    voices: tuple[Voice, ...]
-    background: tuple[Voice, ...]
-    universal: Gmm
-    detector: Detector | None
-    seed: int
+    recognizer: Any
+    voices: tuple[Voice[Any, Any], ...]
+    background: tuple[Voice[Any, Any], ...] = ()
+    universal: Gmm | None = None
+    detector: Detector | None = None
+    seed: int = 0
     left_out: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        width = self.front_end.width
-        self.universal.require_sound(width)
-        if not self.voices:
-            raise ValueError("no speakers")
-        for voice in (*self.voices, *self.background):
-            voice.model.require_sound(width)
-            if (
-                voice.model.means.shape != self.voices[0].model.means.shape
-                or voice.adapted_means.shape != self.universal.means.shape
-                or {sample.features.shape[1:] for sample in voice.samples} != {(width,)}
-            ):
-                raise ValueError(f"the parts of speaker {voice.speaker} do not fit together")
+    cohort_scores: Features | None = field(default=None, repr=False)
 
     @property
     def speakers(self) -> list[str]:
         return [voice.speaker for voice in self.voices]
+
+    @property
+    def impostors(self) -> tuple[Voice[Any, Any], ...]:
+        return self.background or self.voices
+
+    @cached_property
+    def cohort(self) -> list[tuple[int, Sample[Any]]]:
+        """Samples spread over the `impostors`, each with its speaker's place among them."""
+        owned = [(at, one) for at, voice in enumerate(self.impostors) for one in voice.samples]
+        return spread(owned, COHORT_UTTERANCES)
+
+    def voice_of(self, speaker: str) -> Voice[Any, Any]:
+        for voice in self.voices:
+            if voice.speaker.lower() == speaker.lower():
+                return voice
+        raise unknown("speaker", speaker, self.speakers)
+
+    def score(self, audio: Audio) -> dict[str, float]:
+        """Each speaker's score for `audio`, best first. Above 0 favours them over the others."""
+        tests = list(filter(self.recognizer.frames, self._features(require_audio(audio))))
+        if not tests:
+            raise no_speech(audio)
+        scores = self.recognizer.score([voice.model for voice in self.voices], tests)
+        if len(self.voices) > 1:
+            others, sharpness = ~np.eye(len(self.voices), dtype=bool), self.recognizer.sharpness
+            everyone = np.arange(len(others))
+            scores = Normalisation(everyone, others, others, sharpness=sharpness)(scores)
+        ranked = np.argsort(-scores[0], kind="stable")
+        return {self.voices[at].speaker: float(scores[0, at]) for at in ranked}
+
+    def identify(self, audio: Audio) -> str:
+        """The enrolled speaker whom `audio` is most like."""
+        return next(iter(self.score(audio)))
+
+    def _features(self, audio: Audio) -> Any:
+        return self.recognizer.features_in_parts([audio.mono()])
+
+    def as_ubm(self) -> Self:
+        """The same speakers as adapted from the universal background model."""
+        if isinstance(self.recognizer, UbmRecognizer):
+            return self
+        if self.universal is None:
+            raise UsageError(
+                f"--against ubm needs models of gmm or ubm, and these are of "
+                f"{self.recognizer.name}. Use --against others."
+            )
+        voices, background = (
+            tuple(replace(voice, model=voice.adapted_means) for voice in group)
+            for group in (self.voices, self.background)
+        )
+        ubm = UbmRecognizer(self.recognizer.front_end, background=self.universal)
+        return replace(
+            self, recognizer=ubm, voices=voices, background=background, cohort_scores=None
+        )
+
+    def _stored(self) -> object:
+        recognizer, voice = self.recognizer, self.voices[0]
+        untyped = [voice.model] if recognizer.model_type is Any else []
+        if recognizer.feature_type is Any:
+            untyped += [sample.features for sample in voice.samples]
+        if not is_plain(untyped):
+            raise UsageError(
+                f"{recognizer.name}: a models file never holds code, so the models and features "
+                "must be arrays, numbers and text, or lists and dicts of those."
+            )
+        has_state = recognizer.background_utterances or built_in(recognizer.name)
+        stored = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        return stored | {
+            "name": recognizer.name,
+            "recognizer": recognizer.stored() if has_state else None,
+        }
+
+    @classmethod
+    def load(cls, path: StrPath | Self, recognizer: RecognizerLike = None) -> Self:
+        """Read a models file. That never runs code, so a `recognizer` of yours is given again."""
+        if isinstance(path, cls):
+            return path
+        with cls._opened(path) as (kind, version, content):
+            if kind == "robust-models":
+                from handsetlab.recognize.robust.recognizer import from_format_1
+
+                system, models = from_format_1(content)
+                return cls(system, tuple(Voice(name, model) for name, model in models.items()))
+            parts = decode(content, dict[str, msgspec.Raw])
+            if version == 1:
+                system = GmmRecognizer(decode(parts["front_end"], FrontEnd))
+            else:
+                system = _reopened(decode(parts["name"], str), parts["recognizer"], recognizer)
+            voices = tuple[Voice[system.model_type, system.feature_type], ...]  # type: ignore[name-defined]
+            kinds = {entry.name: entry.type for entry in fields(cls)[1:] if entry.name in parts}
+            kinds |= {"voices": voices, "background": voices}
+            loaded = cls(system, **{name: decode(parts[name], kinds[name]) for name in kinds})
+            loaded._require_sound()
+            return loaded
+
+    def _require_sound(self) -> None:
+        """Parts that do not fit together fail here, and not in the middle of the work."""
+        models = [voice.model for voice in (*self.voices, *self.background)]
+        tests = [sample.features for sample in self.voices[0].samples[:1]]
+        if not np.isfinite(self.recognizer.score(models[:: len(models) - 1 or 1], tests)).all():
+            raise ValueError("its models give no scores")
+        shape = len(self.cohort), len(self.impostors)
+        if self.cohort_scores is not None and self.cohort_scores.shape != shape:
+            raise ValueError("its scores do not fit its speakers")
+
+
+def _reopened(name: str, fitted: msgspec.Raw, given: RecognizerLike) -> SpeakerRecognizer[Any, Any]:
+    if given is None and not built_in(name):
+        raise UsageError(
+            f"these models were made by your own recogniser, and loading a file never runs code. "
+            f"Name it again, as in --recognizer {name}."
+        )
+    if given is None and name.startswith("hf:"):
+        from handsetlab.recognize.pretrained import HubEmbedder
+
+        return decode(fitted, HubEmbedder)
+    system = open_recognizer(name if given is None else given)
+    # A module or a model's folder may have moved since, so only the last word is compared.
+    ends = {text.replace(":", "/").rstrip("/").rpartition("/")[2] for text in (name, system.name)}
+    if len(ends) > 1 or not isinstance(system, SpeakerRecognizer):
+        raise UsageError(f"these models were made by {name}, and not by {system.name}.")
+    has_state = system.background_utterances or isinstance(system, GmmRecognizer)
+    return decode(fitted, type(system)) if has_state else system

@@ -5,6 +5,7 @@ chance. Cepstra are a linear map of the log spectrum, so they show this and allo
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -17,14 +18,15 @@ from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd
 from handsetlab.recognize.gmm import Gmm
 from handsetlab.recognize.judging import MeanScores, Scorer, judge_files
-from handsetlab.recognize.likelihood import Scores
+from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
+from handsetlab.recognize.mixtures import MixtureRecognizer, UbmRecognizer
 from handsetlab.recognize.speaker_models import SpeakerModels
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 
 R = TypeVar("R")
 
-ADVICE = "For telephone speech, enrol with --front-end 1997."
+ADVICE = "For telephone speech, enrol with --recognizer robust or --front-end 1997."
 _ABOVE_TELEPHONES_HZ = 4300
 # Against models of AN4, wideband speech of two corpora falls short there by up to 14 dB, and
 # telephone speech by 32 dB or more.
@@ -40,16 +42,19 @@ def judge_wideband_files(
     jobs: Jobs,
 ) -> tuple[tuple[R | str, ...], tuple[str, ...]]:
     """Like `judge_files`, but a file that lacks the top of the models' band gets only its name."""
-    front_end, centres_hz = models.front_end, _centres_hz(models.front_end)
+    if not isinstance(models.recognizer, MixtureRecognizer):
+        return judge_files(files, scorers, verdict, channel, jobs)
+    front_end = models.recognizer.front_end
+    centres_hz = _centres_hz(front_end)
     top = centres_hz > _ABOVE_TELEPHONES_HZ
     # Compensated cepstra have lost their mean, and with it what would show the band.
     if front_end.cms or front_end.rasta or not (top.any() and _kept(centres_hz).any()):
         return judge_files(files, scorers, verdict, channel, jobs)
     contrast = _kept(centres_hz) / _kept(centres_hz).sum() - top / top.sum()
     to_db = 10 / np.log(10) * contrast @ filterbank.cosines(len(centres_hz))
-    means = np.array([voice.model.weights @ voice.model.means for voice in models.voices])
+    means = np.array([mixture.centre for mixture in _mixtures(models)])
     falls_db = means[:, : len(to_db)] @ to_db
-    (extractor, score), *others = scorers
+    (extractor, score, _), *others = scorers
     watching = Scorer(extractor, partial(_with_fall, score, to_db))
     # Some of the speakers may have been enrolled by telephone themselves.
     most_db = float(max(falls_db.mean() + _EMPTY_DB, falls_db.max() + _EMPTY_DB / 2))
@@ -57,12 +62,19 @@ def judge_wideband_files(
     return judge_files(files, [watching, *others], if_wide, channel, jobs)
 
 
-def in_telephone_band(models: SpeakerModels) -> tuple[FrontEnd, list[Gmm]]:
-    """The front end and each speaker's mixture, with all other filters integrated out.
+def _mixtures(models: SpeakerModels) -> list[Gmm]:
+    if isinstance(models.recognizer, UbmRecognizer) and (shared := models.recognizer.background):
+        return [replace(shared, means=voice.model) for voice in models.voices]
+    return [voice.model for voice in models.voices]
+
+
+def in_telephone_band(models: SpeakerModels) -> Scorer:
+    """Scoring by each speaker's mixture, with all other filters integrated out.
 
     The covariances are cut back to their diagonals, so models enrolled in the band do better.
     """
-    wide, narrow = models.front_end, models.front_end.within(TELEPHONE_BAND_HZ)
+    wide = models.recognizer.front_end
+    narrow = wide.within(TELEPHONE_BAND_HZ)
     kept = _kept(_centres_hz(wide))
     block = filterbank.cosines(len(kept))[kept].T @ filterbank.cosines(int(kept.sum()))
     streams = np.kron(np.eye(1 + wide.deltas), block)
@@ -70,11 +82,11 @@ def in_telephone_band(models: SpeakerModels) -> tuple[FrontEnd, list[Gmm]]:
     mapping[: streams.shape[0], : streams.shape[1]] = streams
     if wide.pitch:
         mapping[-1, -1] = 1
-    mixtures = (voice.model for voice in models.voices)
-    return narrow, [
+    mixtures = [
         Gmm(mixture.weights, mixture.means @ mapping, mixture.variances @ mapping**2)
-        for mixture in mixtures
+        for mixture in _mixtures(models)
     ]
+    return Scorer(narrow, partial(mean_log_likelihoods, mixtures))
 
 
 def _centres_hz(front_end: FrontEnd) -> Features:

@@ -95,7 +95,7 @@ def method(result: StudyResult) -> str:
         f"Each speaker's model is a mixture of {recognizer['components']} Gaussians over mel "
         f"cepstra (front end {recognizer['front_end']}), and a band-limited condition uses only "
         "the filters in its band."
-        if "components" in recognizer
+        if "components" in recognizer and recognizer.get("name") != "ubm"
         else f"The recogniser is {recognizer['name']}."
     )
     tests = (

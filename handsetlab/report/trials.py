@@ -2,33 +2,23 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
 from handsetlab.report.page import Cell, Table
-from handsetlab.study.core.scores import StudyResult
+from handsetlab.study.core.scores import Marks, StudyResult
 
 ERROR_KINDS = ("substitutions", "deletions", "insertions")
 
 
 def trial_tables(result: StudyResult) -> list[Table]:
     """The train and test lists, and each trial's decision and scores in each experiment."""
-    if result.transcribed:
-        rows = [
-            (
-                *(name, each.speaker, each.key, each.words, each.errors[at]),
-                *(each.said, each.heard[at], *astuple(each.edits[at])),
-            )
-            for at, name in enumerate(result.experiments)
-            for each in result.transcribed.trials
-        ]
-        headings = ["condition", "speaker", "utterance", "words", "errors", "said", "heard"]
-        return [Table("trials", [*headings, *ERROR_KINDS], rows)]
     run = result.run
     if run is None:
         return []
+    if isinstance(run, Marks):
+        return [_marks_table(run)]
     training = [
         (speaker, fold, key)
         for speaker, folds in run.trained_on.items()
@@ -54,10 +44,22 @@ def trial_tables(result: StudyResult) -> list[Table]:
     ]
 
 
+def _marks_table(run: Marks) -> Table:
+    judge = run.judge
+    rows: list[Sequence[Cell]] = []
+    for name, marks, answers in zip(run.experiments, run.scores, run.heard, strict=True):
+        for trial, mark, said, heard in zip(run.trials, marks, run.said, answers, strict=True):
+            merit, weight, *details = (mark.astype(int) if judge.needs_text else mark).tolist()
+            figures = [weight, weight - merit, said, heard] if judge.needs_text else [merit]
+            rows.append([name, trial.speaker, trial.key, *figures, *details])
+    headings = ["words", "errors", "said", "heard"] if judge.needs_text else [judge.measure]
+    return Table("trials", ["condition", "speaker", "utterance", *headings, *judge.details], rows)
+
+
 def score_files(result: StudyResult) -> dict[str, bytes]:
     """Every trial's score against every speaker, as arrays that load without pickle."""
     run = result.run
-    if run is None:
+    if run is None or isinstance(run, Marks):
         return {}
     return scores_file(
         result,

@@ -72,16 +72,6 @@ def worker_count(jobs: Jobs) -> int:
     return min(count, MAX_WINDOWS_WORKERS) if sys.platform == "win32" else count
 
 
-def spawned_workers(jobs: int | None) -> Jobs:
-    """Workers for a user's model, whose runtime may hang after a fork.
-
-    They last as long as the executor does, so each loads the model once.
-    """
-    if (count := worker_count(jobs)) == 1:
-        return 1
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker)
-
-
 def _results(
     task: Callable[[Sequence[T]], list[R]],
     items: Counted[T],
@@ -169,10 +159,9 @@ def _local_executor(task: Callable[[T], R], workers: int) -> Executor:
     return ProcessPoolExecutor(workers, context, _start_worker, (task,))
 
 
-def _start_worker(task: Callable[[Any], Any] | None = None) -> None:
+def _start_worker(task: Callable[[Any], Any]) -> None:
     global _inherited_task
-    if task is not None:
-        _inherited_task = task
+    _inherited_task = task
     # Another thread of the parent may have held the lock at the fork.
     _BlasLimit.lock = threading.Lock()
     # A model's runtime would start a thread for every core in every worker.

@@ -1,24 +1,28 @@
 """Each impairment's fair share of a recogniser's loss."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 from handsetlab.audio.signal import Band, common_band
 from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
+from handsetlab.recognize.catalogue import RecognizerLike
+from handsetlab.recognize.interface import Recognizer
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
 from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import REAL, Comparison
-from handsetlab.study.core.engine import Experiment
 from handsetlab.study.core.idle import idle_impairments
-from handsetlab.study.core.intervals import Interval
-from handsetlab.study.core.scores import HeardResult, error_kinds
-from handsetlab.study.core.shapley import ORDERS, Apportioning, Interaction, Share, paired_loss
+from handsetlab.study.core.intervals import Estimate, Interval
+from handsetlab.study.core.protocols import Plan
+from handsetlab.study.core.recognizers import errors_alone, follows_band, side_by_side
+from handsetlab.study.core.scores import HeardResult
+from handsetlab.study.core.shapley import ORDERS, Apportioning, Interaction, Share
 from handsetlab.study.core.sources import Source
-from handsetlab.study.plug_ins.adapters import RecognizerLike
 from handsetlab.study.steps import DEFAULT_CHAIN, require_free_names
 
 UNEXPLAINED = "unexplained"
@@ -68,15 +72,18 @@ def study_blame(
     orders: int = ORDERS,
     selection: Selection = EVERYONE,
     recognizer: RecognizerLike = None,
+    enrol: str = "matched",
     speech_db: float | None = None,
     rotate: bool = False,
     seed: int = 0,
     jobs: Jobs = None,
+    cache: StrPath | None = None,
 ) -> BlameResult:
     """Shapley shares of the accuracy that a chain costs, and with `real`, what it leaves over.
 
     Impairments named in `beyond` are on in every condition, and get no share. Past six
-    impairments, shares are estimated from `orders` random orders.
+    impairments, shares are estimated from `orders` random orders. With `enrol` `clean`, speakers
+    are enrolled on clean speech. `recognizer` and `cache` are as for `study_steps`.
     """
     loaded = load_chain(chain, speech_db=speech_db)
     require_free_names(loaded)
@@ -91,64 +98,78 @@ def study_blame(
     sharing = Apportioning(names, orders, seed)
     if sharing.exact:
         refuse_unused("with so few impairments every order is tried", orders=orders != ORDERS)
-    comparison = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed, jobs)
+    comparison = Comparison.open(
+        corpus, real, loaded, selection, recognizer, rotate, seed, jobs, enrol, cache
+    )
 
-    idle = idle_impairments(comparison, names, jobs)
-    source_of = {each: comparison.simulated(kept_on | each - idle) for each in sharing.conditions()}
+    idle = idle_impairments(comparison, names)
+    source_of = {on: comparison.simulated(kept_on | on - idle) for on in sharing.conditions()}
     start, whole = source_of[frozenset()], source_of[frozenset(names)]
     end = REAL if real else whole
     # In this order, each condition starts from audio that the one before it has just made.
     sources = sorted(
-        set(source_of.values()), key=lambda each: loaded.indices_of(each.impairments or ())
+        set(source_of.values()), key=lambda source: loaded.indices_of(source.impairments or ())
     )
-    experiments = {source.name: comparison.experiment(source) for source in sources}
     # From the whole chain to the real corpus: each further condition, and the share that it ends.
     further = {}
     if shared_band := _narrower_real_band(comparison, whole):
         further[f"{whole.name}+{REAL_BAND}"] = REAL_BAND
-        in_band = Experiment(whole, whole, comparison.recognizer.within(shared_band))
-        experiments[f"{whole.name}+{REAL_BAND}"] = in_band
     if real:
-        further[REAL.name], experiments[REAL.name] = UNEXPLAINED, comparison.experiment(REAL)
-    outcome = comparison.outcome(list(experiments.values()), jobs)
+        further[REAL.name] = UNEXPLAINED
 
-    tallies = {name: outcome.tally(index) for index, name in enumerate(experiments)}
-    trials = tallies[start.name].counts
-    errors = {name: trials - tally.hits for name, tally in tallies.items()}
-    by_condition = {each: errors[source.name] for each, source in source_of.items()}
-    shares = sharing.shares(by_condition, trials) + [
-        Share(further[after], *paired_loss(errors[after] - errors[before], trials))
-        for before, after in pairwise([whole.name, *further])
-    ]
-    shares = [each if each.name in idle else each.doubted(trials) for each in shares]
-    total = Share("total", *paired_loss(errors[end.name] - errors[start.name], trials))
-    total = total if end == start else total.doubted(trials)
+    def plan(system: Recognizer[Any]) -> Plan:
+        experiments = {source.name: comparison.experiment(system, source) for source in sources}
+        if shared_band:
+            in_band = replace(experiments[whole.name], recognizer=system.within(shared_band))
+            experiments[f"{whole.name}+{REAL_BAND}"] = in_band
+        if real:
+            experiments[REAL.name] = comparison.experiment(system, REAL)
+        return experiments
+
+    def by_condition(errors: Mapping[str, Estimate]) -> dict[frozenset[str], Estimate]:
+        return {on: errors[source.name] for on, source in source_of.items()}
+
+    def shares_and_total(errors: Mapping[str, Estimate]) -> list[Share]:
+        remainders = [
+            Share.of(further[after], errors[after] - errors[before])
+            for before, after in pairwise([whole.name, *further])
+        ]
+        total = Share.of("total", errors[end.name] - errors[start.name])
+        return [*sharing.shares(by_condition(errors)), *remainders, total]
+
     alone = [comparison.simulated(kept_on | {name}) for name in names if name not in idle]
-    return BlameResult(
-        **comparison.provenance(outcome, beyond=sorted(kept_on), orders=orders),
-        total_loss_pts=total.loss_pts,
-        total_interval_pts=total.interval_pts,
-        shares=tuple(shares),
-        interactions=tuple(sharing.interactions(by_condition, trials)),
-        start_pct=tallies[start.name].pct,
-        end_pct=tallies[end.name].pct,
-        exact=sharing.exact,
-        idle=tuple(name for name in names if name in idle),
-        shared_band_hz=shared_band,
-        conditions=tuple(
-            Measured(name, tally.pct, **error_kinds(outcome, index))
-            for index, (name, tally) in enumerate(tallies.items())
-        ),
-        experiments=tuple(experiments),
-        examples=comparison.examples(
-            outcome, {source.name: source for source in (start, *alone, whole, end)}
-        ),
+    heard = {source.name: source for source in (start, *alone, whole, end)}
+    results = []
+    for system, run in comparison.run(plan):
+        *shares, total = shares_and_total(run.errors)
+        conditions = {
+            name: Measured(name, run.tally(at).pct, **run.details(at))
+            for at, name in enumerate(run.experiments)
+        }
+        results.append(
+            BlameResult(
+                **comparison.provenance(system, run, beyond=sorted(kept_on), orders=orders),
+                total_loss_pts=total.loss_pts,
+                total_interval_pts=total.interval_pts,
+                shares=tuple(shares),
+                interactions=tuple(sharing.interactions(by_condition(run.errors))),
+                start_pct=conditions[start.name].accuracy_pct,
+                end_pct=conditions[end.name].accuracy_pct,
+                exact=sharing.exact,
+                idle=tuple(name for name in names if name in idle),
+                shared_band_hz=shared_band,
+                conditions=tuple(conditions.values()),
+                examples=comparison.examples(run, heard),
+            )
+        )
+    return side_by_side(
+        results, lambda errors: {"share": shares_and_total(errors)} | errors_alone(errors)
     )
 
 
 def _narrower_real_band(comparison: Comparison, whole: Source) -> Band | None:
     """What the real corpus leaves of the chain's band, if that is less than all of it."""
-    if not comparison.has_real or comparison.has_plug_in:
+    if not comparison.has_real or not any(map(follows_band, comparison.recognizers)):
         return None
     own = comparison.band_hz(whole)
     shared = common_band([own, comparison.band_hz(REAL)])

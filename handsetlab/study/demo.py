@@ -70,29 +70,22 @@ def _demo(root: Path, seed: int, jobs: Jobs, say: Say) -> DemoResult:
         jobs=jobs,
     )
     sources = {"handset": REAL} | {fit.model: Source(0, fit.fitted, side=fit.model) for fit in fits}
-    models = _compare(comparison, sources, jobs)
+    models = _compare(comparison, sources)
     shared = {
         each.name: getattr(steps, each.name) for each in fields(steps) if each.name != "command"
     }
     return DemoResult(**shared, measurement=measurement, models=models)
 
 
-def _compare(
-    comparison: Comparison, sources: dict[str, Source], jobs: Jobs
-) -> tuple[GapModel, ...]:
-    in_band = comparison.recognizer.within(comparison.band_hz(REAL))
+def _compare(comparison: Comparison, sources: dict[str, Source]) -> tuple[GapModel, ...]:
+    in_band = comparison.recognizers[0].within(comparison.band_hz(REAL))
     pairs = list(
         dict.fromkeys((train, test) for test in sources.values() for train in (test, REAL))
     )
-    run = comparison.run([Experiment(*pair, in_band) for pair in pairs], jobs)
+    plan = {str(index): Experiment(*pair, in_band) for index, pair in enumerate(pairs)}
+    [(_, run)] = comparison.run(lambda _: plan)
     tallies = {pair: run.tally(index) for index, pair in enumerate(pairs)}
     return tuple(
-        gap_row(
-            name,
-            tallies[source, source],
-            tallies[REAL, source],
-            tallies[REAL, REAL],
-            comparison.seed,
-        )
+        gap_row(name, tallies[source, source], tallies[REAL, source], tallies[REAL, REAL])
         for name, source in sources.items()
     )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from handsetlab.audio.signal import Band, common_band
 from handsetlab.corpus.copies import find_copies
@@ -17,8 +18,9 @@ from handsetlab.fit.twin.fitter import PARTS
 from handsetlab.fit.twin.held_out import HeldOut
 from handsetlab.fit.twin.paired import MINUTES, mismatched
 from handsetlab.fit.twin.variants import Variants, fit_variants
+from handsetlab.recognize.catalogue import RecognizerLike
+from handsetlab.recognize.interface import Recognizer
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.results import attached
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
@@ -26,10 +28,11 @@ from handsetlab.study.core.beside_real import GapModel, gap_row
 from handsetlab.study.core.comparison import REAL, Comparison
 from handsetlab.study.core.engine import Experiment
 from handsetlab.study.core.intervals import Interval, Tally
-from handsetlab.study.core.scores import HeardResult
+from handsetlab.study.core.protocols import Plan
+from handsetlab.study.core.recognizers import require_speakers, side_by_side
+from handsetlab.study.core.scores import HeardResult, Run
 from handsetlab.study.core.shapley import Apportioning
 from handsetlab.study.core.sources import CLEAN, Source
-from handsetlab.study.plug_ins.adapters import RecognizerLike
 
 # Reynolds et al. 1995, section 4.2: models of NTIMIT, tested on the simulation of it.
 PAPER_REAL_TRAINED_PCT = 39.0
@@ -88,17 +91,20 @@ def study_gap(
     rotate: bool = False,
     seed: int = 0,
     jobs: Jobs = None,
+    cache: StrPath | None = None,
 ) -> GapResult:
     """Fit a linear model and a twin on some speakers, and score them beside the real on others.
 
     `selection` chooses who is scored. `chains` are scored too, each as a further row.
+    `recognizer` and `cache` are as for `study_steps`.
     """
     further = _further(chains, speech_db)
     whole, heard = selection.with_channel(clean), selection.with_channel(real)
     fitted, scored = divide_speakers(whole, heard, selection)
-    comparison = Comparison.open(scored, heard, Chain(()), EVERYONE, recognizer, rotate, seed, jobs)
-    if comparison.of_text:
-        raise UsageError("study gap trains on real speech, so it needs a speaker recogniser.")
+    comparison = Comparison.open(
+        scored, heard, Chain(()), EVERYONE, recognizer, rotate, seed, jobs, cache=cache
+    )
+    require_speakers(comparison.recognizers)
     # A scored sentence that is also filed under a fitted speaker would be fitted and then tested.
     copies = {copy for _, copy in find_copies(scored.utterances, fitted.utterances, jobs)}
     fitted = fitted.where(lambda utterance: utterance not in copies)
@@ -108,13 +114,11 @@ def study_gap(
     wrong = mismatched(scored, heard, jobs)
     comparison = replace(
         comparison,
-        corpora=[scored, heard.where(lambda each: each not in wrong)],
+        corpora=[scored, heard.where(lambda utterance: utterance not in wrong)],
         chain=variants.twin,
         selection=selection,
     )
-    return _score(
-        comparison, variants, further, fitted, [*variants.left_out, *wrong.values()], jobs
-    )
+    return _score(comparison, variants, further, fitted, [*variants.left_out, *wrong.values()])
 
 
 def _further(chains: Sequence[ChainLike], speech_db: float | None) -> dict[str, Chain]:
@@ -133,7 +137,6 @@ def _score(
     further: Mapping[str, Chain],
     fitted: Corpus,
     wrong: Sequence[str],
-    jobs: Jobs,
 ) -> GapResult:
     rows = {"linear": variants.linear, "twin": variants.twin, **further}
     partial_names = {parts: "+".join(["linear", *sorted(parts)]) for parts in variants.chains}
@@ -142,48 +145,51 @@ def _score(
     # A side of its own keeps each from sharing noise with a "real" corpus that `degrade` made.
     sources = {name: Source(0, chain, side=f"gap {name}") for name, chain in chains.items()}
     band_hz = common_band([comparison.band_hz(source) for source in (REAL, *sources.values())])
-    in_band = comparison.recognizer.within(band_hz)
-    experiments = {
-        "clean": comparison.experiment(CLEAN),
-        "clean, in band": Experiment(CLEAN, CLEAN, in_band),
-        "real": Experiment(REAL, REAL, in_band),
-        **{name: Experiment(sources[name], sources[name], in_band) for name in rows},
-        **{_real_trained(name): Experiment(REAL, each, in_band) for name, each in sources.items()},
-    }
-    run = comparison.run(list(experiments.values()), jobs)
-    tallies = {name: run.tally(index) for index, name in enumerate(experiments)}
-    tallies[_real_trained("real")] = real = tallies["real"]
-    seed = comparison.seed
-    unexplained = real.above(tallies[_real_trained("twin")], seed)
-    by_parts = {parts: tallies[_real_trained(name)] for parts, name in partial_names.items()}
-    provenance = comparison.provenance(
-        run, chains={name: chain.to_table() for name, chain in further.items()}, **variants.settings
-    )
-    provenance["chain"] = saved_table(variants.twin)
-    return GapResult(
-        **provenance,
-        models=tuple(
-            gap_row(name, tallies[name], tallies[_real_trained(name)], real, seed)
-            for name in ("real", *rows)
-        ),
-        clean_pct=tallies["clean"].pct,
-        clean_in_band_pct=tallies["clean, in band"].pct,
-        band_hz=band_hz,
-        parts=_shares(variants, by_parts),
-        unexplained_pts=unexplained[0],
-        unexplained_interval_pts=unexplained[1],
-        held_out=tuple(
-            replace(variants.held_out[parts], name=name) for parts, name in partial_names.items()
-        ),
-        coherent=variants.coherent,
-        fitted_speakers=tuple(fitted.speakers),
-        mismatched=tuple(wrong),
-        fitted={"linear": variants.linear, "twin": variants.twin},
-        experiments=tuple(experiments),
-        examples=comparison.examples(
-            run, {"clean": CLEAN, "real": REAL, **{name: sources[name] for name in rows}}
-        ),
-    )
+
+    def plan(system: Recognizer[Any]) -> Plan:
+        in_band = system.within(band_hz)
+        return {
+            "clean": comparison.experiment(system, CLEAN),
+            "clean, in band": Experiment(CLEAN, CLEAN, in_band),
+            "real": Experiment(REAL, REAL, in_band),
+            **{name: Experiment(sources[name], sources[name], in_band) for name in rows},
+            **{_real_trained(name): Experiment(REAL, sources[name], in_band) for name in sources},
+        }
+
+    def result(system: Recognizer[Any], run: Run) -> GapResult:
+        tallies = {name: run.tally(index) for index, name in enumerate(run.experiments)}
+        tallies[_real_trained("real")] = real = tallies["real"]
+        unexplained = real.above(tallies[_real_trained("twin")])
+        by_parts = {parts: tallies[_real_trained(name)] for parts, name in partial_names.items()}
+        tables = {name: chain.to_table() for name, chain in further.items()}
+        provenance = comparison.provenance(system, run, chains=tables, **variants.settings)
+        provenance["chain"] = saved_table(variants.twin)
+        return GapResult(
+            **provenance,
+            models=tuple(
+                gap_row(name, tallies[name], tallies[_real_trained(name)], real)
+                for name in ("real", *rows)
+            ),
+            clean_pct=tallies["clean"].pct,
+            clean_in_band_pct=tallies["clean, in band"].pct,
+            band_hz=band_hz,
+            parts=_shares(variants, by_parts),
+            unexplained_pts=unexplained[0],
+            unexplained_interval_pts=unexplained[1],
+            held_out=tuple(
+                replace(variants.held_out[parts], name=name)
+                for parts, name in partial_names.items()
+            ),
+            coherent=variants.coherent,
+            fitted_speakers=tuple(fitted.speakers),
+            mismatched=tuple(wrong),
+            fitted={"linear": variants.linear, "twin": variants.twin},
+            examples=comparison.examples(
+                run, {"clean": CLEAN, "real": REAL, **{name: sources[name] for name in rows}}
+            ),
+        )
+
+    return side_by_side([result(*ran) for ran in comparison.run(plan)])
 
 
 def _real_trained(name: str) -> str:
@@ -192,11 +198,9 @@ def _real_trained(name: str) -> str:
 
 def _shares(variants: Variants, tallies: Mapping[frozenset[str], Tally]) -> tuple[PartShare, ...]:
     apportioning = Apportioning(variants.parts)
-    hits = {parts: tally.hits for parts, tally in tallies.items()}
-    trials = tallies[frozenset()].counts
-    gains = [each.doubted(trials) for each in apportioning.shares(hits, trials)]
+    gains = apportioning.shares({parts: tally.estimate for parts, tally in tallies.items()})
     # Shares come as percentages of the trials, so a hundred trials give them back in dB.
-    falls = {parts: [-(each.own_line_error_db or 0)] for parts, each in variants.held_out.items()}
+    falls = {parts: [-(fit.own_line_error_db or 0)] for parts, fit in variants.held_out.items()}
     found = {
         gain.name: PartShare(gain.name, True, gain.loss_pts, gain.interval_pts, fall.loss_pts)
         for gain, fall in zip(gains, apportioning.shares(falls, [100]), strict=True)

@@ -1,8 +1,10 @@
 """Train on each handset and test on each: Table 2 of the 1997 paper."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,24 +17,33 @@ from handsetlab.corpus.split import SpeakerSplit, group_notes, split_speakers
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.degrade.steps.resample import Resample
+from handsetlab.recognize.catalogue import RecognizerLike, mixture_options
 from handsetlab.recognize.filterbank import centres_hz, frame_totals, mel_powers
-from handsetlab.recognize.recognizer import GmmOptions, GmmRecognizer
+from handsetlab.recognize.mixtures import MixtureRecognizer
 from handsetlab.recognize.speech_detector import speech_mask
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs
-from handsetlab.study.core.engine import Experiment, run_experiments
+from handsetlab.runtime.writing import StrPath
+from handsetlab.study.core.engine import Engine, Experiment
 from handsetlab.study.core.handset_corpus import (
     RATE_HZ,
     HandsetCorpus,
     analysed_band,
     open_handsets,
 )
-from handsetlab.study.core.intervals import Interval, Tally
-from handsetlab.study.core.provenance import describe, findings
+from handsetlab.study.core.intervals import Estimate, Interval, Tally
+from handsetlab.study.core.protocols import identification
+from handsetlab.study.core.provenance import findings
+from handsetlab.study.core.recognizers import (
+    listed,
+    open_recognizers,
+    require_speakers,
+    side_by_side,
+)
 from handsetlab.study.core.scores import Run, StudyResult
+from handsetlab.study.core.shapley import Share
 from handsetlab.study.core.sources import Source, hear
-from handsetlab.study.plug_ins.adapters import RecognizerLike, adopt
 
 PAPER_FRONT_END = "1997"
 _AT_8_KHZ = Chain([Resample(rate_hz=RATE_HZ)])
@@ -90,11 +101,13 @@ def study_handsets(
     rotate: bool = False,
     seed: int = 0,
     jobs: Jobs = None,
+    cache: StrPath | None = None,
 ) -> HandsetsResult:
     """Identification error for every pair of a training and a test handset.
 
     `corpus` is `<handset>/<speaker>/<file>`; or clean speech, to `simulate` the ten stand-ins or
     the given chains on. The control runs on that clean speech, or on the paired corpus `clean`.
+    `recognizer` and `cache` are as for `study_steps`.
     """
     speech = open_handsets(
         corpus, simulate=simulate, handsets=handsets, selection=selection, speech_db=speech_db
@@ -103,63 +116,82 @@ def study_handsets(
         *speech.corpora,
         *([_same_sentences(selection.with_channel(clean), speech)] if clean else []),
     ]
+    systems = open_recognizers(recognizer, corpora[0], PAPER_FRONT_END)
+    require_speakers(systems)
     splits = split_speakers(corpora, rotate=rotate, jobs=jobs)
-    system = adopt(recognizer, corpora[0], PAPER_FRONT_END)
     chains = list(speech.chains.values())
     band_hz = analysed_band(speech.corpora, chains)
-    # Only a band that was asked for reaches above a telephone's.
-    has_band = (isinstance(system, GmmRecognizer) and system.front_end.band_hz) or (
-        isinstance(recognizer, GmmOptions) and recognizer.band
-    )
-    system = system.within(analysed_band(speech.corpora, chains, 16_000) if has_band else band_hz)
-
-    experiments = {
-        f"train {trained}, test {tested}": Experiment(train, test, system)
-        for trained, train in speech.handsets.items()
-        for tested, test in speech.handsets.items()
-    }
-    if clean or speech.chains:
-        control = Source(len(corpora) - 1, _AT_8_KHZ)
-        experiments["control"] = Experiment(control, control, system.within(band_hz))
-    run = run_experiments(splits, list(experiments.values()), seed=seed, jobs=jobs)
+    widest_hz = analysed_band(speech.corpora, chains, 16_000)
+    plans = []
+    for at, given in enumerate(listed(recognizer)):
+        # Only a band that was asked for reaches above a telephone's.
+        system, options = systems[at], mixture_options(given)
+        has_band = isinstance(system, MixtureRecognizer) and system.front_end.band_hz
+        systems[at] = system.within(
+            widest_hz if has_band or (options and options.band) else band_hz
+        )
+        experiments = {
+            f"train {trained}, test {tested}": Experiment(train, test, systems[at])
+            for trained, train in speech.handsets.items()
+            for tested, test in speech.handsets.items()
+        }
+        if clean or speech.chains:
+            control = Source(len(corpora) - 1, _AT_8_KHZ)
+            experiments["control"] = Experiment(control, control, systems[at].within(band_hz))
+        plans.append(experiments)
+    engine = Engine(seed, jobs, None if cache is None else Path(cache).absolute())
+    runs = identification(engine, splits, plans)
 
     copies = [copy for split in splits for copy in split.copies]
     caveats = [*speech.caveats(splits), *group_notes(splits)]
-    count, sexes = len(speech.handsets), speech.sexes
-    of_sex = {sex: np.array([sexes.get(name) == sex for name in run.speakers]) for sex in "mf"}
-    return HandsetsResult(
-        **vars(_closed_set(run, count, np.ones(len(run.speakers), bool), seed)),
-        handsets=tuple(speech.handsets),
-        by_sex=tuple(
-            SexSet(
-                **vars(_closed_set(run, count, members, seed)), sex=sex, speakers=int(members.sum())
-            )
-            for sex, members in of_sex.items()
-            if members.sum() >= 2 and members[run.truth].any()
-        ),
-        spectra=_spectra(
-            next(each for each in splits if each.speaker in run.speakers), speech, band_hz, seed
-        ),
-        seed=seed,
-        settings=speech.settings()
-        | {
-            "clean": str(corpora[-1].root) if clean else None,
-            "selection": selection,
-            "recognizer": describe(system),
-            "rotate": rotate,
-        },
-        speakers=len(run.speakers),
-        trials=len(run.trials),
-        **findings(corpora, run.problems, copies, run.clipping, caveats),
-        experiments=tuple(experiments),
-        run=run,
-    )
+    count, sexes, speakers = len(speech.handsets), speech.sexes, runs[0].speakers
+    of_sex = {sex: np.array([sexes.get(name) == sex for name in speakers]) for sex in "mf"}
+    shown = next(split for split in splits if split.speaker in speakers)
+    spectra = _spectra(shown, speech, band_hz, seed)
+    results = [
+        HandsetsResult(
+            **vars(_closed_set(run, count, np.ones(len(speakers), bool))),
+            handsets=tuple(speech.handsets),
+            by_sex=tuple(
+                SexSet(
+                    **vars(_closed_set(run, count, members)), sex=sex, speakers=int(members.sum())
+                )
+                for sex, members in of_sex.items()
+                if members.sum() >= 2 and members[run.truth].any()
+            ),
+            spectra=spectra,
+            seed=seed,
+            settings=speech.settings()
+            | {
+                "clean": str(corpora[-1].root) if clean else None,
+                "selection": selection,
+                "recognizer": system.settings(),
+                "rotate": rotate,
+            },
+            speakers=len(speakers),
+            trials=len(run.trials),
+            **findings(corpora, run.problems, copies, run.clipping, caveats),
+            experiments=run.experiments,
+            run=run,
+        )
+        for system, run in zip(systems, runs, strict=True)
+    ]
+    return side_by_side(results, partial(_same_and_cross, count))
+
+
+def _same_and_cross(handsets: int, errors: Mapping[str, Estimate]) -> dict[str, list[Share]]:
+    cells = list(errors.values())[: handsets**2]
+    same = cells[:: handsets + 1]
+    kinds = {"same handset": same, "another handset": [cell for cell in cells if cell not in same]}
+    means = {name: (1 / len(own)) * sum(own[1:], own[0]) for name, own in kinds.items() if own}
+    return {"error": [Share.of(name, mean) for name, mean in means.items()]}
 
 
 def _same_sentences(clean: Corpus, speech: HandsetCorpus) -> Corpus:
     """Only what the handsets recorded, so that the clean corpus has no say in the split."""
-    recorded = {(each.speaker, each.sentence) for one in speech.corpora for each in one.utterances}
-    kept = clean.where(lambda each: (each.speaker, each.sentence) in recorded)
+    heard = (spoken for corpus in speech.corpora for spoken in corpus.utterances)
+    recorded = {(spoken.speaker, spoken.sentence) for spoken in heard}
+    kept = clean.where(lambda spoken: (spoken.speaker, spoken.sentence) in recorded)
     lacking = {speaker for speaker, _ in recorded}.difference(kept.speakers)
     if lacking:
         raise HandsetlabError(
@@ -169,7 +201,7 @@ def _same_sentences(clean: Corpus, speech: HandsetCorpus) -> Corpus:
     return kept
 
 
-def _closed_set(run: Run, handsets: int, members: NDArray[np.bool_], seed: int) -> ClosedSet:
+def _closed_set(run: Run, handsets: int, members: NDArray[np.bool_]) -> ClosedSet:
     trials = members[run.truth]
     wrong = np.array(
         [run.beaten_by(index)[trials][:, members].any(axis=1) for index in range(len(run.scores))]
@@ -179,7 +211,7 @@ def _closed_set(run: Run, handsets: int, members: NDArray[np.bool_], seed: int) 
 
     def mean(cells: NDArray[np.bool_]) -> tuple[float, Interval]:
         tally = Tally.of(run.truth[trials], pairs[cells].sum(axis=0), cells.sum())
-        return tally.pct, tally.interval_pct(seed)
+        return tally.pct, tally.interval_pct()
 
     same_pct, same_interval = mean(same)
     cross_pct, cross_interval = mean(~same) if handsets > 1 else (None, None)

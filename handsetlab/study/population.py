@@ -1,23 +1,26 @@
 """Accuracy against the number of speakers: Figure 1 of the 1995 paper."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.recognize.recognizer import GmmOptions
+from handsetlab.recognize.catalogue import RecognizerLike, mixture_options
+from handsetlab.recognize.interface import Recognizer
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import REAL, Comparison
-from handsetlab.study.core.provenance import describe
+from handsetlab.study.core.protocols import Plan
+from handsetlab.study.core.recognizers import listed, require_speakers, side_by_side
 from handsetlab.study.core.scores import Run, StudyResult
 from handsetlab.study.core.sources import CLEAN
-from handsetlab.study.plug_ins.adapters import NOT_FOR_TEXT, RecognizerLike
 
 SETS_PER_SIZE = 50
 
@@ -51,36 +54,43 @@ def study_population(
     rotate: bool = False,
     seed: int = 0,
     jobs: Jobs = None,
+    cache: StrPath | None = None,
 ) -> PopulationResult:
     """Accuracy among 50 random sets of speakers of each size: clean, simulated and real.
 
-    Unless a `recognizer` is given, telephone speech gets the paper's NTIMIT front end.
+    For `gmm` and `ubm`, telephone speech gets the paper's NTIMIT front end unless another is named.
+    `recognizer` and `cache` are as for `study_steps`.
     """
     loaded = load_chain(chain, speech_db=speech_db)
-    clean = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed, jobs)
-    if clean.of_text:
-        raise UsageError(NOT_FOR_TEXT)
-    if sizes is not None and not (sizes and all(2 <= size <= len(clean.splits) for size in sizes)):
-        raise UsageError(f"--sizes must be from 2 to {len(clean.splits)}, the number of speakers.")
-    telephone = clean
-    if isinstance(options := recognizer or GmmOptions(), GmmOptions):
-        telephone = replace(clean, recognizer=options.over("1995-ntimit"))
-    experiments = {
-        "clean": clean.experiment(CLEAN),
-        "simulated": telephone.experiment(clean.simulated()),
-    }
-    if real:
-        experiments["real"] = telephone.experiment(REAL)
-    run = clean.run(list(experiments.values()), jobs)
-    total = len(run.speakers)
-    chosen = tuple(sorted({min(size, total) for size in sizes or default_sizes(total)}))
-    return PopulationResult(
-        **clean.provenance(run, sizes=chosen, telephone_recognizer=describe(telephone.recognizer)),
-        experiments=tuple(experiments),
-        curves=tuple(
-            population_curve(name, run, at, chosen, seed) for at, name in enumerate(experiments)
-        ),
+    comparison = Comparison.open(
+        corpus, real, loaded, selection, recognizer, rotate, seed, jobs, cache=cache
     )
+    require_speakers(comparison.recognizers)
+    most = len(comparison.splits)
+    if sizes is not None and not (sizes and all(2 <= size <= most for size in sizes)):
+        raise UsageError(f"--sizes must be from 2 to {most}, the number of speakers.")
+    by_telephone = {
+        system: options.over("1995-ntimit") if (options := mixture_options(given)) else system
+        for given, system in zip(listed(recognizer), comparison.recognizers, strict=True)
+    }
+
+    def plan(system: Recognizer[Any]) -> Plan:
+        degraded = {"simulated": comparison.simulated()} | ({"real": REAL} if real else {})
+        return {"clean": comparison.experiment(system, CLEAN)} | {
+            name: comparison.experiment(by_telephone[system], source)
+            for name, source in degraded.items()
+        }
+
+    results = []
+    for system, run in comparison.run(plan):
+        total, telephone = len(run.speakers), by_telephone[system].settings()
+        chosen = tuple(sorted({min(size, total) for size in sizes or default_sizes(total)}))
+        curves = tuple(
+            population_curve(name, run, at, chosen, seed) for at, name in enumerate(run.experiments)
+        )
+        common = comparison.provenance(system, run, sizes=chosen, telephone_recognizer=telephone)
+        results.append(PopulationResult(**common, curves=curves))
+    return side_by_side(results)
 
 
 def default_sizes(total: int) -> list[int]:

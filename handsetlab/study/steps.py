@@ -7,15 +7,17 @@ from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.recognize.recognizer import GmmRecognizer
+from handsetlab.recognize.catalogue import RecognizerLike
+from handsetlab.recognize.mixtures import GmmRecognizer
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import REAL, Comparison
-from handsetlab.study.core.conditions import Condition, measure_conditions
+from handsetlab.study.core.conditions import Condition, errors_and_losses, measure_conditions
+from handsetlab.study.core.recognizers import side_by_side
 from handsetlab.study.core.scores import HeardResult
 from handsetlab.study.core.sources import Source
-from handsetlab.study.plug_ins.adapters import RecognizerLike
 
 DEFAULT_CHAIN = "ntimit-carbon"
 # Reynolds et al. 1995, Table 1: the 168 test speakers of TIMIT, and of NTIMIT itself.
@@ -46,22 +48,27 @@ def study_steps(
     real: CorpusLike | None = None,
     selection: Selection = EVERYONE,
     recognizer: RecognizerLike = None,
+    enrol: str = "matched",
     speech_db: float | None = None,
     rotate: bool = False,
     seed: int = 0,
     jobs: Jobs = None,
+    cache: StrPath | None = None,
 ) -> StepsResult:
-    """Identification accuracy in each condition, with models retrained there and trained clean.
+    """Identification accuracy in each condition, with speakers enrolled there and enrolled clean.
 
     A condition is `clean`, or impairments joined by `+`. By default they are the paper's, or with
-    a `chain`, its impairments added one at a time.
+    a `chain`, its impairments added one at a time. `recognizer` may be a list, and a slow one's
+    work is kept in the folder `cache`, so that a rerun does only what is new.
     """
     loaded = load_chain(DEFAULT_CHAIN if chain is None else chain, speech_db=speech_db)
     require_free_names(loaded)
-    comparison = Comparison.open(corpus, real, loaded, selection, recognizer, rotate, seed, jobs)
+    comparison = Comparison.open(
+        corpus, real, loaded, selection, recognizer, rotate, seed, jobs, enrol, cache
+    )
     if conditions is None and chain is not None:
         added = [loaded.impairments[:count] for count in range(len(loaded.impairments) + 1)]
-        sources = {"+".join(each) or "clean": comparison.simulated(each) for each in added}
+        sources = {"+".join(names) or "clean": comparison.simulated(names) for names in added}
     else:
         sources = _named_sources(
             comparison, DEFAULT_CONDITIONS if conditions is None else conditions
@@ -69,10 +76,16 @@ def study_steps(
     if real:
         sources["real"] = REAL
 
-    measured, common = measure_conditions(comparison, sources, jobs, conditions=list(sources))
-    if _is_papers(loaded) and comparison.recognizer == GmmRecognizer():
-        measured = [replace(each, paper_pct=_paper_pct(sources[each.name])) for each in measured]
-    return StepsResult(**common, conditions=tuple(measured))
+    results = []
+    for system, (measured, common) in zip(
+        comparison.recognizers,
+        measure_conditions(comparison, sources, conditions=list(sources)),
+        strict=True,
+    ):
+        if _is_papers(loaded) and system == GmmRecognizer() and comparison.enrol == "matched":
+            measured = [replace(row, paper_pct=_paper_pct(sources[row.name])) for row in measured]
+        results.append(StepsResult(**common, conditions=tuple(measured)))
+    return side_by_side(results, errors_and_losses)
 
 
 def require_free_names(chain: Chain) -> None:

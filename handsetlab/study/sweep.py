@@ -7,15 +7,17 @@ from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.varying import parse_values, varied
+from handsetlab.recognize.catalogue import RecognizerLike
 from handsetlab.runtime import limits
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
 from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import Comparison
-from handsetlab.study.core.conditions import Condition, measure_conditions
+from handsetlab.study.core.conditions import Condition, errors_and_losses, measure_conditions
+from handsetlab.study.core.recognizers import side_by_side
 from handsetlab.study.core.scores import HeardResult
 from handsetlab.study.core.sources import CLEAN
-from handsetlab.study.plug_ins.adapters import RecognizerLike
 
 MAX_POINTS = 100
 
@@ -44,14 +46,18 @@ def study_sweep(
     values: Sequence[float | bool | str] | None = None,
     selection: Selection = EVERYONE,
     recognizer: RecognizerLike = None,
+    enrol: str = "matched",
     speech_db: float | None = None,
     rotate: bool = False,
     seed: int = 0,
     jobs: Jobs = None,
+    cache: StrPath | None = None,
 ) -> SweepResult:
     """Accuracy through the whole chain at each value of one field, with the same draws at each.
 
-    `vary` is `noise.snr_db=40,30,20`, or `noise.snr_db` with the `values` apart.
+    `vary` is `noise.snr_db=40,30,20`, or `noise.snr_db` with the `values` apart. With `enrol`
+    `clean`, speakers are enrolled on clean speech. `recognizer` and `cache` are as for
+    `study_steps`.
     """
     loaded = load_chain(chain, speech_db=speech_db)
     field, _, listed = (part.strip() for part in vary.partition("="))
@@ -68,12 +74,17 @@ def study_sweep(
             f"{field} = {text}": load_chain(varied(loaded, field, value))
             for text, value in chosen.items()
         }
-    comparison = Comparison.open(corpus, None, loaded, selection, recognizer, rotate, seed, jobs)
-    sources = {name: comparison.through(replace(each, name=name)) for name, each in chains.items()}
-    (clean, *rest), common = measure_conditions(
-        comparison, {"clean": CLEAN} | sources, jobs, vary=f"{field}={','.join(chosen)}"
+    comparison = Comparison.open(
+        corpus, None, loaded, selection, recognizer, rotate, seed, jobs, enrol, cache
     )
-    points = (
-        Point(**vars(each), value=value) for each, value in zip(rest, chosen.values(), strict=True)
-    )
-    return SweepResult(**common, field=field, clean=clean, points=tuple(points))
+    sources = {"clean": CLEAN} | {
+        name: comparison.through(replace(point, name=name)) for name, point in chains.items()
+    }
+    results = []
+    for (clean, *rest), common in measure_conditions(
+        comparison, sources, vary=f"{field}={','.join(chosen)}"
+    ):
+        points = zip(rest, chosen.values(), strict=True)
+        valued = tuple(Point(**vars(point), value=value) for point, value in points)
+        results.append(SweepResult(**common, field=field, clean=clean, points=valued))
+    return side_by_side(results, errors_and_losses)

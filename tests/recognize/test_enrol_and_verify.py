@@ -14,11 +14,11 @@ from handsetlab.audio.signal import Audio, join_channels
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.recognize.claims import verify
 from handsetlab.recognize.detector.model import Detector
-from handsetlab.recognize.enrolment import enrol
 from handsetlab.recognize.filterbank import full_band
 from handsetlab.recognize.identification import identify
 from handsetlab.recognize.speaker_models import SpeakerModels
 from handsetlab.runtime.errors import HandsetlabError, UsageError
+from handsetlab.study.enrolment import enrol
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -158,7 +158,7 @@ def test_telephone_speech_at_a_wideband_rate_is_not_scored_where_it_is_empty(
 def test_a_corpus_of_mixed_rates_is_enrolled_in_the_band_that_all_have(corpus, tmp_path):
     for at, each in enumerate(part(corpus, slice(2), slice(2)).utterances):
         write(tmp_path / each.speaker / f"{at}.wav", resample(each.read(), 16000 if at else 8000))
-    assert enrol(tmp_path, jobs=1).front_end.band_hz == full_band(8000)
+    assert enrol(tmp_path, jobs=1).recognizer.front_end.band_hz == full_band(8000)
 
 
 def test_the_sides_of_a_call_are_never_mixed(models, tests, tmp_path):
@@ -194,7 +194,7 @@ def test_the_stored_samples_open(tests):
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    packed = msgspec.msgpack.encode([2, "anything"])
+    packed = msgspec.msgpack.encode([3, "anything"])
     (tmp_path / "models").write_bytes(b"handsetlab models\n" + packed + xxh3_64_digest(packed))
     with pytest.raises(HandsetlabError, match="Upgrade handsetlab"):
         SpeakerModels.load(tmp_path / "models")

@@ -8,7 +8,7 @@ from handsetlab.recognize import gmm
 from handsetlab.recognize.background import AdaptedModels, adapt, train_background
 from handsetlab.recognize.gmm import Gmm, train_gmm
 from handsetlab.recognize.likelihood import mean_log_likelihoods
-from handsetlab.recognize.recognizer import GmmRecognizer, for_workload
+from handsetlab.recognize.mixtures import GmmRecognizer
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
 
@@ -141,7 +141,7 @@ def test_a_large_study_scores_as_scikit_learn_does():
     models = [trained(clusters(seed)) for seed in range(3)]
     # The second test is so far off that its densities leave float32.
     tests = [clusters(0, 700), clusters(1, 90, offset=40)]
-    large = for_workload(GmmRecognizer(components=8), 10**9)
+    large = GmmRecognizer(components=8).for_workload(10**9)
     assert type(large) is not GmmRecognizer
     expected = [[in_sklearn(model).score(test.astype(float)) for model in models] for test in tests]
     np.testing.assert_allclose(large.score(models, tests), expected, rtol=1e-5)

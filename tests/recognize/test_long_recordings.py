@@ -38,7 +38,7 @@ def test_every_part_counts_by_its_frames(tmp_path, models, talks, monkeypatch, j
     samples = np.r_[np.resize(talks[first], 12 * 16_000), np.resize(talks[second], 27 * 16_000)]
     hl.write(path := tmp_path / "x.wav", hl.Audio(samples, 16_000))
     (match,) = hl.identify(models, [path], top=8, jobs=jobs).matches
-    whole = models.front_end.features(hl.read(path))
+    whole = models.recognizer.front_end.features(hl.read(path))
     (expected,) = mean_log_likelihoods([voice.model for voice in models.voices], [whole])
     found = [match.scores[match.speakers.index(speaker)] for speaker in models.speakers]
     np.testing.assert_allclose(found, expected, atol=0.05)

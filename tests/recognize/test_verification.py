@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 from sklearn.metrics import roc_curve
 
-from handsetlab.recognize import verification
+from handsetlab.recognize import normalisation
 from handsetlab.recognize.metrics import bar_for, det_curve
 from handsetlab.runtime.errors import HandsetlabError
 
@@ -58,11 +58,11 @@ def test_rates_need_scores_of_both_kinds(targets):
 def test_the_ratio_is_against_the_mean_likelihood_of_the_background():
     scores = np.random.default_rng(0).normal(-2000, 5, (3, 4))
     others = ~np.eye(4, dtype=bool)
-    ratios = verification.against_background(scores, scores, others)
+    ratios = normalisation.against_background(scores, scores, others)
     assert ratios[:, 0] == pytest.approx(
         scores[:, 0] - logsumexp(scores[:, 1:], axis=1) + np.log(3)
     )
-    as_strangers = verification.against_background(scores, scores, others, np.full(3, 3))
+    as_strangers = normalisation.against_background(scores, scores, others, np.full(3, 3))
     expected = scores[:, 0] - logsumexp(scores[:, 1:3], axis=1) + np.log(2)
     assert as_strangers[:, 0] == pytest.approx(expected)
 
@@ -70,7 +70,7 @@ def test_the_ratio_is_against_the_mean_likelihood_of_the_background():
 def test_a_background_set_is_half_close_and_half_far_and_avoids_twins():
     places = np.array([0, 1, 1.001, -1.1, *np.linspace(2, 3, 30), *np.linspace(50, 60, 30)])
     distances = np.abs(places[:, None] - places)
-    chosen = verification.background_set(distances, 0, np.arange(1, len(places)))
+    chosen = normalisation.background_set(distances, 0, np.arange(1, len(places)))
     assert len(set(chosen)) == 10
     assert chosen[:2] == [1, 3]
     assert chosen[5] == len(places) - 1
@@ -78,22 +78,22 @@ def test_a_background_set_is_half_close_and_half_far_and_avoids_twins():
 
 
 def test_the_distance_between_speakers_is_symmetric():
-    distances = verification.speaker_distances(np.array([[-10.0, -13], [-25, -20]]))
+    distances = normalisation.speaker_distances(np.array([[-10.0, -13], [-25, -20]]))
     assert distances.tolist() == [[0, 8], [8, 0]]
 
 
 def test_z_norm_uses_only_each_models_own_cohort():
     cohort = np.array([[1.0, 100], [3, 0], [100, 10]])
     usable = np.array([[True, False], [True, True], [False, True]])
-    assert verification.z_norm(np.array([[4.0, 0]]), cohort, usable).tolist() == [[2, -1]]
+    assert normalisation.z_norm(np.array([[4.0, 0]]), cohort, usable).tolist() == [[2, -1]]
 
 
 def test_t_norm_uses_the_other_models_scores_of_the_same_test():
     scores = np.array([[7.0, 1, 3, 100]])
     cohort = np.array([[False, True, True, False]])
-    assert verification.t_norm(scores[:, :1], scores, cohort).tolist() == [[5]]
+    assert normalisation.t_norm(scores[:, :1], scores, cohort).tolist() == [[5]]
     everyone = np.array([[False, True, True, True]])
-    assert verification.t_norm(scores[:, :1], scores, everyone, np.array([3])).tolist() == [[5]]
+    assert normalisation.t_norm(scores[:, :1], scores, everyone, np.array([3])).tolist() == [[5]]
 
 
 def test_h_norm_removes_the_bias_of_a_handset_type():
@@ -101,6 +101,6 @@ def test_h_norm_removes_the_bias_of_a_handset_type():
     cohort = (np.tile([-1.0, 1], 6) + 10 * is_carbon)[:, None]
     usable = np.ones((12, 1), bool)
     tests, labels = np.array([[12.0], [2]]), np.array([True, False])
-    assert verification.h_norm(tests, labels, cohort, is_carbon, usable).tolist() == [[2], [2]]
-    one_type = verification.h_norm(tests, labels, cohort, np.zeros(12, bool), usable)
-    assert one_type == pytest.approx(verification.z_norm(tests, cohort, usable))
+    assert normalisation.h_norm(tests, labels, cohort, is_carbon, usable).tolist() == [[2], [2]]
+    one_type = normalisation.h_norm(tests, labels, cohort, np.zeros(12, bool), usable)
+    assert one_type == pytest.approx(normalisation.z_norm(tests, cohort, usable))

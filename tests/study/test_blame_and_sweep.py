@@ -16,7 +16,7 @@ from handsetlab.degrade.steps.noise import Noise
 from handsetlab.degrade.steps.packet_loss import PacketLoss
 from handsetlab.degrade.steps.response import Response
 from handsetlab.degrade.varying import parse_values, varied
-from handsetlab.recognize.recognizer import GmmRecognizer
+from handsetlab.recognize.mixtures import GmmRecognizer
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.results import load_result
 from handsetlab.study.blame import BlameResult, study_blame

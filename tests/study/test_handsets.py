@@ -11,7 +11,7 @@ from handsetlab.corpus.selection import Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.degrade.steps.response import Response
-from handsetlab.recognize.recognizer import GmmRecognizer
+from handsetlab.recognize.mixtures import GmmRecognizer
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.results import load_result
 from handsetlab.study.core.handset_corpus import open_handsets

@@ -5,8 +5,8 @@ import pytest
 
 import handsetlab as hl
 from handsetlab.degrade.steps.carrier import FrequencyShift
+from handsetlab.recognize.user_code import Reference
 from handsetlab.runtime.errors import HandsetlabError, UsageError
-from handsetlab.study.plug_ins.user_code import Reference
 from handsetlab.study.population import study_population
 from handsetlab.study.steps import study_steps
 
@@ -119,7 +119,7 @@ def test_a_file_on_which_the_plug_in_fails_is_named_and_left_out(whistlers):
 def test_a_broken_plug_in_is_reported_before_any_work(
     whistlers, tmp_path, monkeypatch, code, message
 ):
-    monkeypatch.setattr("handsetlab.study.core.engine.parallel_map", pytest.fail)
+    monkeypatch.setattr("handsetlab.study.core.features.parallel_map", pytest.fail)
     monkeypatch.syspath_prepend(tmp_path)
     path = tmp_path / f"{tmp_path.name}.py"
     path.write_text(code)
@@ -154,11 +154,11 @@ def test_a_model_that_cannot_leave_its_worker_has_a_way_out(cli, whistlers, tmp_
 
 SCORES = """
 import numpy as np
+import handsetlab as hl
 from {helper} import SIGN
 
-class Mine:
-    def within(self, band): return self
-    def features(self, audio): return np.argmax(np.abs(np.fft.rfft(audio.samples[:800])))
+class Mine(hl.SpeakerRecognizer):
+    def features(self, audios): return [abs(np.fft.rfft(a.samples[:800])).argmax() for a in audios]
     def enrol(self, speaker, features, seed): return np.mean(features)
     def score(self, models, tests): return SIGN * {sign} * np.abs(np.subtract.outer(tests, models))
 """

@@ -11,7 +11,7 @@ from handsetlab.corpus.layouts import open_corpus
 from handsetlab.corpus.selection import Selection
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.recognize.front_end import parse_front_end
-from handsetlab.recognize.recognizer import GmmRecognizer
+from handsetlab.recognize.mixtures import GmmRecognizer
 from handsetlab.recognize.robust.models import RobustModels
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.study.compensation.study import study_compensation
@@ -46,10 +46,8 @@ def test_it_makes_fewer_errors_than_linear_compensation_on_a_new_handset(models,
     handset, linear = load_chain("cb1"), GmmRecognizer(parse_front_end("1996"))
     tests = [handset(audio) for own in speech.values() for audio in own[4:]]
     truth = np.repeat(list(speech), 2)
-    mixtures = [
-        linear.enrol(name, [*map(linear.features, own)], 0) for name, own in training.items()
-    ]
-    best = linear.score(mixtures, [*map(linear.features, tests)]).argmax(axis=1)
+    mixtures = [linear.enrol(name, linear.features(own), 0) for name, own in training.items()]
+    best = linear.score(mixtures, linear.features(tests)).argmax(axis=1)
     linear_errors = np.sum(np.take(list(speech), best) != truth)
     assert np.sum([*map(models.identify, tests)] != truth) < 0.75 * linear_errors
 

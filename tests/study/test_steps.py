@@ -106,7 +106,7 @@ def test_a_mistyped_condition_gets_the_nearest_name(voices, tmp_path, cli):
 def test_intervals_resample_speakers_rather_than_trials():
     # Each of 100 speakers is always right or always wrong, so only 100 trials are independent.
     speakers = np.repeat(np.arange(100), 20)
-    assert Tally.of(speakers, speakers < 50).interval_pct(0) == pytest.approx((40.2, 59.8), abs=1.2)
+    assert Tally.of(speakers, speakers < 50).interval_pct() == pytest.approx((40.2, 59.8), abs=1.2)
 
 
 def test_population_accuracy_is_the_chance_of_missing_every_rival():

@@ -17,4 +17,9 @@ def page_of(result: Result) -> Page:
             f"a {type(result).__name__} has no report. Give the result of a study, a measurement "
             "or a fit, and then the folder."
         )
-    return importlib.import_module(module).page(result)
+    page = importlib.import_module(module).page
+    if getattr(result, "others", ()):
+        from handsetlab.report.side_by_side import side_by_side_page
+
+        return side_by_side_page(result, page)  # type: ignore[arg-type]
+    return page(result)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from handsetlab.recognize.metrics import DetCurve, bar_for, det_curve
-from handsetlab.recognize.verification import Mask
+from handsetlab.recognize.normalisation import Mask
 from handsetlab.study.compensation.judging import STRANGER, Outcome, Trials
 from handsetlab.study.core.intervals import Interval, Tally
 

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from handsetlab.recognize import verification
+from handsetlab.recognize import normalisation
 from handsetlab.recognize.likelihood import Scores
-from handsetlab.recognize.verification import Indices, Mask
+from handsetlab.recognize.normalisation import Indices, Mask
 from handsetlab.study.compensation.protocol import Protocol
 from handsetlab.study.compensation.protocol_run import Array, ProtocolRun
 from handsetlab.study.compensation.systems import System
@@ -110,16 +110,16 @@ class Trials:
         if system.against == "bkg":
             own_speech = run.own_speech[enrolment][system.method][enrolled][:, enrolled]
             peers = _background_sets(
-                verification.speaker_distances(own_speech.astype(float)), peers
+                normalisation.speaker_distances(own_speech.astype(float)), peers
             )
 
         def ratios(raw: Array, owners: Indices | None = None) -> Scores:
             scores = raw[:, enrolled].astype(float)
             if system.norm == "tnorm":
                 # Any background term is the same for every model, and so cancels.
-                return verification.t_norm(scores, scores, peers)
+                return normalisation.t_norm(scores, scores, peers)
             if system.against:
-                return verification.against_background(scores, scores, peers, owners)
+                return normalisation.against_background(scores, scores, peers, owners)
             return scores
 
         scores = ratios(run.tests.scores[system.method][view, enrolment, self._test_rows])
@@ -130,9 +130,9 @@ class Trials:
         cohort = ratios(run.cohort.scores[system.method][view, enrolment, rows], owners)
         usable = self._impostors_like(group_of)[owners]
         if system.norm == "znorm":
-            return verification.z_norm(scores, cohort, usable)
+            return normalisation.z_norm(scores, cohort, usable)
         labels = run.tests.is_carbon[self._test_rows]
-        return verification.h_norm(scores, labels, cohort, run.cohort.is_carbon[rows], usable)
+        return normalisation.h_norm(scores, labels, cohort, run.cohort.is_carbon[rows], usable)
 
     def _impostors_like(self, group_of: Indices) -> Mask:
         """Whose speech normalises whose model: the group's others, of the same sex if it can."""
@@ -146,6 +146,6 @@ def _background_sets(distances: Scores, peers: Mask) -> Mask:
     sets = np.zeros_like(peers)
     for claimant, candidates in enumerate(peers):
         sets[
-            claimant, verification.background_set(distances, claimant, np.flatnonzero(candidates))
+            claimant, normalisation.background_set(distances, claimant, np.flatnonzero(candidates))
         ] = True
     return sets

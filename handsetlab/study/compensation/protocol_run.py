@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import HOP_S
 from handsetlab.recognize.detector.model import Detector
+from handsetlab.recognize.normalisation import Mask
 from handsetlab.recognize.speech import leading_speech
-from handsetlab.recognize.verification import Mask
 from handsetlab.runtime.errors import because, concerning
 from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs, parallel_map, worker_count

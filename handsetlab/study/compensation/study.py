@@ -10,9 +10,10 @@ from handsetlab.audio.spectra import HOP_S
 from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike
+from handsetlab.recognize.catalogue import RecognizerLike
 from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.filterbank import TOP_HZ
-from handsetlab.recognize.recognizer import COMPONENTS
+from handsetlab.recognize.mixtures import COMPONENTS
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, because, concerning, refuse_unused
 from handsetlab.runtime.results import attached
@@ -38,8 +39,8 @@ from handsetlab.study.compensation.systems import (
 )
 from handsetlab.study.core.handset_corpus import HandsetCorpus, analysed_band, chosen, open_handsets
 from handsetlab.study.core.provenance import findings
+from handsetlab.study.core.recognizers import open_recognizers, require_speakers
 from handsetlab.study.core.scores import StudyResult
-from handsetlab.study.plug_ins.adapters import RecognizerLike, TextPlugIn, adopt, safe_jobs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,11 +112,9 @@ def study_compensation(
     band_hz = analysed_band(speech.corpora, list(speech.chains.values()))
     compared = [parse_system(name, components, band, band_hz) for name in names]
     if recognizer is not None:
-        own = adopt(recognizer, speech.corpora[0])
-        if isinstance(own, TextPlugIn):
-            raise UsageError("--recognizer gives text, and this study needs speakers' scores.")
-        compared.append(System(str(own), OneByOne(own.within(band_hz)), "others"))
-        jobs = safe_jobs([own], jobs)
+        require_speakers(added := open_recognizers(recognizer, speech.corpora[0]))
+        compared += [System(own.name, OneByOne(own.within(band_hz)), "others") for own in added]  # type: ignore[arg-type]
+        jobs = 1 if any(own.is_large for own in added) else jobs
     compared = for_scale(compared, protocol.size)
     notes = [*speech.caveats(), *protocol.notes]
     labeller = None if detector is None else Detector.load(detector)

@@ -18,8 +18,9 @@ from handsetlab.recognize.background import (
 )
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, parse_band, parse_front_end
+from handsetlab.recognize.interface import SpeakerRecognizer
 from handsetlab.recognize.likelihood import Scores
-from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer, for_workload, pooled
+from handsetlab.recognize.mixtures import GmmRecognizer, pooled
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.randomness import generator
 
@@ -56,10 +57,10 @@ class Method(Protocol):
 class OneByOne:
     """Each speaker enrols alone, so one set of scores serves every group."""
 
-    recognizer: Recognizer[Any, Any]
+    recognizer: SpeakerRecognizer[Any, Any]
 
     def features(self, audio: Audio) -> Any:
-        return self.recognizer.features(audio)
+        return self.recognizer.features([audio])[0]
 
     def train(self, speech: Speech, groups: Sequence[Sequence[str]], seed: int) -> list[Scorer]:
         models = {
@@ -113,7 +114,7 @@ def for_scale(systems: Sequence[System], scores_each: int) -> list[System]:
     """The systems as they should run when each method works out about this many scores."""
     scores = scores_each * len({system.method for system in systems})
     return [
-        replace(each, method=OneByOne(for_workload(each.method.recognizer, scores)))
+        replace(each, method=OneByOne(each.method.recognizer.for_workload(scores)))
         if isinstance(each.method, OneByOne)
         else each
         for each in systems

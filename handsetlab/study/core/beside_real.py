@@ -23,13 +23,13 @@ class GapModel:
     real_trained_above_real_interval_pts: Interval
 
 
-def gap_row(name: str, matched: Tally, crossed: Tally, real: Tally, seed: int) -> GapModel:
+def gap_row(name: str, matched: Tally, crossed: Tally, real: Tally) -> GapModel:
     return GapModel(
         name,
         matched.pct,
-        matched.interval_pct(seed),
-        *matched.above(real, seed),
+        matched.interval_pct(),
+        *matched.above(real),
         crossed.pct,
-        crossed.interval_pct(seed),
-        *crossed.above(real, seed),
+        crossed.interval_pct(),
+        *crossed.above(real),
     )

@@ -1,8 +1,9 @@
 """What most studies share: a clean corpus, a chain, and perhaps the real thing beside them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from handsetlab.audio.signal import Audio, Band, common_band
@@ -12,32 +13,45 @@ from handsetlab.corpus.selection import Selection
 from handsetlab.corpus.split import SpeakerSplit, group_notes, split_speakers
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.files.journal import made_by
+from handsetlab.recognize.catalogue import RecognizerLike, mixture_options
 from handsetlab.recognize.filterbank import TOP_HZ
-from handsetlab.recognize.recognizer import GmmOptions, Recognizer
+from handsetlab.recognize.interface import Judge, Recognizer
 from handsetlab.recognize.speech import shared_band
-from handsetlab.runtime.errors import refuse_unused
+from handsetlab.runtime.errors import refuse_unused, unknown
 from handsetlab.runtime.workers import Jobs
-from handsetlab.study.core.engine import Experiment, run_experiments
-from handsetlab.study.core.provenance import describe, findings, simulated_notes, synthetic_note
+from handsetlab.runtime.writing import StrPath
+from handsetlab.study.core.engine import Engine, Experiment
+from handsetlab.study.core.protocols import (
+    Plan,
+    identification,
+    marking,
+    spoken_texts,
+    whole_sentences,
+)
+from handsetlab.study.core.provenance import findings, simulated_notes, synthetic_note
 from handsetlab.study.core.real_band import carried_band
-from handsetlab.study.core.scores import Run, Transcribed
+from handsetlab.study.core.recognizers import follows_band, listed, open_recognizers
+from handsetlab.study.core.scores import Run
 from handsetlab.study.core.sources import CLEAN, Source, hear
-from handsetlab.study.core.transcription import spoken_texts, transcribe_all, whole_sentences
-from handsetlab.study.plug_ins.adapters import PlugIn, RecognizerLike, TextPlugIn, adopt
 
 REAL = Source(corpus=1)
+ENROLMENTS = ("matched", "clean")
 _EXAMPLE_S = 3.0
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
+    """`enrol` says which speech enrols: that of each condition, or the clean."""
+
     corpora: Sequence[Corpus]
     chain: Chain
     selection: Selection
-    recognizer: Recognizer[Any, Any]
+    recognizers: Sequence[Recognizer[Any]]
     rotate: bool
     seed: int
     jobs: Jobs = 1
+    enrol: str = "matched"
+    cache: Path | None = None
 
     @classmethod
     def open(
@@ -50,40 +64,43 @@ class Comparison:
         rotate: bool,
         seed: int,
         jobs: Jobs = 1,
+        enrol: str = "matched",
+        cache: StrPath | None = None,
     ) -> "Comparison":
-        # Words need no speakers, and only trying a user's recogniser shows that it gives words.
-        may_give_text = not (recognizer is None or isinstance(recognizer, GmmOptions))
+        if (enrol := enrol.strip().lower()) not in ENROLMENTS:
+            raise unknown("--enrol", enrol, ENROLMENTS)
+        # Judges need no speakers, and only trying a user's recogniser shows that it is one.
+        may_judge = not any(map(mixture_options, listed(recognizer)))
         corpus = list(corpus) if isinstance(corpus, Iterator) else corpus
-        clean = selection.open(corpus, anonymous=may_give_text)
-        adopted = adopt(recognizer, clean)
-        if of_text := isinstance(adopted, TextPlugIn):
-            refuse_unused("a recogniser of text is tested on every sentence", rotate=rotate)
-        elif may_give_text:
+        clean = selection.open(corpus, anonymous=may_judge)
+        recognizers = open_recognizers(recognizer, clean)
+        if only_judges := all(isinstance(system, Judge) for system in recognizers):
+            reason = f"{recognizers[0].name} enrols nobody and is tested on every sentence"
+            refuse_unused(reason, rotate=rotate, enrol=enrol == "clean")
+        elif may_judge:
             clean = selection.open(corpus)
-        paired = [selection.with_channel(open_corpus(real, anonymous=of_text))] if real else []
+        paired = [selection.with_channel(open_corpus(real, anonymous=only_judges))] if real else []
+        folder = None if cache is None else Path(cache).absolute()
         corpora = [clean, *paired]
-        return cls(corpora, chain, selection, adopted, rotate, seed, jobs)
-
-    @property
-    def has_plug_in(self) -> bool:
-        return isinstance(self.recognizer, PlugIn)
-
-    @property
-    def of_text(self) -> bool:
-        return isinstance(self.recognizer, TextPlugIn)
-
-    @cached_property
-    def _texts(self) -> dict[str, str]:
-        return spoken_texts(self.corpora[0])
+        return cls(corpora, chain, selection, recognizers, rotate, seed, jobs, enrol, folder)
 
     @property
     def has_real(self) -> bool:
         return len(self.corpora) > 1
 
     @cached_property
+    def _texts(self) -> dict[str, str] | None:
+        wanted = any(isinstance(system, Judge) and system.needs_text for system in self.recognizers)
+        return spoken_texts(self.corpora[0]) if wanted else None
+
+    @cached_property
+    def _whole_sentences(self) -> list[SpeakerSplit]:
+        return whole_sentences(self.corpora, self._texts)
+
+    @cached_property
     def splits(self) -> list[SpeakerSplit]:
-        if self.of_text:
-            return whole_sentences(self.corpora, self._texts)
+        if all(isinstance(system, Judge) for system in self.recognizers):
+            return self._whole_sentences
         return split_speakers(self.corpora, rotate=self.rotate, jobs=self.jobs)
 
     @cached_property
@@ -113,46 +130,55 @@ class Comparison:
         """Clean speech through a whole chain, with the draws that `degrade` would make for it."""
         return Source(0, chain, side=made_by(self.corpora[0].root))
 
-    def experiment(self, test: Source, train: Source | None = None) -> Experiment:
-        """Testing on `test`, in its band, with models trained on `train` or else on `test` too."""
-        return Experiment(train or test, test, self.recognizer.within(self.band_hz(test)))
+    def experiment(
+        self, recognizer: Recognizer[Any], test: Source, train: Source | None = None
+    ) -> Experiment:
+        """Testing on `test`, in its band, with models enrolled on `train` or as `enrol` says."""
+        train = train or (CLEAN if self.enrol == "clean" else test)
+        in_band = recognizer.within(self.band_hz(test)) if follows_band(recognizer) else recognizer
+        return Experiment(test if isinstance(recognizer, Judge) else train, test, in_band)
 
-    def run(self, experiments: Sequence[Experiment], jobs: Jobs) -> Run:
-        return run_experiments(self.splits, experiments, seed=self.seed, jobs=jobs)
+    def run(self, plan: Callable[[Recognizer[Any]], Plan]) -> list[tuple[Recognizer[Any], Run]]:
+        """Each recogniser with the run of its `plan`. All of them hear the very same audio."""
+        judges = [system for system in self.recognizers if isinstance(system, Judge)]
+        enrolling = [system for system in self.recognizers if not isinstance(system, Judge)]
+        texts = self._texts or {}
+        runs: dict[Recognizer[Any], Run] = {}
+        if enrolling:
+            engine, plans = Engine(self.seed, self.jobs, self.cache), list(map(plan, enrolling))
+            runs.update(zip(enrolling, identification(engine, self.splits, plans), strict=True))
+        if judges:
+            engine, plans = Engine(self.seed, self.jobs, self.cache), list(map(plan, judges))
+            marks = marking(engine, self._whole_sentences, texts, plans)
+            runs.update(zip(judges, marks, strict=True))
+        return [(system, runs[system]) for system in self.recognizers]
 
-    def outcome(self, experiments: Sequence[Experiment], jobs: Jobs) -> Run | Transcribed:
-        """Like `run`, for studies that also take a recogniser of text."""
-        if not isinstance(self.recognizer, TextPlugIn):
-            return self.run(experiments, jobs)
-        sources = [each.test for each in experiments]
-        return transcribe_all(
-            self.splits, self._texts, sources, self.recognizer, seed=self.seed, jobs=jobs
-        )
-
-    def examples(
-        self, run: Run | Transcribed, sources: Mapping[str, Source]
-    ) -> list[tuple[str, Audio]]:
+    def examples(self, run: Run, sources: Mapping[str, Source]) -> list[tuple[str, Audio]]:
         """One test sentence of a comfortable length, from each of the named sources."""
         tested = {trial.key for trial in run.trials}
         sentences = [
-            each for split in self.splits for each in split.sentences if each.key in tested
+            sentence
+            for split in self._splits_of(run)
+            for sentence in split.sentences
+            if sentence.key in tested
         ]
-        sentence = min(
+        chosen = min(
             sentences[:8],
-            key=lambda each: abs(next(hear(each, [CLEAN], 0))[1].duration_s - _EXAMPLE_S),
+            key=lambda sentence: abs(next(hear(sentence, [CLEAN], 0))[1].duration_s - _EXAMPLE_S),
         )
-        heard = dict(hear(sentence, list(sources.values()), self.seed))
+        heard = dict(hear(chosen, list(sources.values()), self.seed))
         return [(name, heard[index]) for index, name in enumerate(sources)]
 
-    def provenance(self, run: Run | Transcribed, **settings: Any) -> dict[str, Any]:
+    def provenance(self, recognizer: Recognizer[Any], run: Run, **settings: Any) -> dict[str, Any]:
         """The fields of a StudyResult that do not depend on the kind of study."""
-        copies = [copy for split in self.splits for copy in split.copies]
+        splits = self._splits_of(run)
+        copies = [copy for split in splits for copy in split.copies]
         caveats = [
             *synthetic_note(self.corpora),
             *simulated_notes(self.corpora),
-            *group_notes(self.splits),
-            *self._unpaired(),
-            *self._narrowed(),
+            *group_notes(splits),
+            *self._unpaired(splits, isinstance(recognizer, Judge)),
+            *self._narrowed(recognizer),
         ]
         return {
             "seed": self.seed,
@@ -161,34 +187,37 @@ class Comparison:
                 "corpus": str(self.corpora[0].root),
                 "real": str(self.corpora[1].root) if self.has_real else None,
                 "selection": self.selection,
-                "recognizer": describe(self.recognizer),
+                "recognizer": recognizer.settings(),
                 "rotate": self.rotate,
+                "enrol": self.enrol,
                 **settings,
             },
             "speakers": len(run.speakers),
             "trials": len(run.trials),
+            "words": run.words,
             **findings(self.corpora, run.problems, copies, run.clipping, caveats),
-        } | (
-            {"run": run}
-            if isinstance(run, Run)
-            else {"transcribed": run, "words": sum(trial.words for trial in run.trials)}
-        )
+            "experiments": run.experiments,
+            "run": run,
+        }
 
-    def _narrowed(self) -> list[str]:
-        if self._clean_band is None or self.has_plug_in:
+    def _splits_of(self, run: Run) -> list[SpeakerSplit]:
+        return self.splits if run.trained_on else self._whole_sentences
+
+    def _narrowed(self, recognizer: Recognizer[Any]) -> list[str]:
+        if not follows_band(recognizer) or self._clean_band is None:
             return []
         top_hz = self._clean_band[1]
         return [
             f"Nothing above {top_hz:g} Hz is analysed: the corpus has files at {2 * top_hz:g} Hz."
         ]
 
-    def _unpaired(self) -> list[str]:
-        speakers = len(self.corpora[0].speakers) - len(self.splits)
-        sentences = sum(
-            not all(each.recordings) for split in self.splits for each in split.sentences
-        )
-        counts = {"speakers": speakers, "sentences": sentences}
-        untold = len(self.corpora[0].utterances) - len(self._texts) if self.of_text else 0
+    def _unpaired(self, splits: Sequence[SpeakerSplit], is_judged: bool) -> list[str]:
+        sentences = [sentence for split in splits for sentence in split.sentences]
+        counts = {
+            "speakers": len(self.corpora[0].speakers) - len(splits),
+            "sentences": sum(not all(sentence.recordings) for sentence in sentences),
+        }
+        untold = len(self.corpora[0].utterances) - len(sentences) if is_judged else 0
         notes = [f"Left out for having no transcript: {untold} sentences."] if untold else []
         return notes + [
             f"Left out of every condition for being in only one of the corpora: {count} {what}."

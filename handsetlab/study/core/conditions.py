@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from handsetlab.audio.signal import Band
-from handsetlab.runtime.workers import Jobs
+from handsetlab.recognize.interface import Judge, Recognizer
 from handsetlab.study.core.comparison import Comparison
-from handsetlab.study.core.intervals import Interval
-from handsetlab.study.core.scores import error_kinds
+from handsetlab.study.core.intervals import Estimate, Interval
+from handsetlab.study.core.protocols import Plan
+from handsetlab.study.core.recognizers import follows_band
+from handsetlab.study.core.scores import Run
+from handsetlab.study.core.shapley import Share
 from handsetlab.study.core.sources import CLEAN, Source
+
+_TRAINED_CLEAN = ", trained clean"
 
 
 @dataclass(frozen=True)
@@ -35,34 +40,51 @@ class Condition:
 
 
 def measure_conditions(
-    comparison: Comparison, sources: Mapping[str, Source], jobs: Jobs, **settings: Any
-) -> tuple[list[Condition], dict[str, Any]]:
-    """Each condition's figures, and the fields of a StudyResult with one sentence as `examples`."""
-    of_text, seed = comparison.of_text, comparison.seed
-    wanted = {
-        (name, train): comparison.experiment(source, train)
-        for name, source in sources.items()
-        for train in ((source,) if of_text else (source, CLEAN))
-    }
-    outcome = comparison.outcome(list(wanted.values()), jobs)
-    tallies = {pair: outcome.tally(index) for index, pair in enumerate(wanted)}
-    first = next(iter(tallies.values()))
-    conditions = [
-        Condition(
-            name,
-            tallies[name, source].pct,
-            tallies[name, source].interval_pct(seed),
-            None if of_text else tallies[name, CLEAN].pct,
-            *first.above(tallies[name, source], seed),
-            None if comparison.has_plug_in else comparison.band_hz(source),
-            wer_pct=100 - tallies[name, source].pct if of_text else None,
-            **error_kinds(outcome, list(wanted).index((name, source))),
+    comparison: Comparison, sources: Mapping[str, Source], **settings: Any
+) -> list[tuple[list[Condition], dict[str, Any]]]:
+    """For each recogniser, its figures in each condition and the fields of a `HeardResult`."""
+
+    def plan(recognizer: Recognizer[Any]) -> Plan:
+        experiments = {}
+        for name, source in sources.items():
+            experiments[name] = comparison.experiment(recognizer, source)
+            if (clean := comparison.experiment(recognizer, source, CLEAN)) != experiments[name]:
+                experiments[name + _TRAINED_CLEAN] = clean
+        return experiments
+
+    return [
+        (
+            [_condition(comparison, recognizer, run, *named) for named in sources.items()],
+            comparison.provenance(recognizer, run, **settings)
+            | {"examples": comparison.examples(run, sources)},
         )
-        for name, source in sources.items()
+        for recognizer, run in comparison.run(plan)
     ]
-    return conditions, comparison.provenance(outcome, **settings) | {
-        "experiments": tuple(
-            name if train == sources[name] else f"{name}, trained clean" for name, train in wanted
-        ),
-        "examples": comparison.examples(outcome, sources),
+
+
+def _condition(
+    comparison: Comparison, recognizer: Recognizer[Any], run: Run, name: str, source: Source
+) -> Condition:
+    place = {name: at for at, name in enumerate(run.experiments)}
+    tally, clean = run.tally(place[name]), run.tally(place.get(name + _TRAINED_CLEAN, place[name]))
+    loss = run.errors[name] - run.errors[run.experiments[0]]
+    return Condition(
+        name,
+        tally.pct,
+        tally.estimate.interval,
+        None if isinstance(recognizer, Judge) else clean.pct,
+        loss.value,
+        loss.interval,
+        comparison.band_hz(source) if follows_band(recognizer) else None,
+        wer_pct=None if run.words is None else 100 - tally.pct,
+        **run.details(place[name]),
+    )
+
+
+def errors_and_losses(errors: Mapping[str, Estimate]) -> dict[str, list[Share]]:
+    """The error in each experiment, and the loss to each later one from the first."""
+    (_, first), *rest = errors.items()
+    return {
+        "error": [Share.of(name, error) for name, error in errors.items()],
+        "loss": [Share.of(name, error - first) for name, error in rest],
     }

@@ -1,185 +1,432 @@
-"""Enrolling and scoring under many conditions at once. Every identification study runs on this.
+"""The engine of every study and of `enrol`: any recognisers, under many conditions at once.
 
-Workers first enrol, one speaker at a time, and then score, a few speakers at a time. Audio and
-features never leave a worker, so memory holds only the models and the scores.
+Workers first enrol, one speaker at a time, and then score, a few tests at a time, so memory holds
+only the models and the scores. Speech that cannot be used in one experiment is left out of all, so
+that their trials stay paired.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from handsetlab.corpus.split import Sentence, SpeakerSplit
-from handsetlab.recognize.recognizer import Recognizer, features_for, for_workload
-from handsetlab.runtime.errors import HandsetlabError, UsageError, because, concerning, noting
-from handsetlab.runtime.sequences import tapering
-from handsetlab.runtime.workers import Jobs, parallel_map
-from handsetlab.study.core.clipping import summed_up
-from handsetlab.study.core.scores import Run, Trial
-from handsetlab.study.core.sources import Remarks, Source, hear
-from handsetlab.study.plug_ins.adapters import NOT_FOR_TEXT, TextPlugIn, safe_jobs
+from handsetlab.recognize.interface import Judge, SpeakerRecognizer
+from handsetlab.recognize.normalisation import Indices, t_norm
+from handsetlab.runtime.cluster import Cluster
+from handsetlab.runtime.errors import HandsetlabError, because, concerning, noting
+from handsetlab.runtime.sequences import spread, tapering
+from handsetlab.runtime.workers import Jobs, one_blas_thread, parallel_map, worker_count
+from handsetlab.study.core.features import Extraction, Found, Hear, View, distinct, stays_here
+from handsetlab.study.core.sources import CLEAN, Remarks, Source, hear
 
-SPEAKERS_PER_BATCH = 6
+Array = NDArray[np.float32]
+Speakers = Mapping[str, Sequence[Any]]
+"""Each speaker's items of training speech."""
+
+# Enough to share the cost of stacking the models, and few enough to keep every worker busy.
+TESTS_PER_BATCH = 16
+# A background learns how a voice varies only from several utterances of it.
+_SAMPLED_PER_SPEAKER = 4
+# 400 MB of embeddings with 512 values each.
+_MODELS_AT_ONCE = 200_000
+_COHORT_MODELS = 50
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """Models trained on one source and tested on another, or on the same."""
+    """Models enrolled on one source and tested on another, or on the same. A judge only tests."""
 
     train: Source
     test: Source
-    recognizer: Recognizer[Any, Any]
+    recognizer: Any
 
 
-@dataclass(frozen=True)
-class _Views:
-    """Distinct pairs of a source and a recogniser, and the pair that each experiment uses."""
+@dataclass(frozen=True, eq=False)
+class Gallery:
+    """One set of speakers' `models` in one `view`, and the `recognizer` as fitted to them."""
 
-    sources: list[Source]
-    recognizers: list[list[tuple[int, Recognizer[Any, Any]]]]
-    of_experiment: list[int]
-
-    @classmethod
-    def of(cls, wanted: Sequence[tuple[Source, Recognizer[Any, Any]]]) -> "_Views":
-        pairs = list(dict.fromkeys(wanted))
-        by_source = defaultdict(list)
-        for view, (source, recognizer) in enumerate(pairs):
-            by_source[source].append((view, recognizer))
-        return cls(
-            list(by_source), list(by_source.values()), [pairs.index(each) for each in wanted]
-        )
-
-    def features(self, sentence: Sentence, seed: int, remarks: Remarks) -> dict[int, Any]:
-        features: dict[int, Any] = {}
-        for index, audio in hear(sentence, self.sources, seed, remarks):
-            with concerning(sentence.key):
-                views, recognizers = zip(*self.recognizers[index], strict=True)
-                features.update(zip(views, features_for(recognizers, audio), strict=True))
-        return features
+    view: View
+    recognizer: SpeakerRecognizer[Any, Any]
+    models: Mapping[str, Any]
+    trained_on: Mapping[str, Sequence[Any]]
 
 
-@dataclass(frozen=True)
-class _Enrolled:
-    """One speaker's models by fold and view; none if the speaker had to be left out."""
+class _Speaker(NamedTuple):
+    """A speaker's distinct `items`, and for each set that has the speaker, those that train."""
 
-    models: list[dict[int, Any]]
-    trained_on: list[list[str]]
-    remarks: Remarks
-
-
-def run_experiments(
-    splits: Sequence[SpeakerSplit], experiments: Sequence[Experiment], *, seed: int, jobs: Jobs
-) -> Run:
-    """Score every test sentence against every speaker, in each experiment.
-
-    A sentence that is missing or unusable in one experiment is left out of all, so that their
-    trials stay paired.
-    """
-    if any(isinstance(each.recognizer, TextPlugIn) for each in experiments):
-        raise UsageError(NOT_FOR_TEXT)
-    jobs = safe_jobs([each.recognizer for each in experiments], jobs)
-    workload = len(experiments) * len(splits) * sum(len(f) for each in splits for f in each.folds)
-    experiments = [
-        replace(each, recognizer=for_workload(each.recognizer, workload)) for each in experiments
-    ]
-    training = _Views.of([(each.train, each.recognizer) for each in experiments])
-    testing = _Views.of([(each.test, each.recognizer) for each in experiments])
-    enrolled = list(
-        parallel_map(partial(_enrol, training, seed), splits, jobs=jobs, label="enrolling")
-    )
-    remarks = Remarks()
-    for speaker in enrolled:
-        remarks.add(speaker.remarks)
-    kept = [(split, each) for split, each in zip(splits, enrolled, strict=True) if each.models]
-    if len(kept) < 2:
-        raise because("a study needs at least two speakers who can be enrolled.", remarks.problems)
-
-    models = [each.models for _, each in kept]
-    batches = list(tapering([split for split, _ in kept], SPEAKERS_PER_BATCH, 4))
-    task = partial(_score, experiments, training.of_experiment, testing, models, seed)
-    trials: list[Trial] = []
-    blocks = []
-    for batch_trials, block, batch_remarks in parallel_map(
-        task, batches, jobs=jobs, label="scoring"
-    ):
-        trials += batch_trials
-        blocks += block
-        remarks.add(batch_remarks)
-    if not trials:
-        raise because("no test sentence can be used.", remarks.problems)
-    return Run(
-        speakers=tuple(split.speaker for split, _ in kept),
-        trials=tuple(trials),
-        scores=np.concatenate(blocks, axis=1),
-        trained_on={split.speaker: each.trained_on for split, each in kept},
-        problems=tuple(dict.fromkeys(remarks.problems)),
-        clipping=summed_up(remarks.overloads),
-    )
+    name: str
+    items: Sequence[Any]
+    sets: Mapping[int, Sequence[int]]
 
 
-def _usable(
-    split: SpeakerSplit, indices: Sequence[int], views: _Views, seed: int, remarks: Remarks
-) -> Iterator[tuple[int, dict[int, Any]]]:
-    for index in indices:
-        if all(split.sentences[index].recordings):
-            with noting(remarks.problems):
-                yield index, views.features(split.sentences[index], seed, remarks)
+_Enrolled = dict[int, tuple[Sequence[int], list[Any]]] | None
+"""For each set, the items that trained and a model in each view; None for a speaker left out."""
 
 
-def _enrol(views: _Views, seed: int, split: SpeakerSplit) -> _Enrolled:
-    remarks = Remarks()
-    folds = [split.training(fold) for fold in range(len(split.folds))]
-    features = dict(_usable(split, sorted(set().union(*folds)), views, seed, remarks))
-    folds = [[index for index in fold if index in features] for fold in folds]
-    models = []
-    with noting(remarks.problems):
-        if not all(folds):
-            cause = ", since copies of a test do not train" if split.copies else ""
-            raise HandsetlabError(
-                f"speaker {split.speaker}: no training sentence can be used{cause}."
-            )
-        models = [
-            {
-                view: recognizer.enrol(split.speaker, [features[at][view] for at in fold], seed)
-                for recognizers in views.recognizers
-                for view, recognizer in recognizers
-            }
-            for fold in folds
+class _Tests(NamedTuple):
+    """Some tests. On a trial list, each has the positions of the models that it is `wanted` for."""
+
+    items: Sequence[Any]
+    wanted: Sequence[Any] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """`remarks` gathers what could not be used. Slow recognisers' work is kept in `cache`."""
+
+    seed: int = 0
+    jobs: Jobs = None
+    cache: Path | None = None
+    hear: Hear = hear
+    remarks: Remarks = field(default_factory=Remarks)
+
+    def enrol(
+        self, views: Sequence[View], sets: Sequence[Speakers], background: Speakers | None = None
+    ) -> dict[View, list[Gallery]]:
+        """A gallery of each set of speakers, such as each fold, in each view.
+
+        A recogniser that learns a background learns it from each set alone, or from `background`.
+        """
+        views, speakers = list(dict.fromkeys(views)), _speakers_of(sets)
+        fitted = {view: [view.recognizer] * len(sets) for view in views}
+        passes: list[tuple[list[View], list[_Enrolled]]] = []
+        if direct := [view for view in views if not view.recognizer.background_utterances]:
+            enrolled = self._enrol(direct, [fitted[view] for view in direct], speakers)
+            passes.append((direct, enrolled))
+        if learning := [view for view in views if view not in direct]:
+            teachers = [background] * len(sets) if background else sets
+            for view, (recognizers, enrolled) in zip(
+                learning, self._fit_each(learning, teachers, speakers), strict=True
+            ):
+                fitted[view] = recognizers
+                passes.append(([view], enrolled))
+
+        kept = [at for at in range(len(speakers)) if all(found[at] for _, found in passes)]
+        galleries: dict[View, list[Gallery]] = {view: [] for view in views}
+        for its_views, enrolled in passes:
+            for number in range(len(sets)):
+                members = [
+                    (speakers[at], *own[number])
+                    for at in kept
+                    if (own := enrolled[at]) and number in own
+                ]
+                trained_on = {who.name: [who.items[at] for at in used] for who, used, _ in members}
+                for place, view in enumerate(its_views):
+                    models = {who.name: own[place] for who, _, own in members}
+                    galleries[view].append(Gallery(view, fitted[view][number], models, trained_on))
+        return galleries
+
+    def score(
+        self, experiments: Sequence[tuple[Gallery, Source]], tests: Sequence[Any]
+    ) -> list[Array]:
+        """For each gallery and source of tests, scores shaped (tests, models).
+
+        A test that is left out has NaN in all of them.
+        """
+        scores = [np.empty((len(tests), len(one.models)), np.float32) for one, _ in experiments]
+        workload = sum(block.size for block in scores)
+        views, scorers = _scorers(experiments, workload)
+        batches = [_Tests(batch) for batch in tapering(tests, TESTS_PER_BATCH, 4)]
+        first = 0
+        for blocks in self._map(partial(_score, scorers), batches, views, "scoring"):
+            for whole, block in zip(scores, blocks, strict=True):
+                whole[first : first + len(block)] = block
+            first += len(blocks[0])
+        return scores
+
+    def score_trials(
+        self,
+        experiments: Sequence[Experiment],
+        models: Speakers,
+        tests: Sequence[Any],
+        model_index: Indices,
+        test_index: Indices,
+    ) -> Array:
+        """The scores of listed pairs of a model and a test, shaped (experiments, trials).
+
+        A trial that is left out has NaN. Scores that need a cohort get T-norm, by the same few
+        models in every trial. A few views are enrolled at a time, which bounds the memory.
+        """
+        if self.cache is None and not isinstance(self.jobs, Cluster):
+            # Most lists enrol and test the same utterances, which are then embedded only once.
+            with TemporaryDirectory() as folder:
+                engine = replace(self, cache=Path(folder))
+                return engine.score_trials(experiments, models, tests, model_index, test_index)
+        scores = np.full((len(experiments), len(test_index)), np.nan, np.float32)
+        views, view_of = distinct(View(one.train, one.recognizer) for one in experiments)
+        size = max(1, _MODELS_AT_ONCE // len(models))
+        for first in range(0, len(views), size):
+            rows = [row for row, view in enumerate(view_of) if first <= view < first + size]
+            chosen = [experiments[row] for row in rows]
+            scores[rows] = self._score_trials(chosen, models, tests, model_index, test_index)
+        scores[:, np.isnan(scores).any(axis=0)] = np.nan
+        return scores
+
+    def mark(
+        self, experiments: Sequence[Experiment], tests: Sequence[Any], texts: Sequence[str | None]
+    ) -> tuple[list[Array], list[Sequence[str]]]:
+        """For each experiment of a judge, its marks shaped (tests, columns), and what it heard.
+
+        A test that is left out has NaN in all of them. Only text is kept of what was heard.
+        """
+        judges = [experiment.recognizer for experiment in experiments]
+        wanted = [View(experiment.test, experiment.recognizer) for experiment in experiments]
+        wanted += [
+            View(CLEAN, judge) if judge.needs_clean else view
+            for judge, view in zip(judges, wanted, strict=True)
         ]
-    return _Enrolled(models, [[split.sentences[at].key for at in fold] for fold in folds], remarks)
+        views, view_of = distinct(wanted)
+        plan = list(zip(judges, view_of, view_of[len(judges) :], strict=False))
+        units = [_Tests([test], [text]) for test, text in zip(tests, texts, strict=True)]
+        marks = [np.full((len(tests), 2 + len(j.details)), np.nan, np.float32) for j in judges]
+        heard = [[""] * len(tests) for _ in judges]
+        for row, found in enumerate(self._map(partial(_mark, plan), units, views, "scoring")):
+            for at, (mark, text) in enumerate(found):
+                marks[at][row], heard[at][row] = mark, text
+        return marks, list(heard)
+
+    def _map(self, use: Any, units: Sequence[Any], views: Sequence[View], label: str) -> Any:
+        extraction = Extraction.of(views, self.hear, self.seed, self.cache, label != "scoring")
+        return extraction.map(use, units, self.remarks, jobs=self.jobs, label=label)
+
+    def _enrol(
+        self, views: Sequence[View], fitted: Sequence[Sequence[Any]], speakers: Sequence[_Speaker]
+    ) -> list[_Enrolled]:
+        return list(self._map(partial(_enrol, fitted, self.seed), speakers, views, "enrolling"))
+
+    def _fit_each(
+        self, views: Sequence[View], teachers: Sequence[Speakers], speakers: Sequence[_Speaker]
+    ) -> list[tuple[list[Any], list[_Enrolled]]]:
+        """Workers take a whole view each, unless there are too few views to keep them busy."""
+        large = stays_here((view.recognizer for view in views), self.jobs)
+        in_turn = large or len(views) < worker_count(self.jobs)
+        engine = replace(self, jobs=self.jobs if in_turn else 1)
+        task, done = partial(_fit_and_enrol, engine, teachers, speakers), []
+        for recognizers, enrolled, remarks in (
+            map(task, views)
+            if in_turn
+            else parallel_map(task, views, jobs=self.jobs, label="enrolling")
+        ):
+            self.remarks.add(remarks)
+            done.append((recognizers, enrolled))
+        return done
+
+    def _score_trials(
+        self,
+        experiments: Sequence[Experiment],
+        models: Speakers,
+        tests: Sequence[Any],
+        model_index: Indices,
+        test_index: Indices,
+    ) -> Array:
+        views = [View(experiment.train, experiment.recognizer) for experiment in experiments]
+        galleries = self.enrol(views, [models])
+        column = {name: at for at, name in enumerate(galleries[views[0]][0].models)}
+        columns = np.array([column.get(name, -1) for name in models])[model_index]
+        trials = np.flatnonzero(columns >= 0)
+        trials = trials[np.argsort(test_index[trials], kind="stable")]
+        tested, starts = np.unique(test_index[trials], return_index=True)
+        claims = list(zip(tested, np.split(columns[trials], starts[1:]), strict=False))
+        batches = [
+            _Tests([tests[at] for at, _ in batch], [claimed for _, claimed in batch])
+            for batch in tapering(claims, TESTS_PER_BATCH, 4)
+        ]
+        pairs = [
+            (galleries[view][0], experiment.test)
+            for view, experiment in zip(views, experiments, strict=True)
+        ]
+        test_views, scorers = _scorers(pairs, len(pairs) * len(trials))
+        scores = np.full((len(experiments), len(test_index)), np.nan, np.float32)
+        first = 0
+        for block in self._map(partial(_score_claims, scorers), batches, test_views, "scoring"):
+            scores[:, trials[first : first + block.shape[1]]] = block
+            first += block.shape[1]
+        return scores
+
+
+def _speakers_of(sets: Sequence[Speakers]) -> list[_Speaker]:
+    speakers = []
+    for name in dict.fromkeys(name for members in sets for name in members):
+        places: dict[Any, int] = {}
+        chosen = {
+            number: [places.setdefault(item, len(places)) for item in members[name]]
+            for number, members in enumerate(sets)
+            if name in members
+        }
+        speakers.append(_Speaker(name, list(places), chosen))
+    return speakers
+
+
+def _enrol(
+    fitted: Sequence[Sequence[SpeakerRecognizer[Any, Any]]],
+    seed: int,
+    speaker: _Speaker,
+    found: Sequence[Found],
+    remarks: Remarks,
+) -> _Enrolled:
+    """`fitted` has a recogniser for each view and set."""
+    enrolled: dict[int, tuple[Sequence[int], list[Any]]] = {}
+    # Sets that differ only in their other speakers share this one's model.
+    made: dict[tuple[int, int, tuple[int, ...]], Any] = {}
+    with noting(remarks.problems):
+        for number, indices in speaker.sets.items():
+            usable = {at: features for at in indices if (features := found[at]) is not None}
+            if not usable:
+                raise HandsetlabError(f"speaker {speaker.name}: no training sentence can be used.")
+            enrolled[number] = list(usable), []
+            for view, by_set in enumerate(fitted):
+                if (key := (view, id(by_set[number]), tuple(usable))) not in made:
+                    speech = [features[view] for features in usable.values()]
+                    made[key] = by_set[number].enrol(speaker.name, speech, seed)
+                enrolled[number][1].append(made[key])
+        return enrolled
+    return None
+
+
+def _fit_and_enrol(
+    engine: Engine, teachers: Sequence[Speakers], speakers: Sequence[_Speaker], view: View
+) -> tuple[list[Any], list[_Enrolled], Remarks]:
+    """One view's recogniser as fitted to each set, and every speaker's models."""
+    engine, recognizer = replace(engine, remarks=Remarks()), view.recognizer
+    samples = [_sample(members, recognizer.background_utterances) for members in teachers]
+    sampled = _speakers_of(samples)
+    thinned: dict[Any, Any] = {}
+    whole: dict[Any, Found] = {}
+    for speaker, kept in zip(
+        sampled, engine._map(partial(_thinned, recognizer), sampled, [view], "reading"), strict=True
+    ):
+        for item, (features, is_whole) in zip(speaker.items, kept, strict=True):
+            if features is not None:
+                thinned[item] = features[0]
+            if is_whole:
+                whole[item] = features
+    fitted = []
+    for sample in samples:
+        speech = {
+            name: own
+            for name, items in sample.items()
+            if (own := [thinned[item] for item in items if item in thinned])
+        }
+        if not speech:
+            raise because("no training sentence can be used.", engine.remarks.problems)
+        with one_blas_thread():
+            fitted.append(recognizer.fit(speech, engine.seed))
+
+    # A speaker whose speech was all in the sample need not be heard again.
+    held = [who for who in speakers if all(item in whole for item in who.items)]
+    task = partial(_enrol_held, [fitted], engine.seed)
+    work = [(who, [whole[item] for item in who.items]) for who in held]
+    jobs = 1 if recognizer.is_large else engine.jobs
+    enrolled = {}
+    for who, (models, remarks) in zip(
+        held, parallel_map(task, work, jobs=jobs, label="enrolling"), strict=True
+    ):
+        enrolled[who.name] = models
+        engine.remarks.add(remarks)
+    rest = [who for who in speakers if who.name not in enrolled]
+    enrolled |= zip((who.name for who in rest), engine._enrol([view], [fitted], rest), strict=True)
+    return fitted, [enrolled[who.name] for who in speakers], engine.remarks
+
+
+def _sample(speakers: Speakers, utterances: int) -> Speakers:
+    """All the speech, or about this many utterances spread over it."""
+    if sum(map(len, speakers.values())) <= utterances:
+        return speakers
+    most = min(_SAMPLED_PER_SPEAKER, max(map(len, speakers.values())))
+    share = max(most, utterances // len(speakers))
+    return {
+        name: spread(speakers[name], share) for name in spread(list(speakers), utterances // share)
+    }
+
+
+def _thinned(
+    recognizer: SpeakerRecognizer[Any, Any], _: _Speaker, found: Sequence[Found], remarks: Remarks
+) -> list[tuple[Found, bool]]:
+    """What the background needs of each item, and whether that is all of it."""
+    kept = [features and [recognizer.thinned(features[0])] for features in found]
+    return [
+        (part, not (part and features) or part[0] is features[0])
+        for part, features in zip(kept, found, strict=True)
+    ]
+
+
+def _enrol_held(
+    fitted: Sequence[Sequence[Any]], seed: int, work: tuple[_Speaker, Sequence[Found]]
+) -> tuple[_Enrolled, Remarks]:
+    remarks = Remarks()
+    return _enrol(fitted, seed, *work, remarks), remarks
+
+
+class _Scorer(NamedTuple):
+    recognizer: SpeakerRecognizer[Any, Any]
+    models: Sequence[Any]
+    view: int
+
+
+def _scorers(
+    experiments: Sequence[tuple[Gallery, Source]], workload: int
+) -> tuple[list[View], list[_Scorer]]:
+    views, view_of = distinct(View(test, gallery.view.recognizer) for gallery, test in experiments)
+    return views, [
+        _Scorer(gallery.recognizer.for_workload(workload), list(gallery.models.values()), view)
+        for (gallery, _), view in zip(experiments, view_of, strict=True)
+    ]
 
 
 def _score(
-    experiments: Sequence[Experiment],
-    model_views: Sequence[int],
-    views: _Views,
-    models: Sequence[Sequence[dict[int, Any]]],
-    seed: int,
-    splits: Sequence[SpeakerSplit],
-) -> tuple[list[Trial], list[Any], Remarks]:
-    trials, blocks = [], []
-    remarks = Remarks()
-    for fold in range(max(len(split.folds) for split in splits)):
-        tests = [
-            (Trial(split.speaker, split.sentences[index].key, fold), features)
-            for split in splits
-            if fold < len(split.folds)
-            for index, features in _usable(split, split.folds[fold], views, seed, remarks)
+    scorers: Sequence[_Scorer], _: _Tests, found: Sequence[Found], remarks: Remarks
+) -> list[Array]:
+    usable = {row: features for row, features in enumerate(found) if features is not None}
+    blocks = []
+    for recognizer, models, view in scorers:
+        blocks.append(block := np.full((len(found), len(models)), np.nan, np.float32))
+        if usable and models:
+            block[list(usable)] = recognizer.score(models, [own[view] for own in usable.values()])
+    return blocks
+
+
+def _score_claims(
+    scorers: Sequence[_Scorer], tests: _Tests, found: Sequence[Found], remarks: Remarks
+) -> Array:
+    blocks = [np.full((len(scorers), len(wanted)), np.nan, np.float32) for wanted in tests.wanted]
+    usable = {row: features for row, features in enumerate(found) if features is not None}
+    for at, (recognizer, models, view) in enumerate(scorers if usable else ()):
+        speech = [features[view] for features in usable.values()]
+        if recognizer.needs_cohort:
+            cohort = recognizer.score(spread(models, _COHORT_MODELS), speech)
+        for place, row in enumerate(usable):
+            scores = recognizer.score([models[one] for one in tests.wanted[row]], [speech[place]])
+            if recognizer.needs_cohort:
+                everyone = np.ones((1, cohort.shape[1]), bool)
+                scores = t_norm(scores.T, np.tile(cohort[place], (scores.size, 1)), everyone).T
+            blocks[row][at] = scores[0]
+    return np.hstack(blocks)
+
+
+def _mark(
+    plan: Sequence[tuple[Judge[Any], int, int]],
+    test: _Tests,
+    found: Sequence[Found],
+    remarks: Remarks,
+) -> list[tuple[Sequence[float], str]]:
+    """`plan` has each experiment's judge, and its views of the test as heard and as clean."""
+    if (features := found[0]) is None:
+        return []
+    with noting(remarks.problems), concerning(test.items[0].key):
+        return [
+            (
+                judge.mark(
+                    features[heard],
+                    features[clean] if judge.needs_clean else None,
+                    test.wanted[0] if judge.needs_text else None,
+                ),
+                features[heard] if isinstance(features[heard], str) else "",
+            )
+            for judge, heard, clean in plan
         ]
-        if tests:
-            # A speaker with fewer folds than this still competes, with one of their models.
-            rivals = [by_fold[fold % len(by_fold)] for by_fold in models]
-            scores = [
-                experiment.recognizer.score(
-                    [rival[model_view] for rival in rivals], [each[test_view] for _, each in tests]
-                )
-                for experiment, model_view, test_view in zip(
-                    experiments, model_views, views.of_experiment, strict=True
-                )
-            ]
-            trials += [trial for trial, _ in tests]
-            blocks.append(np.array(scores, np.float32))
-    return trials, blocks, remarks
+    return []

@@ -9,14 +9,14 @@ import numpy as np
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.split import Sentence
 from handsetlab.runtime.errors import HandsetlabError
-from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.runtime.workers import parallel_map
 from handsetlab.study.core.comparison import Comparison
 from handsetlab.study.core.sources import Source, hear
 
 _ROUNDING = 1e-5
 
 
-def idle_impairments(comparison: Comparison, names: Sequence[str], jobs: Jobs) -> frozenset[str]:
+def idle_impairments(comparison: Comparison, names: Sequence[str]) -> frozenset[str]:
     """The impairments that change no sentence, either alone or in their place in the chain.
 
     Running with them would differ from running without only by rounding, which a codec or a
@@ -35,9 +35,11 @@ def idle_impairments(comparison: Comparison, names: Sequence[str], jobs: Jobs) -
     # The first sentence usually clears them all, with no need to start workers.
     for batch in (sentences[:1], sentences[1:]):
         task = partial(_changing, dict(pairs), comparison.seed)
-        with closing(parallel_map(task, batch, jobs=jobs, label="checking steps")) as results:
+        with closing(
+            parallel_map(task, batch, jobs=comparison.jobs, label="checking steps")
+        ) as results:
             while pairs and (changing := next(results, None)) is not None:
-                pairs = {name: each for name, each in pairs.items() if name not in changing}
+                pairs = {name: pairs[name] for name in pairs if name not in changing}
     return frozenset(pairs)
 
 

@@ -7,7 +7,6 @@ from handsetlab.corpus.model import Corpus, with_left_out
 from handsetlab.corpus.split import Copy
 from handsetlab.corpus.voices import is_synthetic
 from handsetlab.measure.collect.collection import is_simulated
-from handsetlab.recognize.recognizer import GmmRecognizer, Recognizer
 from handsetlab.study.core.clipping import Clipping, clipping_note
 
 _NAMED_COPIES = 3
@@ -50,9 +49,3 @@ def simulated_notes(corpora: Sequence[Corpus]) -> list[str]:
         for corpus in corpora
         if is_simulated(corpus.root)
     ]
-
-
-def describe(recognizer: Recognizer[Any, Any]) -> dict[str, Any]:
-    if isinstance(recognizer, GmmRecognizer):
-        return {"front_end": recognizer.front_end.name, "components": recognizer.components}
-    return {"name": str(recognizer)}

@@ -1,19 +1,19 @@
-"""The scores of a set of experiments, and the decisions that follow from them."""
+"""The scores of a set of experiments, and the figures that follow from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.split import Copy
+from handsetlab.recognize.interface import Judge
 from handsetlab.runtime.results import Result, attached
 from handsetlab.study.core.clipping import Clipping
-from handsetlab.study.core.intervals import Tally
-from handsetlab.study.plug_ins.words import WordErrors
+from handsetlab.study.core.intervals import Estimate, Interval, Tally
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,10 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """`scores` is shaped (experiments, trials, speakers). `trained_on` lists keys for each fold.
+    """One recogniser's `scores`, shaped (experiments, trials, speakers).
 
-    `problems` names each file or speaker that was left out, with the cause.
+    `trained_on` lists keys for each speaker and fold. `problems` names each file or speaker that
+    was left out, with the cause.
     """
 
     speakers: tuple[str, ...]
@@ -36,10 +37,20 @@ class Run:
     trained_on: dict[str, list[list[str]]]
     problems: tuple[str, ...]
     clipping: tuple[Clipping, ...] = ()
+    experiments: tuple[str, ...] = ()
+
+    @property
+    def measure(self) -> str:
+        """What its figures are. Runs of one measure have the same trials, and can be compared."""
+        return "identification"
+
+    @property
+    def words(self) -> int | None:
+        return None
 
     @cached_property
     def truth(self) -> NDArray[np.intp]:
-        """The column of each trial's own speaker."""
+        """The position of each trial's own speaker."""
         column = {speaker: index for index, speaker in enumerate(self.speakers)}
         return np.array([column[trial.speaker] for trial in self.trials])
 
@@ -54,46 +65,75 @@ class Run:
         """Right identifications and trials, speaker by speaker."""
         return Tally.of(self.truth, ~self.beaten_by(experiment).any(axis=1))
 
+    def error(self, experiment: int) -> Estimate:
+        """The figure that rises with harm: here, the percentage of errors."""
+        tally = self.tally(experiment)
+        return Tally(tally.counts - tally.hits, tally.counts).estimate
+
+    @cached_property
+    def errors(self) -> dict[str, Estimate]:
+        return {name: self.error(at) for at, name in enumerate(self.experiments)}
+
+    def details(self, experiment: int) -> dict[str, Any]:
+        """Further counts, such as those of substitutions, deletions and insertions."""
+        return {}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Marks(Run):
+    """A run of a `judge`, whose marks stand in place of the speakers' scores.
+
+    For a judge of text, `said` has each trial's transcript, and `heard` each experiment's answers.
+    """
+
+    judge: type[Judge[Any]]
+    said: Sequence[str] = field(repr=False)
+    heard: Sequence[Sequence[str]] = field(repr=False)
+
+    @property
+    def measure(self) -> str:
+        return self.judge.measure
+
+    @property
+    def words(self) -> int | None:
+        return int(self.scores[0, :, 1].sum(dtype=float)) if self.judge.needs_text else None
+
+    @property
+    def groups(self) -> NDArray[np.intp]:
+        """One speaker cannot be left out to find an interval, so then the sentences are."""
+        return self.truth if len(self.speakers) > 1 else np.arange(len(self.trials))
+
+    def tally(self, experiment: int) -> Tally:
+        """Merits and weights, speaker by speaker: for text, 100 less the word error rate."""
+        return Tally.of(self.groups, *self.scores[experiment].T[:2])
+
+    def error(self, experiment: int) -> Estimate:
+        """The word error rate, or else the mean merit with its sign turned."""
+        if self.judge.needs_text:
+            return super().error(experiment)
+        return Estimate.mean(self.groups, -self.scores[experiment, :, 0])
+
+    def details(self, experiment: int) -> dict[str, Any]:
+        counts = self.scores[experiment, :, 2:].sum(axis=0, dtype=float).astype(int).tolist()
+        return dict(zip(self.judge.details, counts, strict=True))
+
 
 @dataclass(frozen=True)
-class Transcription:
-    """One sentence: what was said, and for each source what was heard and its errors."""
+class Difference:
+    """How much worse one `recognizer` does `than` another, on the very same trials.
 
-    speaker: str
-    key: str
-    said: str
-    words: int
-    heard: tuple[str, ...]
-    edits: tuple[WordErrors, ...]
+    `figure` is the `error` in the condition `name`, the `loss` to that condition from the first, or
+    the `share` of the impairment `name`. Below zero, `recognizer` does better.
+    """
 
-    @property
-    def errors(self) -> tuple[int, ...]:
-        return tuple(edits.total for edits in self.edits)
-
-
-@dataclass(frozen=True, eq=False)
-class Transcribed:
-    """`problems` names each file that was left out, with the cause."""
-
-    trials: tuple[Transcription, ...]
-    problems: tuple[str, ...]
-    clipping: tuple[Clipping, ...] = ()
-
-    @property
-    def speakers(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(trial.speaker for trial in self.trials))
-
-    def edits(self, source: int) -> WordErrors:
-        return sum((trial.edits[source] for trial in self.trials), WordErrors())
-
-    def tally(self, source: int) -> Tally:
-        """Words less errors, and words, speaker by speaker: 100 less the word error rate."""
-        words = np.array([trial.words for trial in self.trials])
-        errors = [trial.errors[source] for trial in self.trials]
-        # One speaker cannot be resampled, so then the sentences are.
-        several = len(self.speakers) > 1
-        groups = [trial.speaker if several else trial.key for trial in self.trials]
-        return Tally.of(groups, words - errors, words)
+    recognizer: str
+    than: str
+    figure: str
+    name: str
+    value: float
+    other_value: float
+    difference_pts: float
+    interval_pts: Interval
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,9 +141,11 @@ class StudyResult(Result):
     """What every study adds. `trials` counts one condition's; `caveats` say what is synthetic.
 
     `run` holds every score, and `experiments` names its experiments in order. For a recogniser of
-    text, `transcribed` takes its place, and `words` counts the words that were said.
+    text, `words` counts the words that were said. `copies` are kept out of training, and `clipping`
+    says where speech overloaded a step.
 
-    `copies` are kept out of training, and `clipping` says where speech overloaded a step.
+    With several recognisers, these are the first one's figures. `others` has a whole result for
+    each of the rest, and `differences` compares each pair.
     """
 
     speakers: int
@@ -114,8 +156,9 @@ class StudyResult(Result):
     clipping: tuple[Clipping, ...] = ()
     caveats: tuple[str, ...] = ()
     experiments: tuple[str, ...] = ()
+    others: tuple[Self, ...] = ()
+    differences: tuple[Difference, ...] = ()
     run: Run | None = attached(None)
-    transcribed: Transcribed | None = attached(None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,8 +166,3 @@ class HeardResult(StudyResult):
     """A result whose `examples` are one sentence in each of its conditions, to listen to."""
 
     examples: Sequence[tuple[str, Audio]] = attached(())
-
-
-def error_kinds(outcome: Run | Transcribed, experiment: int) -> dict[str, Any]:
-    """The counts of substitutions, deletions and insertions, where words were scored."""
-    return vars(outcome.edits(experiment)) if isinstance(outcome, Transcribed) else {}

@@ -1,12 +1,12 @@
 """Finding a user's own code by `module:name`, and reporting its faults without a traceback."""
 
-import importlib
+import ast
+import importlib.util
 import sys
 import threading
 import traceback
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 from importlib.metadata import entry_points
@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
+from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.user_modules import forget, user_modules
+from handsetlab.runtime.writing import unique_name
 
 ENTRY_POINT_GROUP = "handsetlab.recognizers"
 
@@ -26,36 +28,87 @@ _folders: set[Path] = set()
 class Reference:
     """An object in a module. It travels to workers as a name, so the object need not pickle.
 
-    Each reference is loaded afresh, so a study meets the code and its files as they now are.
+    Its module is imported afresh for each `run`, so a study meets the code as it now is.
     """
 
+    text: str
     folder: Path
     module: str
     name: str
-    run: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False)
+    run: str = field(repr=False)
 
     @classmethod
-    def parse(cls, text: str) -> "Reference":
+    def parse(cls, text: str, run: str | None = None, known: Sequence[str] = ()) -> "Reference":
         """From `module:name`, with the module looked for here first, or `path/file.py:name`.
 
-        A bare name is that of an installed package's entry point.
+        A bare name is that of an installed package's entry point, or else a slip for one `known`.
         """
-        installed = entry_points(group=ENTRY_POINT_GROUP, name=text.strip())
-        text = next((point.value for point in installed), text)
-        place, _, name = (part.strip() for part in text.rpartition(":"))
+        installed = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
+        value = installed.get(text.strip(), text)
+        place, _, name = (part.strip() for part in value.rpartition(":"))
         if not place or not all(part.isidentifier() for part in name.split(".")):
-            raise UsageError("write module:name or file.py:name, such as my_system:embed.")
+            names = [f"{name}MODEL" if name.endswith(":") else name for name in known]
+            raise UsageError(
+                f"{unknown('recogniser', text, [*names, *installed])} For your own, write "
+                "module:name or file.py:name, such as my_system:embed."
+            )
+        run = run or unique_name()
         if not place.endswith(".py") and Path(place).name == place:
-            return cls(Path.cwd(), place, name)
+            return cls(text, Path.cwd(), place, name, run)
         file = Path(place.removesuffix(".py") + ".py").expanduser().absolute()
         if not file.is_file():
             raise UsageError(f"there is no file {file}.")
-        return cls(file.parent, file.stem, name)
+        return cls(text, file.parent, file.stem, name, run)
 
     def load(self) -> Any:
         """The object; for a class, its one instance in this process."""
         with _loading:
-            return _load(self)
+            loaded = _loaded_in(self.run)
+            if self not in loaded:
+                if not any(other.folder == self.folder for other in loaded):
+                    _forget_earlier_imports(self)
+                loaded[self] = _load(self), _source_hashes(self.module)
+            return loaded[self][0]
+
+    def sources(self) -> list[str]:
+        """The object's name, and a hash of each of the user's modules as it was when loaded."""
+        self.load()
+        return [self.name, *_loaded_in(self.run)[self][1]]
+
+
+@lru_cache(maxsize=2)
+def _loaded_in(run: str) -> dict[Reference, tuple[Any, list[str]]]:
+    return {}
+
+
+def _source_hashes(module: str) -> list[str]:
+    """Of the module's file or whole package, and of the user's others that those import."""
+    roots = {found.root for found in user_modules().values()}
+    hashes: list[str] = []
+    packages = [module.partition(".")[0]]
+    for package in packages:
+        # One that is imported inside a function has not been loaded yet, so it is looked for.
+        spec = None if package in sys.stdlib_module_names else importlib.util.find_spec(package)
+        if spec is None or not (spec.has_location or spec.submodule_search_locations):
+            continue
+        places = [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""]]
+        if hashes and places[0].parent not in roots:
+            continue
+        for file in (file for place in places for file in sorted(place.rglob("*.py")) or [place]):
+            hashes.append(file_hash(file))
+            packages += sorted(_imported_by(file).difference(packages))
+    return hashes
+
+
+def _imported_by(file: Path) -> set[str]:
+    names = []
+    with suppress(SyntaxError, ValueError, OSError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+    return {name.partition(".")[0] for name in names} - {"__main__"}
 
 
 def _forget_earlier_imports(reference: Reference) -> None:
@@ -74,9 +127,7 @@ def _forget_earlier_imports(reference: Reference) -> None:
             raise UsageError(f"Python has another module named {package}. Rename {beside}.")
 
 
-@lru_cache(maxsize=2)
 def _load(reference: Reference) -> Any:
-    _forget_earlier_imports(reference)
     folder = str(reference.folder)
     sys.path[:] = [folder, *(place for place in sys.path if place != folder)]
     with reporting_faults("importing it"):
@@ -116,6 +167,6 @@ def reporting_faults(doing: str) -> Iterator[None]:
             for frame in traceback.extract_tb(error.__traceback__)
             if not frame.filename.startswith(ours)
         ]
-        where = f" (at {', then '.join(dict.fromkeys(theirs[:1] + theirs[-1:]))})" * bool(theirs)
+        where = f" (at {', then '.join(dict.fromkeys(theirs[:1] + theirs[-1:]))})" if theirs else ""
         cause = f"{type(error).__name__}: {error}".rstrip(". ")
         raise HandsetlabError(f"{doing} raised {cause}{where}.") from error

@@ -1,13 +1,17 @@
-"""From log-likelihoods to verification scores: background speakers and score normalisation.
+"""From any recogniser's scores to verification scores: background speakers and score normalisation.
 
 Scores are shaped (utterances, models). A mask shaped (claimants, models) says which models stand
 behind each claimant, and one shaped (cohort utterances, models) says which speech normalises it.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.recognize.likelihood import Scores
+from handsetlab.recognize.interface import Scores
 
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
@@ -19,7 +23,71 @@ SHORTLIST = 20
 MIN_COHORT = 5
 """Fewer cohort utterances of a handset type than this say too little, and all are used instead."""
 
+_MIN_SAME_SEX = 5
 _LEAST_SPREAD = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Impostors' speech: its scores, and for each utterance its speaker's model and its handset.
+
+    `sexes` has one for each model, or None where it is not known.
+    """
+
+    scores: Scores
+    owners: Indices
+    is_carbon: Mask
+    sexes: Sequence[str | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Normalisation:
+    """Turns scores against all the models into the scores of claims to be the `claimants`.
+
+    `peers` says whose models and speech may stand for each claimant's impostors. The score is first
+    set against the models in `backgrounds`, unless that is None, and then standardised by `norm`.
+    Z-norm and H-norm take the `cohort` speech of peers of the claimant's sex, if five have it.
+    """
+
+    claimants: Indices
+    peers: Mask
+    backgrounds: Mask | None
+    norm: str | None = None
+    cohort: Cohort | None = None
+    sharpness: float = 1.0
+
+    def __call__(
+        self, scores: Scores, is_carbon: Mask | None = None, owners: Indices | None = None
+    ) -> Scores:
+        """Shaped (utterances, claimants). `owners` is as for `against_background`."""
+        ratios = self._ratios(scores, owners)
+        if self.norm not in ("znorm", "hnorm"):
+            return ratios
+        cohort, cohort_is_carbon, usable = self._cohort
+        if self.norm == "znorm" or is_carbon is None:
+            return z_norm(ratios, cohort, usable)
+        return h_norm(ratios, is_carbon, cohort, cohort_is_carbon, usable)
+
+    def _ratios(self, scores: Scores, owners: Indices | None) -> Scores:
+        if self.norm == "tnorm":
+            # Any background term is the same for every model, and so cancels.
+            models = self.peers if self.backgrounds is None else self.backgrounds
+            return t_norm(scores[:, self.claimants], scores, models, owners)
+        if self.backgrounds is None:
+            return scores[:, self.claimants]
+        logs = scores * self.sharpness
+        ratios = against_background(logs[:, self.claimants], logs, self.backgrounds, owners)
+        return ratios / self.sharpness
+
+    @cached_property
+    def _cohort(self) -> tuple[Scores, Mask, Mask]:
+        if self.cohort is None:
+            raise ValueError(f"{self.norm} needs a cohort")
+        sexes, owners = np.array([sex or "" for sex in self.cohort.sexes]), self.cohort.owners
+        heard = self.peers & np.isin(np.arange(len(sexes)), owners)
+        alike = heard & (sexes[self.claimants, None] == sexes)
+        speakers = np.where(alike.sum(axis=1, keepdims=True) >= _MIN_SAME_SEX, alike, heard)
+        return self._ratios(self.cohort.scores, owners), self.cohort.is_carbon, speakers.T[owners]
 
 
 def against_background(
@@ -68,7 +136,7 @@ def _spread(distances: Scores, shortlist: Indices, weights: NDArray[np.float64])
 
 
 def z_norm(scores: Scores, cohort: Scores, usable: Mask) -> Scores:
-    """Standardise each model's scores by those that impostors' speech gets from it."""
+    """(score - mean) / deviation, over the scores that impostors' speech gets from that model."""
     mean, spread = _mean_and_spread(cohort, usable)
     return (scores - mean) / spread
 
@@ -76,7 +144,10 @@ def z_norm(scores: Scores, cohort: Scores, usable: Mask) -> Scores:
 def h_norm(
     scores: Scores, is_carbon: Mask, cohort: Scores, cohort_is_carbon: Mask, usable: Mask
 ) -> Scores:
-    """Z-norm by the cohort speech whose handset is of the same type as each test's."""
+    """Z-norm by the cohort speech whose handset is of the same type as each test's.
+
+    After Reynolds, "Comparison of background normalization methods" (Eurospeech 1997).
+    """
     by_type = []
     for carbon in (True, False):
         alike = usable & (cohort_is_carbon == carbon)[:, None]
@@ -88,7 +159,8 @@ def h_norm(
 def t_norm(claimed: Scores, scores: Scores, cohorts: Mask, owners: Indices | None = None) -> Scores:
     """Standardise each claim by the scores that the same utterance gets from impostors' models.
 
-    `owners` is as for `against_background`.
+    After Auckenthaler, Carey and Lloyd-Thomas, Digital Signal Processing 10 (2000). `owners` is as
+    for `against_background`.
     """
     normalised = np.empty(claimed.shape)
     for claimant, cohort in enumerate(cohorts):

@@ -1,0 +1,222 @@
+"""Users' own functions and objects, as recognisers."""
+
+import multiprocessing
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from handsetlab.audio.signal import Audio
+from handsetlab.recognize.archive import is_plain, sealed
+from handsetlab.recognize.interface import Embedder, Recognizer, Scores, SpeakerRecognizer, Vector
+from handsetlab.recognize.user_code import Reference, reporting_faults
+from handsetlab.recognize.words import Phrase, Transcriber, Word
+from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
+from handsetlab.runtime.hashing import content_hash
+from handsetlab.runtime.user_objects import spelt_out
+
+FORMS = (
+    "Give a function from Audio to an embedding, a function from Audio to text, or an object with "
+    "enrol(audios) and score(model, audio)."
+)
+BATCH_SIZE = 16
+# These use every core or a GPU by themselves, and may hang in a forked process.
+_MODEL_RUNTIMES = {"torch", "tensorflow", "jax", "onnxruntime", "ctranslate2", "openvino", "mlx"}
+
+
+@dataclass(frozen=True, eq=False)
+class PlugIn(Recognizer[Any]):
+    """`given` is the user's object, or a reference to it. It hears audio whole, in any band.
+
+    `tried` is a hash of what it gave when it was tried out, if that was plain data. It shows a
+    change that the code does not, such as new weights in a file.
+    """
+
+    label: str
+    given: Any
+    tried: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    @property
+    def target(self) -> Any:
+        return self.given.load() if isinstance(self.given, Reference) else self.given
+
+    @property
+    def batch_size(self) -> int:
+        return getattr(self.target, "batch_size", BATCH_SIZE) if self._takes_batches else 1
+
+    @property
+    def is_large(self) -> bool:
+        """An object that has no name stays too, since it may not pickle."""
+        return not isinstance(self.given, Reference) or self._takes_batches or _has_model_runtime()
+
+    def fingerprint(self) -> str | None:
+        if self.tried is None:
+            return None
+        named = isinstance(self.given, Reference)
+        return " ".join([self.tried, *(self.given.sources() if named else spelt_out(self.given))])
+
+    @property
+    def _takes_batches(self) -> bool:
+        return callable(getattr(self.target, "batch", None))
+
+    def answers(self, audios: Sequence[Audio]) -> list[Any]:
+        """What the user's code gives for each."""
+        # Conditions share their audio, and a user's code may write into what it is given.
+        copies = [audio.with_samples(audio.samples.copy()) for audio in audios]
+        with reporting_faults("the recogniser"):
+            if not self._takes_batches:
+                return list(map(self._of_one(), copies))
+            answers = list(self.target.batch(copies))
+        if len(answers) != len(audios):
+            raise UsageError(f"batch(audios) gave {len(answers)} answers for {len(audios)} audios.")
+        return answers
+
+    def _of_one(self) -> Callable[[Audio], Any]:
+        return self.target
+
+    def features(self, audios: Sequence[Audio]) -> list[Any]:
+        return self.checked(self.answers(audios))
+
+    def checked(self, answers: list[Any]) -> list[Any]:
+        return answers
+
+
+class TextPlugIn(PlugIn, Transcriber):
+    """A function from audio to text. Its attribute `normalise`, if any, tidies both texts."""
+
+    def checked(self, answers: list[Any]) -> list[str]:
+        for text in answers:
+            if not isinstance(text, str):
+                raise HandsetlabError(f"the recogniser returned {type(text).__name__}, not text.")
+        return [text.strip() for text in answers]
+
+    def phrases(self, text: str) -> list[Phrase]:
+        normalise = getattr(self.target, "normalise", None)
+        if normalise is None:
+            return super().phrases(text)
+        with reporting_faults("normalise(text)"):
+            return [Phrase((Word(word),)) for word in normalise(text).split()]
+
+
+class EmbeddingPlugIn(PlugIn, Embedder):
+    """A function from audio to one vector."""
+
+    def checked(self, answers: list[Any]) -> list[Vector]:
+        return list(map(_embedding, answers))
+
+
+class SpeakerPlugIn(PlugIn, SpeakerRecognizer[Any, Any]):
+    """An object with `enrol(audios)` and `score(model, audio)`. If it has `features(audio)`, that
+    is called once for each utterance, and they get its results in place of audio."""
+
+    @property
+    def feature_type(self) -> Any:
+        return Any if self._takes_batches or hasattr(self.target, "features") else Audio
+
+    def _of_one(self) -> Callable[[Audio], Any]:
+        return getattr(self.target, "features", lambda audio: audio)
+
+    def frames(self, features: Any) -> int:
+        return 1
+
+    def enrol(self, speaker: str, features: Sequence[Any], seed: int) -> Any:
+        with concerning(f"speaker {speaker}"), reporting_faults("enrol(audios)"):
+            model = _enrol_method(self.target)(list(features))
+        if multiprocessing.parent_process():
+            _require_portable(model)
+        return model
+
+    def score(self, models: Sequence[Any], tests: Sequence[Any]) -> Scores:
+        score = self.target.score
+        with reporting_faults("score(model, audio)"):
+            scores = np.array([[float(score(model, test)) for model in models] for test in tests])
+        if not np.isfinite(scores).all():
+            raise HandsetlabError("score(model, audio) returned NaN or infinity.")
+        return scores
+
+
+def adapted(given: Any, speech: Callable[[], Sequence[Audio]] | None) -> Recognizer[Any]:
+    """A user's object or `Reference` as the kind of recogniser that it shows itself to be.
+
+    It is tried out on `speech`, so that a fault shows before any work. With none, a function is
+    taken to give embeddings.
+    """
+    name = getattr(given, "__name__", type(given).__name__)
+    name = given.text if isinstance(given, Reference) else name
+    with concerning(f"--recognizer {name}"):
+        if isinstance(given, type):
+            with reporting_faults(f"{name}() with no arguments"):
+                given = given()
+        plug_in = PlugIn(name, given)
+        target = plug_in.target
+        if isinstance(target, Recognizer):
+            return target
+        if _enrol_method(target) and hasattr(target, "score"):
+            plug_in = SpeakerPlugIn(name, given)
+        elif callable(target) or hasattr(target, "batch"):
+            plug_in = EmbeddingPlugIn(name, given)
+        else:
+            raise UsageError(f"it is not a function, and lacks enrol or score. {FORMS}")
+    if speech is None:
+        return plug_in
+    audios = speech()
+    with concerning(f"--recognizer {name}"), reporting_faults("trying it out"):
+        return _tried_out(plug_in, audios)
+
+
+def _tried_out(plug_in: PlugIn, audios: Sequence[Audio]) -> PlugIn:
+    try:
+        answers = plug_in.answers(audios)
+    except HandsetlabError as error:
+        raise HandsetlabError(
+            f"{error} A recogniser takes one Audio, whose fields are samples and rate_hz."
+        ) from error.__cause__
+    if isinstance(plug_in, EmbeddingPlugIn) and isinstance(answers[0], str):
+        plug_in = TextPlugIn(plug_in.label, plug_in.given)
+        plug_in.phrases("a trial")
+    features = plug_in.checked(answers)
+    if isinstance(plug_in, SpeakerRecognizer):
+        plug_in.score([plug_in.enrol("on trial", features, 0)], features[:1])
+    return replace(plug_in, tried=content_hash(sealed(features)) if is_plain(features) else None)
+
+
+def _has_model_runtime() -> bool:
+    from threadpoolctl import threadpool_info
+
+    has_openmp = any(pool["user_api"] == "openmp" for pool in threadpool_info())
+    return has_openmp or not _MODEL_RUNTIMES.isdisjoint(sys.modules)
+
+
+def _embedding(returned: Any) -> Vector:
+    try:
+        is_tensor = hasattr(returned, "tolist") and not isinstance(returned, np.ndarray)
+        vector = np.array(returned.tolist() if is_tensor else returned, np.float32).squeeze()
+    except (TypeError, ValueError):
+        raise HandsetlabError(f"it returned {type(returned).__name__}. {FORMS}") from None
+    if vector.ndim != 1 or len(vector) < 2:
+        shape = f"an array shaped {vector.shape}" if vector.ndim else repr(returned)
+        raise HandsetlabError(f"it returned {shape}, not one vector or text. {FORMS}")
+    if not np.isfinite(vector).all() or not vector.any():
+        raise HandsetlabError("the embedding is all zeros, or holds NaN or infinity.")
+    return vector
+
+
+def _enrol_method(target: Any) -> Any:
+    return getattr(target, "enrol", None) or getattr(target, "enroll", None)
+
+
+def _require_portable(model: Any) -> None:
+    try:
+        pickle.dumps(model)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"the model from enrol(audios) cannot be sent between workers ({error}). Return plain "
+            "data, such as arrays, or give --jobs 1."
+        ) from None

@@ -1,1 +1,0 @@
-"""Users' own recognisers of speakers or of words."""

@@ -1,0 +1,306 @@
+"""Large models, several recognisers at once, resuming, and every recogniser in every command."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+import handsetlab as hl
+from handsetlab.corpus.split import Sentence
+from handsetlab.runtime.errors import UsageError
+from handsetlab.study.core import engine as engine_module
+from handsetlab.study.core.engine import Engine, Experiment
+from handsetlab.study.core.sources import CLEAN, Source
+
+# `up` moves each whistler onto the next one's note, and `nudge` leaves them nearest their own.
+CHAIN = hl.Chain(
+    [hl.FrequencyShift(name="up", shift_hz=200), hl.FrequencyShift(name="nudge", shift_hz=20)]
+)
+PLUG_IN = """
+import os, signal
+import numpy as np
+
+def note(text):
+    with open("calls.log", "a") as log:
+        log.write(f"{text} {os.getpid()}\\n")
+    if os.environ.get("DIE_AFTER") == str(len(open("calls.log").readlines())):
+        os.killpg(0, signal.SIGKILL)
+
+def vector(audio):
+    return np.abs(np.fft.rfft(audio.samples[:800])) + np.loadtxt("weights.txt")
+
+def embed(audio):
+    note("embed")
+    return vector(audio)
+
+def other(audio):
+    note("other")
+    return vector(audio) ** 2
+
+class Large:
+    batch_size = 6
+
+    def __init__(self):
+        note("load")
+
+    def batch(self, audios):
+        note(f"batch{len(audios)}")
+        return [vector(audio) for audio in audios]
+
+class Nearest:
+    def enrol(self, audios):
+        note("enrol")
+        return {"pitch": np.mean([vector(audio).argmax() for audio in audios])}
+
+    def score(self, model, audio):
+        note("score")
+        return -abs(model["pitch"] - vector(audio).argmax())
+"""
+
+
+@pytest.fixture(scope="module")
+def whistlers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whistlers")
+    for number, speaker in enumerate("abcd"):
+        for take in range(3):
+            tone = np.sin(2 * np.pi * (600 + 200 * number) * np.arange(800 * (take + 1)) / 8000)
+            hl.write(folder / speaker / f"{take}.wav", hl.Audio(0.1 * tone, 8000))
+            (folder / speaker / f"{take}.txt").write_text("one two")
+    return folder
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    """A folder with the plug-ins above. Each call gives what they noted since the last."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "mine.py").write_text(PLUG_IN)
+    (tmp_path / "weights.txt").write_text("0")
+
+    def since():
+        lines = (log := tmp_path / "calls.log").read_text().splitlines()
+        log.unlink()
+        return [tuple(line.split()) for line in lines]
+
+    return since
+
+
+def spectrum(audio):
+    return np.abs(np.fft.rfft(audio.samples[:800]))
+
+
+class Pitch:
+    def features(self, audio):
+        return spectrum(audio).argmax()
+
+    enrol = staticmethod(np.mean)
+
+    def score(self, model, pitch):
+        return -abs(model - pitch)
+
+
+class Deaf(Pitch):
+    """Every speaker ties, so every trial is an error in every condition."""
+
+    def score(self, model, pitch):
+        return 0
+
+
+TRIED = 2
+
+
+def test_a_large_model_is_loaded_once_here_and_gets_batches(whistlers, calls):
+    result = hl.study_steps(whistlers, CHAIN, recognizer="mine:Large", jobs=2)
+    noted = calls()
+    assert {pid for _, pid in noted} == {str(os.getpid())}
+    # Three conditions of four training sentences, and then of eight tests.
+    assert [what for what, _ in noted] == ["load", f"batch{TRIED}", *["batch6"] * 6]
+    assert [condition.accuracy_pct for condition in result.conditions] == [100] * 3
+
+
+def test_one_bad_utterance_does_not_spoil_its_batch(whistlers):
+    class Picky:
+        def batch(self, audios):
+            if any(len(audio) == 2400 and spectrum(audio).argmax() == 80 for audio in audios):
+                raise ValueError("too long")
+            return [spectrum(audio) for audio in audios]
+
+    result = hl.study_steps(whistlers, hl.Chain([]), recognizer=Picky(), jobs=1)
+    assert (result.trials, [cause[:4] for cause in result.left_out]) == (7, ["b/2:"])
+
+
+def test_a_rerun_does_only_what_is_new(whistlers, calls, tmp_path):
+    def run(conditions, *names):
+        recognizers = [f"mine:{name}" for name in names]
+        result = hl.study_steps(
+            whistlers, CHAIN, conditions=conditions, recognizer=recognizers, cache="kept", jobs=1
+        )
+        noted = [what for what, _ in calls()]
+        return result, {name: noted.count(name) - TRIED for name in names}
+
+    first, counts = run(["clean", "up"], "embed")
+    assert counts == {"embed": 24}
+    again, counts = run(["clean", "up"], "embed")
+    assert (counts, again) == ({"embed": 0}, first)
+    np.testing.assert_array_equal(again.run.scores, first.run.scores)
+    assert run(["clean", "up", "nudge"], "embed")[1] == {"embed": 12}
+    assert run(["clean"], "other", "embed")[1] == {"other": 12, "embed": 0}
+
+    spoilt = [path for path in (tmp_path / "kept").rglob("*") if path.is_file()]
+    for path in spoilt:
+        path.write_bytes(path.read_bytes()[:-1])
+    assert run(["clean", "up"], "embed") == (first, {"embed": 24})
+    (tmp_path / "weights.txt").write_text("1")
+    assert run(["clean"], "embed")[1] == {"embed": 12}
+    (tmp_path / "mine.py").write_text(PLUG_IN + "# edited")
+    assert run(["clean"], "embed")[1] == {"embed": 12}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it kills a process group")
+def test_a_killed_study_goes_on_to_the_same_results(whistlers, calls, cli, tmp_path):
+    options = ["study", "steps", whistlers, "--conditions", "clean,band", "--jobs", 2]
+    options += ["--recognizer", "mine:embed", "--out", "out"]
+    command = [sys.executable, "-m", "handsetlab", *map(str, options)]
+    killed = subprocess.run(
+        [*command[:-5], "1", *command[-4:]],
+        env=os.environ | {"DIE_AFTER": str(TRIED + 16)},
+        start_new_session=True,
+    )
+    assert (killed.returncode, len(calls())) == (-signal.SIGKILL, TRIED + 16)
+    cli(*options)
+    assert len(calls()) == TRIED + 24 - 15
+    unbroken = hl.study_steps(whistlers, conditions=["clean", "band"], recognizer="mine:embed")
+    assert (tmp_path / "out/results.json").read_bytes() == unbroken.to_json()
+    np.testing.assert_array_equal(np.load("out/scores.npz")["scores"], unbroken.run.scores)
+
+
+def test_enrolling_clean_shows_what_matched_enrolment_hides(whistlers):
+    matched, clean = (
+        hl.study_blame(whistlers, CHAIN, recognizer=Pitch(), enrol=enrol, jobs=1)
+        for enrol in ("matched", "Clean")
+    )
+    assert matched.total_loss_pts == 0
+    # Only the highest whistler has nobody above to be taken for.
+    assert [share.loss_pts for share in clean.shares] == [75, 0]
+    options = {"vary": "up.shift_hz=0,200", "recognizer": Pitch(), "enrol": "clean", "jobs": 1}
+    points = hl.study_sweep(whistlers, CHAIN, **options).points
+    assert [point.accuracy_pct for point in points] == [100, 25]
+    with pytest.raises(UsageError, match="Did you mean 'clean'"):
+        hl.study_blame(whistlers, enrol="claen")
+    with pytest.raises(UsageError, match="--enrol would do nothing"):
+        hl.study_blame(whistlers, recognizer=lambda audio: "one two", enrol="clean")
+
+
+def test_several_recognisers_get_their_own_results_and_paired_differences(whistlers, tmp_path):
+    recognizers = [Pitch(), Deaf(), lambda audio: "one"]
+    result = hl.study_blame(whistlers, CHAIN, recognizer=recognizers, enrol="clean", jobs=1)
+    deaf, words = result.others
+    assert deaf == hl.study_blame(whistlers, CHAIN, recognizer=Deaf(), enrol="clean", jobs=1)
+    assert (words.words, words.start_pct) == (24, 50)
+    gaps = {(gap.figure, gap.name): gap for gap in result.differences}
+    assert {(gap.recognizer, gap.than) for gap in gaps.values()} == {("Deaf", "Pitch")}
+    shares = [gaps["share", name].difference_pts for name in ("up", "nudge", "total")]
+    assert (shares, gaps["error", "clean"].difference_pts) == ([-75, 0, -75], 100)
+
+    hl.write_report(result, tmp_path)
+    assert {"shares.csv", "2-Deaf/shares.csv", "2-Deaf/scores.npz", "differences.png"} <= {
+        path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*")
+    }
+    assert json.loads((tmp_path / "results.json").read_text())["others"][0]["end_pct"] == 0
+    loaded = hl.load_result(tmp_path, hl.BlameResult)
+    assert (loaded.differences, loaded.others[0].shares) == (result.differences, deaf.shares)
+    with pytest.raises(UsageError, match="gmm is given twice"):
+        hl.study_steps(whistlers, recognizer=["gmm", "gmm"])
+
+
+def test_paired_differences_are_surer_than_each_figure(whistlers):
+    result = hl.study_steps(whistlers, CHAIN, recognizer=[Pitch(), Pitch()], enrol="clean", jobs=1)
+    gap = next(gap for gap in result.differences if gap.name == "up")
+    assert (gap.recognizer, gap.than, gap.difference_pts) == ("Pitch (2)", "Pitch (1)", 0)
+    assert np.ptp(gap.interval_pts) < np.ptp(result.conditions[1].interval_pct)
+
+
+@dataclass(frozen=True)
+class Spy(hl.SpeakerRecognizer):
+    """Its features are lengths, and its scores show what its background has heard."""
+
+    background_utterances = 8
+    heard: frozenset = frozenset()
+    made: list = field(default_factory=list, compare=False)
+
+    def features(self, audios):
+        self.made.extend(map(len, audios))
+        return [len(audio) for audio in audios]
+
+    def fit(self, speakers, seed):
+        return Spy(frozenset(length for own in speakers.values() for length in own))
+
+    def enrol(self, speaker, features, seed):
+        return 0
+
+    def score(self, models, tests):
+        return np.array([[test in self.heard] * len(models) for test in tests], float)
+
+
+def test_no_fold_learns_its_background_from_its_own_tests(whistlers):
+    spy = Spy()
+    run = hl.study_steps(whistlers, hl.Chain([]), recognizer=spy, rotate=True, jobs=1).run
+    assert (len(run.trials), run.scores.any()) == (12, False)
+    # Each sentence is heard once for the backgrounds and models of both folds, and once as a test.
+    assert len(spy.made) == 24
+
+
+@pytest.mark.parametrize("models_at_once", [12, 100])
+def test_listed_trials_embed_each_utterance_once_for_each_condition(
+    whistlers, calls, monkeypatch, models_at_once
+):
+    from handsetlab.study.core.recognizers import open_recognizers
+
+    monkeypatch.setattr(engine_module, "_MODELS_AT_ONCE", models_at_once)
+    corpus = hl.open_corpus(whistlers)
+    [system] = open_recognizers("mine:embed", corpus)
+    items = [Sentence(spoken.sentence, (spoken,)) for spoken in corpus.utterances]
+    shifted = Source(0, CHAIN)
+    experiments = [Experiment(source, source, system) for source in (CLEAN, shifted)]
+    model_index, test_index = np.random.default_rng(0).integers(12, size=(2, 60))
+    models = {item.key: [item] for item in items}
+    scores = Engine(jobs=1).score_trials(experiments, models, items, model_index, test_index)
+    assert len(calls()) == TRIED + 24
+    vectors = np.array([spectrum(spoken.read()) for spoken in corpus.utterances])
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    np.testing.assert_allclose(scores[0], (vectors @ vectors.T)[model_index, test_index], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["mine:embed", "mine:Nearest"])
+def test_a_plug_in_enrols_and_is_named_again_to_identify_and_verify(whistlers, calls, name):
+    hl.enrol(whistlers, recognizer=name, jobs=1).save("models")
+    calls()
+    files = sorted(whistlers.glob("*/1.wav"))
+    with pytest.raises(UsageError, match=f"never runs code.*--recognizer {name}"):
+        hl.identify("models", files)
+    assert not os.path.exists("calls.log")  # noqa: PTH110
+    with pytest.raises(UsageError, match="and not by mine:other"):
+        hl.identify("models", files, recognizer="mine:other")
+    matches = hl.identify("models", files, recognizer=name).matches
+    assert [match.speaker for match in matches] == list("abcd")
+    claims = hl.verify("models", "b", files, recognizer=name, threshold=0.5).decisions
+    assert [claim.accepted for claim in claims] == [False, True, False, False]
+
+
+def test_a_model_that_is_not_plain_data_is_not_stored(whistlers, tmp_path):
+    class Closure(Pitch):
+        def enrol(self, pitches):
+            return range(int(np.mean(pitches)), 1000)
+
+        def score(self, model, pitch):
+            return -abs(model.start - pitch)
+
+    models = hl.enrol(whistlers, recognizer=Closure(), jobs=1)
+    assert models.identify(hl.read(whistlers / "c/1.wav")) == "c"
+    with pytest.raises(UsageError, match="never holds code"):
+        models.save(tmp_path / "models")

@@ -4,10 +4,7 @@ The pages are plain Markdown, so that they also read well on a Git host. What on
 which is its navigation, is added to them here.
 """
 
-from handsetlab import __version__
-
 project = html_title = "handsetlab"
-release = __version__
 extensions = ["myst_parser", "sphinx_copybutton"]
 myst_heading_anchors = 3
 # Smart quotes would turn an option's two hyphens into a dash.
@@ -34,7 +31,8 @@ GUIDES = {
 
 
 def _contents(pages, caption=""):
-    return "\n".join(["\n```{toctree}", ":hidden:", f":caption: {caption}", "", *pages, "```\n"])
+    options = [":hidden:", f":caption: {caption}"] if caption else [":hidden:"]
+    return "\n".join(["\n```{toctree}", *options, "", *pages, "```\n"])
 
 
 def _add_navigation(app, page, source):

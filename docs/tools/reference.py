@@ -12,7 +12,7 @@ import re
 import textwrap
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -22,6 +22,7 @@ import typer
 import handsetlab as hl
 from docs.tools.pages import DOCS
 from handsetlab.cli import build_app
+from handsetlab.corpus.model import Corpus, Utterance
 from handsetlab.degrade.chain_file import preset_names
 from handsetlab.degrade.step import PRESET_FOLDER, is_built_in, step_kinds
 
@@ -37,6 +38,8 @@ PACKAGES = {
     "report": "Reports",
     "runtime": "Errors, workers and results",
 }
+# Classes that public functions return, and that a program has no need to import.
+RETURNED = {"corpus": (Corpus, Utterance)}
 
 
 def anchor(heading: str) -> str:
@@ -102,7 +105,7 @@ def parts_of(hint: Any) -> Iterator[Any]:
 def as_toml(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    return f"`{value}`" if isinstance(value, str) else f"{value:,.10g}"
+    return f"`{value}`" if isinstance(value, str) else f"{value:.10g}"
 
 
 def field_rows(step: type) -> Iterator[list[str]]:
@@ -208,56 +211,66 @@ def commands_page() -> Iterator[str]:
             )
 
 
-def parameters_of(function: ast.FunctionDef) -> list[str]:
-    """Each parameter as the source has it, with its type and its default."""
+def type_text(annotation: ast.expr) -> str:
+    text = ast.unparse(annotation)
+    return text if "Literal" in text else text.replace("'", "")
 
-    def written(parameter: ast.arg, default: ast.expr | None) -> str:
-        return ast.unparse(parameter) + (f" = {ast.unparse(default)}" if default else "")
+
+def parameters_of(function: ast.FunctionDef, constants: Mapping[str, Any]) -> list[str]:
+    """Each parameter as the source has it, but with a plain constant's value for its name."""
+
+    def written(parameter: ast.arg, default: ast.expr | None = None) -> str:
+        typed = f": {type_text(parameter.annotation)}" if parameter.annotation else ""
+        if default is None:
+            return f"{parameter.arg}{typed}"
+        value = constants.get(ast.unparse(default))
+        shown = repr(value) if isinstance(value, str | int | float) else ast.unparse(default)
+        return f"{parameter.arg}{typed} = {shown}"
 
     given = function.args
     positional = [*given.posonlyargs, *given.args]
     defaults = [None] * (len(positional) - len(given.defaults)) + given.defaults
     found = list(map(written, positional, defaults))
     if given.vararg or given.kwonlyargs:
-        found.append(f"*{ast.unparse(given.vararg)}" if given.vararg else "*")
+        found.append(f"*{written(given.vararg)}" if given.vararg else "*")
     found += map(written, given.kwonlyargs, given.kw_defaults)
     if given.kwarg:
-        found.append(f"**{ast.unparse(given.kwarg)}")
+        found.append(f"**{written(given.kwarg)}")
     return [parameter for parameter in found if parameter not in ("self", "cls")]
 
 
-def signature(name: str, function: ast.FunctionDef, width: float = math.inf) -> str:
+def signature(name: str, function: ast.FunctionDef, owner: Any, width: float = math.inf) -> str:
     """On one line if it fits in `width`, and else with a line for each parameter."""
-    parameters = parameters_of(function)
-    returns = "" if function.name == "__init__" else f" -> {ast.unparse(function.returns)}"
+    parameters = parameters_of(function, vars(inspect.getmodule(owner)))
+    returns = "" if function.name == "__init__" else f" -> {type_text(function.returns)}"
     line = f"{name}({', '.join(parameters)}){returns}"
     if len(line) <= width:
         return line
-    return "\n".join([f"{name}(", *(f"    {one}," for one in parameters), f"){returns}"])
+    return "\n".join(
+        [f"{name}(", *(f"    {parameter}," for parameter in parameters), f"){returns}"]
+    )
 
 
 def class_entry(name: str, cls: type) -> Iterator[str]:
     yield prose(ast.get_docstring(source_of(cls)))
-    fields = field_sources(cls)
-    if fields:
-        rows = (
-            [f"`{field}`", f"`{ast.unparse(node.annotation)}`", prose(about)]
-            for field, (node, about) in fields.items()
-        )
-        yield table(["Field", "Type", "Meaning"], rows)
+    members = [
+        (f"{field}: {type_text(node.annotation)}", about)
+        for field, (node, about) in field_sources(cls).items()
+    ]
     for node in source_of(cls).body:
         if not isinstance(node, ast.FunctionDef):
             continue
         decorators = set(map(ast.unparse, node.decorator_list))
         called = {"__init__": name, "__call__": name.lower()}.get(node.name, node.name)
-        if called.startswith("_") or "overload" in decorators:
-            continue
         if decorators & {"property", "cached_property"}:
-            written = f"{called}: {ast.unparse(node.returns)}"
-        else:
-            written = signature(called, node)
-        about = " ".join(prose(ast.get_docstring(node)).split())
-        yield f"- `{written}`\\\n  {about}" if about else f"- `{written}`"
+            members.append((f"{called}: {type_text(node.returns)}", ast.get_docstring(node)))
+        elif "overload" not in decorators:
+            members.append((signature(called, node, cls), ast.get_docstring(node)))
+    yield "\n".join(
+        f"- `{written}`\\\n  {' '.join(prose(about).split())}" if about else f"- `{written}`"
+        for written, about in members
+        if not written.startswith("_")
+    )
 
 
 def python_page() -> Iterator[str]:
@@ -272,6 +285,11 @@ def python_page() -> Iterator[str]:
         "raise `hl.HandsetlabError`. On macOS and Windows, call anything that takes `jobs` from\n"
         'under `if __name__ == "__main__":`.'
     )
+    yield (
+        "In the types below, a `StrPath` is a path. A `ChainLike` is a `Chain`, a preset's name or\n"
+        "a chain file. A `CorpusLike` is [any corpus](corpora.md). `Jobs` is a number of workers,\n"
+        "None for every core, or a `Cluster`."
+    )
     steps = {*step_kinds().values(), hl.Option}
     for package in sorted(by_package, key=list(PACKAGES).index):
         yield f"## {PACKAGES[package]}"
@@ -283,11 +301,13 @@ def python_page() -> Iterator[str]:
             if inspect.isclass(public):
                 yield from class_entry(name, public)
             elif inspect.isfunction(inspect.unwrap(public)):
-                yield fenced("py", signature(name, source_of(inspect.unwrap(public)), 88))
+                yield fenced("py", signature(name, source_of(inspect.unwrap(public)), public, 88))
                 yield prose(public.__doc__)
             else:
                 written = re.sub(r"(\w+\.)+", "", str(public))
                 yield f"The type `{written}`."
+        for returned in RETURNED.get(package, ()):
+            yield from (f"### {returned.__name__}", *class_entry(returned.__name__, returned))
 
 
 def generate() -> dict[Path, str]:

@@ -34,3 +34,17 @@ def test_old_page(page, follow, folder):
 def test_old_step_example(follow, folder):
     """The pages run the other examples themselves."""
     follow([Block("sh", "python examples/own_step.py speech")], folder)
+
+
+def test_old_whisper_example(follow, shared_data, tmp_path):
+    """On two speakers and clean speech, since the page's own study takes a quarter of an hour."""
+    pytest.importorskip("transformers", reason="transformers is not installed; .ci/run installs it")
+    corpus = hl.open_corpus(shared_data / "librispeech-text")
+    for speaker in list(corpus.speakers)[:2]:
+        audio = corpus.speakers[speaker][0].path
+        shutil.copytree(audio.parent, tmp_path / "speech" / speaker)
+    whisper = RELEASE / "examples/whisper_blame.py:Whisper"
+    options = f"--chain voip --conditions clean --recognizer '{whisper}' --jobs 1 --out whisper"
+    follow([Block("sh", f"handsetlab study steps speech {options}")], tmp_path)
+    [clean] = hl.load_result(tmp_path / "whisper", hl.StepsResult).conditions
+    assert clean.wer_pct < 20

@@ -286,9 +286,9 @@ def python_page() -> Iterator[str]:
         'under `if __name__ == "__main__":`.'
     )
     yield (
-        "In the types below, a `StrPath` is a path. A `ChainLike` is a `Chain`, a preset's name or\n"
-        "a chain file. A `CorpusLike` is [any corpus](corpora.md). `Jobs` is a number of workers,\n"
-        "None for every core, or a `Cluster`."
+        "In the types below, a `StrPath` is a path. A `ChainLike` is a `Chain`, a preset's name\n"
+        "or a chain file. A `CorpusLike` is [any corpus](corpora.md). `Jobs` is a number of\n"
+        "workers, None for every core, or a `Cluster`."
     )
     steps = {*step_kinds().values(), hl.Option}
     for package in sorted(by_package, key=list(PACKAGES).index):

@@ -4,9 +4,11 @@ import subprocess
 import sys
 import timeit
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import numpy as np
+import soundfile
 from threadpoolctl import threadpool_limits
 
 import handsetlab as hl
@@ -25,10 +27,11 @@ from benchmarks.harness import (
     ratios,
     row,
     scratch,
+    speech,
     write_corpus,
     write_long,
 )
-from benchmarks.peers.degrade import CHAINS, TUNED
+from benchmarks.peers.degrade import CHAINS, OTHER_CHAINS, TUNED
 from handsetlab.degrade.chain_file import preset_names
 from handsetlab.degrade.steps.room import room_response
 
@@ -57,6 +60,114 @@ def degrade_call(rounds: int = 25) -> None:
     calls = [partial(side, samples, 16000) for side in sides.values()]
     times_ms = [[timeit.timeit(call, number=200) * 5 for call in calls] for _ in range(rounds)]
     ratios("4 s of speech", dict(zip(sides, np.median(times_ms, axis=0), strict=True)), "ms")
+
+
+def varied_corpus(speakers: int, rate_hz: int, suffix: str) -> Path:
+    """Ten files a speaker, of 3 to 5 s. Ten speakers are encoded, and the rest are links."""
+    root = scratch()
+    for speaker in range(speakers):
+        (folder := root / f"s{speaker:04}").mkdir()
+        for number in range(10):
+            path = folder / f"u{number}.{suffix}"
+            if speaker >= 10:
+                path.hardlink_to(root / f"s{speaker % 10:04}" / path.name)
+                continue
+            samples = speech()[speaker][9000 * number :][: 48000 + 3331 * number + 17 * speaker]
+            soundfile.write(path, hl.resample(hl.Audio(samples, 16000), rate_hz).samples, rate_hz)
+    return root
+
+
+def oversampled_chain() -> Path:
+    (path := scratch() / "chain.toml").write_text(CHAIN.read_text().replace("oversample = 1\n", ""))
+    return path
+
+
+@benchmark
+def degrade_formats(speakers: int = 180, rounds: int = 3, cpu: bool = False) -> None:
+    """`degrade` on other formats, rates and chains, each beside its fastest peer.
+
+    The last column is the ratio that the peer would leave to a program that only read and wrote.
+    """
+    cases = {
+        "WAV at 16 kHz": (16000, "wav", CHAIN, "pedalboard"),
+        "WAV at 44.1 kHz": (44100, "wav", CHAIN, "pedalboard"),
+        "WAV at 48 kHz": (48000, "wav", CHAIN, "pedalboard"),
+        "FLAC at 16 kHz": (16000, "flac", CHAIN, "pedalboard"),
+        "MP3 at 48 kHz": (48000, "mp3", CHAIN, "pedalboard"),
+        "Default oversampling": (16000, "wav", oversampled_chain(), "pedalboard, oversampled"),
+        "`ntimit`": (16000, "wav", "ntimit", "scipy"),
+    }
+    heading("Work", "Ours", "Peer", "Its time", "Ratio", "Ceiling")
+    for work, (rate_hz, suffix, chain, rival) in cases.items():
+        corpus, out = varied_corpus(speakers, rate_hz, suffix), scratch() / "out"
+        options = ["--chain", chain, "--format", "wav", "--encoding", "ulaw", "--jobs", WORKERS]
+        commands = {"ours": [*HANDSETLAB, "degrade", corpus, out, *options]}
+        for side in (rival, "nothing") if suffix != "wav" else (rival,):
+            commands[side] = peer("degrade", side + TUNED, corpus, out)
+        ours, theirs, *floor = race(commands, out, rounds, cpu).values()
+        ceiling = f"{theirs / floor[0]:.1f}" if floor else ""
+        row(work, f"{ours:.2f} s", rival, f"{theirs:.2f} s", f"{theirs / ours:.1f}", ceiling)
+
+
+@benchmark
+def degrade_other_calls(rounds: int = 15) -> None:
+    """One call at other rates and through other chains, each beside its fastest peer."""
+    cases = {
+        "44.1 kHz": (44100, CHAIN, "pedalboard"),
+        "48 kHz": (48000, CHAIN, "pedalboard"),
+        "Default oversampling": (16000, oversampled_chain(), "pedalboard, oversampled"),
+        "`ntimit`": (16000, "ntimit", "scipy"),
+    }
+    heading("4 s of speech", "Ours", "Peer", "Its time", "Ratio")
+    for work, (rate_hz, name, rival) in cases.items():
+        audio, chain = hl.resample(looped(4), rate_hz), hl.load_chain(name)
+        theirs = partial((CHAINS | OTHER_CHAINS)[rival](), audio.samples, rate_hz)
+        calls = (partial(chain, audio, None, ""), theirs)
+        times_ms = [
+            [25 * cpu_seconds(timeit.timeit, call, "", timeit.default_timer, 40) for call in calls]
+            for _ in range(rounds)
+        ]
+        ours_ms, theirs_ms = np.median(times_ms, axis=0)
+        row(work, f"{ours_ms:.2f} ms", rival, f"{theirs_ms:.2f} ms", f"{theirs_ms / ours_ms:.1f}")
+
+
+# For each trick: a statement that undoes it, the chain, and whether it shows on a corpus.
+TRICKS = {
+    "One BLAS thread at start-up": ("os.environ['OPENBLAS_NUM_THREADS'] = '2'", "ntimit", False),
+    "Collecting garbage less often": ("gc.set_threshold = lambda *_: None", "ntimit", False),
+    "No last collection": ("gc.freeze = lambda: None", "ntimit", False),
+    "Keeping freed memory": ("cli.keep_freed_memory = lambda: None", "ntimit-carbon", True),
+    "Gaussian noise from a table": (
+        "import handsetlab.audio.gaussian as module; "
+        "module._white = lambda rng, count: rng.standard_normal(count + -count % 4, 'f')",
+        "ntimit",
+        True,
+    ),
+    "Short files abreast": (
+        "import handsetlab.degrade.files.whole_corpus as module; module._SHORT_SAMPLES = 0",
+        CHAIN,
+        True,
+    ),
+}
+
+
+@benchmark
+def tricks(rounds: int = 5) -> None:
+    """The share of a whole `degrade` command's CPU time that each trick saves."""
+    corpus, out = write_corpus(60, 4), scratch() / "out"
+    heading("Trick", "Work", "Saved")
+    for trick, (undo, chain, on_corpus) in TRICKS.items():
+        ends = [corpus, out] if on_corpus else [corpus / "s0000/u0.wav", out / "one.wav"]
+        words = ["degrade", *ends, "--chain", chain, "--jobs", 1]
+        start = "import gc, os, handsetlab.cli as cli"
+        if on_corpus:
+            start += "; gc.set_threshold(100_000); os.environ['OPENBLAS_NUM_THREADS'] = '1'"
+        commands = {
+            change: [sys.executable, "-c", f"{start}; {change}; cli.main()", *words]
+            for change in ("pass", undo)
+        }
+        having, lacking = race(commands, out, rounds, cpu=True).values()
+        row(trick, "600 files" if on_corpus else "One file", f"{1 - having / lacking:.0%}")
 
 
 @benchmark

@@ -99,9 +99,11 @@ def _handsetlab(
 
 
 def main() -> None:
-    # Work is spread over processes, so a pool of BLAS threads would only slow each start.
+    # This process is ours, so it is tuned as a caller's never is. `python -m benchmarks tricks`
+    # shows what each line buys.
+    # Starting BLAS threads that would go unused costs a tenth of a one-file command.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make many objects and no garbage, so the usual pace of collection is wasted.
+    # Imports make many objects and no garbage. Collecting less often saves 7% of such a command.
     gc.set_threshold(100_000)
     keep_freed_memory()
     show_progress()
@@ -120,7 +122,7 @@ def main() -> None:
             _fail("interrupted. What was finished is intact; run again to go on.", 130)
         raise
     finally:
-        # Spares the interpreter a last sweep of every imported object.
+        # Spares Python a last sweep of every imported object: a quarter of a one-file command.
         gc.freeze()
 
 

@@ -4,13 +4,14 @@ Everything is decoded to its end. A stated length serves only to tell that a fil
 """
 
 import mmap
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -21,9 +22,11 @@ from handsetlab.audio.reader import (
     BLOCK_SAMPLES,
     STARTS,
     AudioReader,
+    after_id3,
     block_spans,
     damaged,
     require_no_other,
+    require_whole,
     shaped,
     unsupported,
 )
@@ -34,6 +37,8 @@ from handsetlab.runtime.errors import HandsetlabError
 
 # Playlists lead to other files, and these bare codecs have no mark that other bytes could not have.
 _NOT_TAKEN = {"concat", "hls", "dash", "imf", "amrnb", "amrwb"}
+# The names of containers that hold several, such as "mov,mp4", are matched by any one part.
+_TAKEN = ",".join(av.formats_available - _NOT_TAKEN)
 # For other formats, FFmpeg's duration is a guess from the bit rate, or what it finds at the end.
 _STATE_THEIR_LENGTH = {"mov", "matroska", "aiff", "flac", "wv", "ape", "tta", "flv"}
 # These give each packet's time, and never start their clock again.
@@ -124,11 +129,7 @@ def _explaining_errors() -> Iterator[None]:
 
 @contextmanager
 def _opened(url: str, to_the_end: bool, marked: bool) -> Iterator[tuple[Any, Any]]:
-    # The names of containers that hold several, such as "mov,mp4", are matched by any one part.
-    options = {
-        "protocol_whitelist": "file,subfile",
-        "format_whitelist": ",".join(av.formats_available - _NOT_TAKEN),
-    }
+    options = {"protocol_whitelist": "file,subfile", "format_whitelist": _TAKEN}
     if to_the_end:
         options["ignore_length"] = "1"
     try:
@@ -210,8 +211,27 @@ def _decoded(path: Path, container: Any, stream: Any) -> Iterator[Any]:
     stated_s = _stated_length_s(path, container, stream)
     if reached_s < stated_s - _LENGTH_SLACK_S:
         raise damaged(f"it is truncated, with {reached_s:.1f} of its {stated_s:.1f} s")
+    if name in ("avi", "voc"):
+        with path.open("rb") as file:
+            (_require_whole_avi if name == "avi" else _require_whole_voc)(file, path.stat().st_size)
     if name in STARTS and last_packets:
         _require_one_file(path, name, max(last.pos or 0 for last in last_packets.values()))
+
+
+def _require_whole_avi(file: BinaryIO, size: int) -> None:
+    """It is one RIFF chunk, or past a gigabyte several. A pipe leaves a size of 0 or all ones."""
+    while (chunk := file.read(8)).startswith(b"RIFF"):
+        if (length := int.from_bytes(chunk[4:], "little")) in (0, 0xFFFFFFFF):
+            return
+        require_whole(file.seek(length, os.SEEK_CUR), size, "bytes")
+
+
+def _require_whole_voc(file: BinaryIO, size: int) -> None:
+    """After the header come blocks, each with a type and a length of three bytes."""
+    file.seek(int.from_bytes(file.read(22)[20:], "little"))
+    # sox states a length that is 8 bytes short, so a few bytes at the end are no block.
+    while size - file.tell() > 16 and 1 <= (block := file.read(4))[0] <= 9:
+        require_whole(file.seek(int.from_bytes(block[1:], "little"), os.SEEK_CUR), size, "bytes")
 
 
 def _format_of(container: Any) -> str:
@@ -283,10 +303,7 @@ def _stated_length_s(path: Path, container: Any, stream: Any) -> float:
 
 def _has_length_frame(path: Path) -> bool:
     with path.open("rb") as file:
-        tag = file.read(10)
-        # The length frame is the first, after any ID3 tag, whose size has 7 bits in each byte.
-        size = sum(byte << 7 * place for place, byte in enumerate(tag[:5:-1]))
-        file.seek(size if tag.startswith(b"ID3") else 0)
+        file.seek(after_id3(file.read(10)))
         return _MP3_LENGTH_FRAME.search(file.read(256)) is not None
 
 

@@ -152,6 +152,11 @@ def _compressed_reader(path: Path) -> AudioReader:
 
         if reader := libsndfile.codec_reader(path):
             return reader
+    elif start.startswith((b"ID3", b"\xff")):
+        from handsetlab.audio import libsndfile
+
+        if reader := libsndfile.mp3_reader(path):
+            return reader
     from handsetlab.audio import ffmpeg
 
     return ffmpeg.reader(

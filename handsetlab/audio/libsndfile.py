@@ -1,9 +1,11 @@
-"""FLAC, plain samples in AIFF, AU, CAF and Wave64, and a few old codecs, through soundfile."""
+"""FLAC, plain samples in AIFF, AU, CAF and Wave64, most MP3 and a few old codecs."""
 
 import errno
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,6 +16,7 @@ from handsetlab.audio.encodings import WIDTHS, Encoding, Storage, quantise
 from handsetlab.audio.reader import (
     BLOCK_SAMPLES,
     AudioReader,
+    after_id3,
     block_spans,
     damaged,
     require_no_other,
@@ -42,6 +45,12 @@ _MENDED_SIZE = re.compile(
 )
 _TAG = re.compile(rb"ID3[\2-\4]\0|APETAGEX")
 _PADDING_BYTES = 1024
+# A first frame with all four fields of Xing's tag (frames, bytes, a table of 100 and the quality),
+# and then the name of an encoder that states its delay and padding.
+_MP3_LENGTH_FRAME = re.compile(
+    rb"(?s)\xff.{12,37}(?:Xing|Info)\0\0\0\x0f.{4}(.{4}).{104}(?:LAME|Lav)"
+)
+_ID3V1_BYTES = 128
 # More than libFLAC reads ahead of the frame that it is decoding.
 _READ_AHEAD_BYTES = 1 << 15
 
@@ -80,7 +89,7 @@ def reader(file: BinaryIO, stack: ExitStack) -> AudioReader | None:
                     sound.seek(first)
                 block = sound.read(frames, dtype=kind)
             except soundfile.LibsndfileError as error:
-                raise damaged(f"it cannot be decoded ({error.error_string.rstrip('.')})") from None
+                raise _undecodable(error) from None
             position = first + len(block)
             if len(block) < frames:
                 require_whole(length, position, "samples")
@@ -94,26 +103,67 @@ def reader(file: BinaryIO, stack: ExitStack) -> AudioReader | None:
 
 def codec_reader(path: Path) -> AudioReader | None:
     """For the codecs that FFmpeg decodes wrongly or cuts short; None for any other file."""
-
-    @contextmanager
-    def opened() -> Iterator[Any]:
-        with (
-            path.open("rb", buffering=0) as file,
-            _SoundFile(file.fileno(), closefd=False) as sound,
-        ):
-            yield sound
-
-    def blocks() -> Blocks:
-        with opened() as sound:
-            while len(block := sound.read(BLOCK_SAMPLES // sound.channels, dtype="float32")):
-                yield block
-
-    with suppress(soundfile.LibsndfileError), opened() as sound:
+    with suppress(soundfile.LibsndfileError), _opened(path) as sound:
         if _OWN_CODECS.match(f"{sound.format} {sound.subtype}"):
             storage = Storage("wav" if sound.format == "WAV" else None, _width_of(sound.subtype))
-            decoder, codec = seeking(path, None, sound.channels, blocks), sound.subtype.lower()
+            decoder, codec = (
+                seeking(path, None, sound.channels, partial(_blocks, path)),
+                sound.subtype.lower(),
+            )
             return AudioReader(storage, sound.samplerate, sound.channels, None, decoder, codec)
     return None
+
+
+def mp3_reader(path: Path) -> AudioReader | None:
+    """For an MP3 file that is as long as its first frame says; None for any other file.
+
+    mpg123 gives FFmpeg's samples in about half the time, since it needs no Python for each frame.
+    But it passes over what FFmpeg reports, so it gets only files whose length can be checked.
+    """
+    with path.open("rb") as file:
+        start = file.seek(after_id3(file.read(10)))
+        found = _MP3_LENGTH_FRAME.match(file.read(256))
+        following = (
+            os.fstat(file.fileno()).st_size - start - int.from_bytes(found[1]) if found else -1
+        )
+    if following not in (0, _ID3V1_BYTES):
+        return None
+    try:
+        with _opened(path) as sound:
+            rate_hz, channels, length = sound.samplerate, sound.channels, sound.frames
+    except soundfile.LibsndfileError:
+        return None
+
+    def blocks() -> Blocks:
+        decoded = 0
+        try:
+            for block in _blocks(path):
+                decoded += len(block)
+                yield block
+        except soundfile.LibsndfileError as error:
+            raise _undecodable(error) from None
+        if decoded < length:
+            raise damaged(f"only {decoded:,} of its {length:,} samples can be decoded")
+
+    return AudioReader(
+        Storage(None), rate_hz, channels, length, seeking(path, None, channels, blocks), "mp3"
+    )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with path.open("rb", buffering=0) as file, _SoundFile(file.fileno(), closefd=False) as sound:
+        yield sound
+
+
+def _blocks(path: Path) -> Blocks:
+    with _opened(path) as sound:
+        while len(block := sound.read(BLOCK_SAMPLES // sound.channels, dtype="float32")):
+            yield block
+
+
+def _undecodable(error: Any) -> HandsetlabError:
+    return damaged(f"it cannot be decoded ({error.error_string.rstrip('.')})")
 
 
 def _width_of(subtype: str) -> Encoding:
@@ -136,10 +186,10 @@ def _require_one_stream(file: BinaryIO, kind: str) -> None:
     file.seek(position)
     require_no_other(kind, around_the_end)
     # The other formats may have chunks of any kind after their audio.
-    if kind in ("flac", "au") and _TAG.search(around_the_end) is None:
-        following = around_the_end[min(position - 1, _READ_AHEAD_BYTES) :]
-        if len(following.strip(b"\0")) > _PADDING_BYTES:
-            raise damaged("its audio goes on past the length in its header")
+    following = around_the_end[min(position - 1, _READ_AHEAD_BYTES) :].strip(b"\0")
+    is_more = kind in ("flac", "au") and len(following) > _PADDING_BYTES
+    if is_more and _TAG.search(around_the_end) is None:
+        raise damaged("its audio goes on past the length in its header")
 
 
 @contextmanager

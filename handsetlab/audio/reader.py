@@ -71,6 +71,14 @@ def require_no_other(kind: str, content: bytes | mmap.mmap, start: int = 0) -> N
         raise joined({"mov": "MP4", "asf": "WMA"}.get(kind, kind.upper()))
 
 
+def after_id3(start: bytes) -> int:
+    """Where the audio begins in a file with these first ten bytes: after any ID3v2 tag."""
+    if not start.startswith(b"ID3"):
+        return 0
+    # The size has 7 bits in each byte.
+    return 10 + sum(byte << 7 * place for place, byte in enumerate(start[:5:-1]))
+
+
 def require_whole(promised: int, found: int, unit: str) -> None:
     if found < promised:
         raise damaged(f"it is truncated, with {found:,} of the {promised:,} {unit} in its header")

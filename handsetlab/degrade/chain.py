@@ -25,7 +25,7 @@ from handsetlab.audio.signal import (
 from handsetlab.corpus.model import key_of
 from handsetlab.degrade import fields
 from handsetlab.degrade.identity import fingerprint
-from handsetlab.degrade.incoming import Held, Incoming, Reread, live_speech
+from handsetlab.degrade.incoming import Held, Incoming, Reread, Resources, live_speech
 from handsetlab.degrade.running import Degraded, Log, Origin, Runner, run_conditions
 from handsetlab.degrade.step import Step
 from handsetlab.degrade.stream import Stream
@@ -138,8 +138,8 @@ class Chain:
         It is read now for each level that a step needs. Given the same blocks, the stream then
         gives exactly what `run` would.
         """
-        crew = Crew(threads) if threads > 1 else None
-        sides = [Reread.of_channel(read, rate_hz, number, crew) for number in range(channels)]
+        resources = Resources(Crew(threads) if threads > 1 else None)
+        sides = [Reread.of_channel(read, rate_hz, number, resources) for number in range(channels)]
         return self._stream(sides, seed, key, channel)
 
     def _stream(self, sides: Sequence[Incoming], seed: Seed, key: str, channel: int) -> Stream:

@@ -1,15 +1,22 @@
-"""Turning the values of a chain file into a step's fields and back, guided by their types."""
+"""A step's fields, from the values of a chain file or a caller and back to plain data.
+
+msgspec converts and checks numbers, text, paths and lists of them. Particular to us are the rules
+for drawing a field, steps inside steps, and tolerance of letter case.
+"""
 
 import dataclasses
 import math
-import numbers
 import os
+import re
+import sys
 from collections.abc import Mapping
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
+import msgspec
 import numpy as np
 
 from handsetlab.degrade.strength import Normal, Rule, Strength, Uniform, Within
@@ -19,6 +26,16 @@ T = TypeVar("T")
 
 _SPELLINGS = {"color": "colour", "normalize": "normalise"}
 _RULE_FORMS = (Normal, Uniform, Mapping, list, tuple, range)
+# msgspec's names for types, in a user's words.
+_IN_WORDS = {
+    "float": "a number",
+    "int": "a whole number",
+    "bool": "true or false",
+    "str": "text",
+    "Path": "a path",
+    "array": "a list in square brackets",
+}
+_FAULT = re.compile(r"Expected `(?P<kind>\w+)`(?: of length (?P<length>\d+)| (?P<bound>[<>]=))?")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +71,7 @@ def field_type(annotation: Any) -> FieldType:
 @cache
 def field_types(record: type) -> dict[str, FieldType]:
     hints = get_type_hints(record, include_extras=True)
-    return {each.name: field_type(hints[each.name]) for each in dataclasses.fields(record)}
+    return {field.name: field_type(hints[field.name]) for field in dataclasses.fields(record)}
 
 
 def tidy_keys(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,10 +92,10 @@ def from_table(record: type, table: Mapping[str, Any], folder: Path) -> Any:
     for name in given:
         if name not in types:
             raise unknown("field", name, types)
-    for each in dataclasses.fields(record):
-        needed = each.default is each.default_factory is dataclasses.MISSING
-        if needed and each.name not in given:
-            raise UsageError(f"the field {each.name} is missing.")
+    for field in dataclasses.fields(record):
+        needed = field.default is field.default_factory is dataclasses.MISSING
+        if needed and field.name not in given:
+            raise UsageError(f"the field {field.name} is missing.")
     return record(**convert_fields(record, given, folder))
 
 
@@ -104,69 +121,105 @@ def _convert(value: Any, wanted: FieldType, folder: Path) -> Any:
     if wanted.is_strength:
         number = FieldType(float, wanted.within)
         return (_rule if isinstance(value, _RULE_FORMS) else _convert)(value, number, folder)
-    if base in (int, float):
-        return _number(value, base, wanted.within)
+    if schema := _schema(wanted):
+        return _by_schema(value, schema, wanted.within, folder)
     if get_origin(base) is Literal:
         for option in get_args(base):
             if str(option).lower() == str(value).strip().lower():
                 return option
         raise unknown("value", value, map(str, get_args(base)))
     if get_origin(base) is tuple:
-        return _sequence(value, wanted, folder)
-    if base is Path and isinstance(value, str | os.PathLike) and "\0" not in str(value):
-        return (folder / os.path.expanduser(str(value).replace("\\", "/"))).absolute()  # noqa: PTH111
+        kinds = get_args(base)
+        shape = tuple[*(kind if kind is ... else Any for kind in kinds)]  # type: ignore[misc]
+        items = _checked(value, shape)
+        return tuple(
+            _convert(item, field_type(kinds[0 if ... in kinds else at]), folder)
+            for at, item in enumerate(items)
+        )
     if dataclasses.is_dataclass(base) and isinstance(base, type) and isinstance(value, Mapping):
         build = getattr(base, "from_table", None)
         return build(value, folder) if build else from_table(base, value, folder)
     if isinstance(base, type) and base is not Any and not isinstance(value, base):
-        usual = f"a table or a Python {base.__name__}"
-        expected = {bool: "true or false", str: "text", Path: "a path"}.get(base, usual)
-        raise UsageError(f"expected {expected}, not {_shown(value)}.")
+        raise UsageError(f"expected a table or a Python {base.__name__}, not {_shown(value)}.")
     return value
 
 
-def _sequence(value: Any, wanted: FieldType, folder: Path) -> tuple[Any, ...]:
-    if not isinstance(value, list | tuple | np.ndarray):
-        raise UsageError(f"expected a list in square brackets, not {_shown(value)}.")
-    kinds = get_args(wanted.base)
-    if kinds[-1] is Ellipsis:
-        kinds = kinds[:1] * len(value)
-    if len(kinds) != len(value):
-        raise UsageError(f"expected {len(kinds)} values, not {_shown(value)}.")
-    return tuple(
-        _convert(item, field_type(kind), folder) for item, kind in zip(value, kinds, strict=True)
-    )
+@cache
+def _schema(wanted: FieldType) -> Any:
+    """The type for msgspec to convert to, with our range as its constraint; None if it has none."""
+    base, within = wanted.base, wanted.within
+    if base in (int, float):
+        # Any bounds at all refuse NaN and infinity. Those of an integer must fit in 64 bits.
+        most = sys.maxsize if base is int else sys.float_info.max
+        low, high = (max(within.low, -most), min(within.high, most)) if within else (-most, most)
+        if base is int:
+            low, high = math.ceil(low), math.floor(high)
+        return Annotated[base, msgspec.Meta(ge=low, le=high)]
+    if get_origin(base) is tuple:
+        parts = [kind if kind is ... else _schema(field_type(kind)) for kind in get_args(base)]
+        has_gaps = any(kind is not ... and field_type(kind).optional for kind in get_args(base))
+        return tuple[*parts] if all(parts) and not has_gaps else None  # type: ignore[misc]
+    return base if base in (bool, str, Path) else None
 
 
-def _number(value: Any, kind: Any, within: Within | None) -> Any:
+def _by_schema(value: Any, schema: Any, within: Within | None, folder: Path) -> Any:
+    with suppress(TypeError, ValueError):
+        value = msgspec.to_builtins(value, enc_hook=_as_builtin)
+        # msgspec reads a quoted number only as JSON spells it, and people write "+3" and ".5".
+        if isinstance(value, str) and get_origin(schema) is Annotated:
+            value = float(value)
+    return _checked(value, schema, within, folder)
+
+
+def _as_builtin(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else float(value)
+
+
+def _checked(value: Any, schema: Any, within: Within | None = None, folder: Path = Path()) -> Any:
     try:
-        number = float(value) if isinstance(value, numbers.Real | str) else math.nan
-    except (ValueError, OverflowError):
-        number = math.nan
-    if isinstance(value, bool) or not math.isfinite(number) or kind(number) != number:
-        raise UsageError(f"expected a {'whole ' * (kind is int)}number, not {_shown(value)}.")
-    if within and not within.low <= number <= within.high:
-        raise UsageError(f"{number:g} is outside the range {within.low:g} to {within.high:g}.")
-    return kind(number)
+        return msgspec.convert(value, schema, strict=False, dec_hook=partial(_path, folder))
+    except msgspec.ValidationError as error:
+        raise UsageError(_explained(str(error), value, within)) from None
+
+
+def _path(folder: Path, _: type, text: Any) -> Path:
+    if not isinstance(text, str) or "\0" in text:
+        raise TypeError("Expected `Path`")
+    return (folder / os.path.expanduser(text.replace("\\", "/"))).absolute()  # noqa: PTH111
+
+
+def _explained(fault: str, value: Any, within: Within | None) -> str:
+    """One of msgspec's messages, in the terms of a chain file and with the value at fault."""
+    for index in re.findall(r"\[(\d+)\]", fault.partition(" - at ")[2]):
+        value = value[int(index)]
+    found = _FAULT.match(fault)
+    if found is None or found["kind"] not in _IN_WORDS:
+        return f"{_shown(value)} cannot be used: {fault}."
+    if found["bound"] and within and abs(value) < math.inf:
+        return f"{value:g} is outside the range {within.low:g} to {within.high:g}."
+    expected = f"{found['length']} values" if found["length"] else _IN_WORDS[found["kind"]]
+    return f"expected {expected}, not {_shown(value)}."
 
 
 def _rule(value: Any, wanted: FieldType, folder: Path) -> Rule:
     """A rule for drawing a field of the `wanted` type."""
+    one = dataclasses.replace(wanted, optional=False)
     if isinstance(value, Normal | Uniform):
         value = dataclasses.asdict(value)
     if not isinstance(value, Mapping):
         if len(value) == 0:
             raise UsageError(f"expected a value or a list to draw from, not {_shown(value)}.")
-        one = dataclasses.replace(wanted, optional=False)
         return tuple(_convert(item, one, folder) for item in value)
     if wanted.base not in (int, float):
         raise UsageError("only numbers have a range. Give one value, or a list to draw from.")
     rule = tidy_keys(value)
     if rule.keys() == {"mean", "sd"}:
-        sd = _number(rule["sd"], float, Within(0, math.inf))
-        return Normal(_number(rule["mean"], float, wanted.within), sd)
+        sd = _convert(rule["sd"], FieldType(float, Within(0, math.inf)), folder)
+        return Normal(_convert(rule["mean"], FieldType(float, wanted.within), folder), sd)
     if rule.keys() == {"min", "max"}:
-        low, high = (_number(rule[end], wanted.base, wanted.within) for end in ("min", "max"))
+        low, high = (_convert(rule[end], one, folder) for end in ("min", "max"))
         if low > high:
             raise UsageError(f"min ({low:g}) is above max ({high:g}).")
         return Uniform(low, high)
@@ -182,7 +235,7 @@ def to_plain(value: Any, folder: Path | None = None) -> Any:
     """Plain data for TOML or JSON. Paths inside `folder` become relative to it."""
     if dataclasses.is_dataclass(value):
         kind = {"kind": value.kind} if hasattr(value, "kind") else {}
-        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return kind | {
             name: to_plain(item, folder) for name, item in fields.items() if item is not None
         }

@@ -5,10 +5,15 @@ level costs one pass through the steps so far. Live speech is not there yet, so 
 `Reread` in its place. Steps see no difference.
 """
 
+import tempfile
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from numbers import Real
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -23,6 +28,8 @@ from handsetlab.audio.levels import (
     to_db,
 )
 from handsetlab.audio.processors import (
+    BLOCK_SAMPLES,
+    Divisible,
     Gain,
     InBlocks,
     Processor,
@@ -46,6 +53,15 @@ _OFFSET_WITHIN_DB = 20
 # level as in a read sentence.
 _SYLLABLES_DB = (0, -9, -3, -12, -6, -2, -10, -4, -14, -7)
 _SYLLABLE_S = 0.2
+# Four and a half hours of one step's output at 16 kHz.
+_SPOOLED_BYTES = 1 << 30
+
+
+class Reopening(NamedTuple):
+    """How to run a step again. `adopt` makes the latest such run the one that the log tells of."""
+
+    open: Callable[[], Processor]
+    adopt: Callable[[], None] = lambda: None
 
 
 class Incoming(ABC):
@@ -63,8 +79,8 @@ class Incoming(ABC):
         """The signal from its start."""
 
     @abstractmethod
-    def after(self, processor: Processor, reopen: Callable[[], Processor]) -> "Incoming":
-        """What comes out of `processor`. `reopen` makes another like it, for a further pass."""
+    def after(self, processor: Processor, again: "Reopening") -> "Incoming":
+        """What comes out of `processor`. A further pass gets another like it from `again`."""
 
     @abstractmethod
     def processor_from(self, earlier: "Incoming") -> Processor:
@@ -113,7 +129,7 @@ class Incoming(ABC):
     def levelled(self, active_dbov: float) -> tuple["Incoming", float]:
         """The signal at an active level, and the gain that took."""
         gain = self.gain_to(active_dbov)
-        out = self.after(gain, lambda: gain)
+        out = self.after(gain, Reopening(lambda: gain))
         out.active_dbov = None if self.active_dbov is None else active_dbov
         return out, gain.gain_db
 
@@ -128,11 +144,19 @@ class Held(Incoming):
     def whole(self) -> Audio:
         return self._audio
 
-    def after(self, processor: Processor, reopen: Callable[[], Processor]) -> "Held":
+    def after(self, processor: Processor, again: Reopening) -> "Held":
         return Held(processor.run(self._audio))
 
     def processor_from(self, earlier: Incoming) -> Processor:
         return Replay(self._audio, earlier.rate_hz)
+
+
+@dataclass
+class Resources:
+    """What the channels of one long recording share: threads, and room in temporary files."""
+
+    crew: Crew | None = None
+    spare_bytes: int = _SPOOLED_BYTES
 
 
 class Reread(Incoming):
@@ -143,16 +167,16 @@ class Reread(Incoming):
         read: Callable[[], Iterable[Samples]],
         rate_hz: int,
         live: bool = False,
-        crew: Crew | None = None,
+        resources: Resources | None = None,
         processors: tuple[Processor, ...] = (),
     ) -> None:
         self._read, self.rate_hz, self.live = read, rate_hz, live
-        self._crew, self.processors = crew, processors
+        self._resources, self.processors = resources or Resources(), processors
         self._as_long_as: Reread | None = None
 
     @staticmethod
     def of_channel(
-        read: Callable[[], Iterable[Samples]], rate_hz: int, channel: int, crew: Crew | None
+        read: Callable[[], Iterable[Samples]], rate_hz: int, channel: int, resources: Resources
     ) -> "Reread":
         def column() -> Iterator[Samples]:
             for block in read():
@@ -160,19 +184,23 @@ class Reread(Incoming):
                 require_finite(Audio.unchecked(samples, rate_hz))
                 yield samples
 
-        return Reread(column, rate_hz, crew=crew)
+        return Reread(column, rate_hz, resources=resources)
 
     def blocks(self) -> Iterator[Samples]:
         return recut(self._read())
 
-    def after(self, processor: Processor, reopen: Callable[[], Processor]) -> "Reread":
-        out = Reread(
-            lambda: outputs_of(self._paced(reopen()), self._read()),
-            processor.out_rate_hz or self.rate_hz,
-            self.live,
-            self._crew,
-            (*self.processors, processor if self.live else self._paced(processor)),
-        )
+    def after(self, processor: Processor, again: Reopening) -> "Reread":
+        def read() -> Iterator[Samples]:
+            return outputs_of(self._paced(again.open()), self._read())
+
+        rate_hz = processor.out_rate_hz or self.rate_hz
+        stage = processor if self.live else self._paced(processor)
+        # A gain or a filter is run again about as quickly as its output could be read back.
+        if self.live or isinstance(processor, Gain | Divisible):
+            out = Reread(read, rate_hz, self.live, self._resources, (*self.processors, stage))
+        else:
+            spool = _Spool(stage, read, again.adopt, self.rate_hz, self._resources)
+            out = Reread(spool.read, rate_hz, False, self._resources, (*self.processors, spool))
         out.is_stated = self.is_stated
         out._as_long_as = self if out.rate_hz == self.rate_hz else None
         return out
@@ -184,11 +212,77 @@ class Reread(Incoming):
     def _paced(self, processor: Processor) -> Processor:
         if isinstance(processor, Gain):
             return processor
-        return InBlocks(InBackground(processor, self._crew) if self._crew else processor)
+        crew = self._resources.crew
+        return InBlocks(InBackground(processor, crew) if crew else processor)
 
     def processor_from(self, earlier: Incoming) -> Processor:
         known = len(earlier.processors) if isinstance(earlier, Reread) else 0
         return Series(*self.processors[known:])
+
+
+class _Spool(Processor):
+    """A step's output, kept in a temporary file if a later step needs a level of it.
+
+    It is then replayed in the place of `inner`, so that the step runs once. With no room for it,
+    the step runs again for each pass.
+    """
+
+    def __init__(
+        self,
+        inner: Processor,
+        compute: Callable[[], Iterator[Samples]],
+        adopt: Callable[[], None],
+        in_rate_hz: int,
+        resources: Resources,
+    ) -> None:
+        self._inner, self._compute, self._adopt = inner, compute, adopt
+        self._in_rate_hz, self._resources = in_rate_hz, resources
+        self.out_rate_hz = inner.out_rate_hz
+        self._file: IO[bytes] | None = None
+        self._is_tried = False
+        self._length = self._received = self._given = 0
+
+    def read(self) -> Iterator[Samples]:
+        if file := self._file:
+            starts = range(0, self._length, BLOCK_SAMPLES)
+            return (self._kept(file, start, start + BLOCK_SAMPLES) for start in starts)
+        is_first, self._is_tried = not self._is_tried, True
+        return self._keeping() if is_first else self._compute()
+
+    def _keeping(self) -> Iterator[Samples]:
+        blocks, file = self._compute(), None
+        with suppress(OSError):
+            file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            weakref.finalize(self, file.close)
+        for block in blocks:
+            if file and not self._keep(block, file):
+                file.close()
+                file = None
+            yield block
+        if file:
+            self._file = file
+            self._adopt()
+
+    def _keep(self, block: Samples, file: IO[bytes]) -> bool:
+        self._length += len(block)
+        self._resources.spare_bytes -= block.nbytes
+        try:
+            block.tofile(file)
+        except OSError:
+            return False
+        return self._resources.spare_bytes >= 0
+
+    def _kept(self, file: IO[bytes], start: int, stop: int) -> Samples:
+        file.seek(4 * start)
+        return np.fromfile(file, np.float32, min(stop, self._length) - start)
+
+    def process(self, block: Samples, last: bool = False) -> Samples:
+        if self._file is None:
+            return self._inner.process(block, last)
+        self._received += len(block)
+        due = self._received * (self.out_rate_hz or self._in_rate_hz) // self._in_rate_hz
+        start, self._given = self._given, self._length if last else min(due, self._length)
+        return self._kept(self._file, start, self._given)
 
 
 class Replay(Processor):

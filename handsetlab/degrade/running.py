@@ -10,7 +10,7 @@ import numpy as np
 from handsetlab.audio.levels import FULL_SCALE_DB
 from handsetlab.audio.processors import Gain, Processor, Series
 from handsetlab.audio.signal import Audio, Samples, is_finite, join_channels
-from handsetlab.degrade.incoming import Held, Incoming, Replay
+from handsetlab.degrade.incoming import Held, Incoming, Reopening, Replay
 from handsetlab.degrade.step import Draw, Step, is_built_in
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 
@@ -160,8 +160,10 @@ class Runner:
     def after(self, incoming: Incoming, joined: Sequence[Use], draws: dict[int, Draw]) -> Incoming:
         """What comes out of steps that share one processor. Their draws are put into `draws`."""
         processor = _open(incoming, joined, draws)
+        latest: dict[int, Draw] = {}
+        again = Reopening(partial(_open, incoming, joined, latest), partial(draws.update, latest))
         with joined[0].place:
-            return incoming.after(processor, lambda: _open(incoming, joined, {}))
+            return incoming.after(processor, again)
 
     def log(
         self,
@@ -210,7 +212,9 @@ def _joins(step: Step, following: Step) -> bool:
 
 
 def unlevelled(incoming: Incoming, gain_db: float | None) -> Incoming:
-    return incoming.after(Gain(-gain_db), partial(Gain, -gain_db)) if gain_db else incoming
+    return (
+        incoming.after(Gain(-gain_db), Reopening(partial(Gain, -gain_db))) if gain_db else incoming
+    )
 
 
 def _applied(step: Step, audio: Audio, draw: Draw) -> Processor:

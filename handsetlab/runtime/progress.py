@@ -1,14 +1,17 @@
 """Progress on standard error, for work that turns out to be long."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 Say = Callable[[str], None]
 """Where long work sends its messages for the user."""
 
+# Work that is over sooner needs no bar, and is spared importing one.
 QUIET_S = 1.5
 _shown = False
 
@@ -23,6 +26,18 @@ def show_progress(shown: bool = True) -> None:
     _shown = shown
 
 
+@cache
+def _bar_class() -> Any:
+    """A class of our own, so that the caller's bars stay as they are.
+
+    tqdm's monitor thread would outlive the bar and make later forks unsafe, and making its lock
+    would settle multiprocessing's start method.
+    """
+    from tqdm import tqdm
+
+    return type("Bar", (tqdm,), {"monitor_interval": 0, "_lock": threading.RLock()})
+
+
 def tracked(items: Iterable[T], label: str, total: int) -> Iterator[T]:
     """Yield `items`, with a bar once they have taken long enough to need one."""
     remaining = iter(items)
@@ -30,12 +45,8 @@ def tracked(items: Iterable[T], label: str, total: int) -> Iterator[T]:
     for done, item in enumerate(remaining, start=1):
         yield item
         if _shown and done < total and time.monotonic() - started > QUIET_S:
-            from tqdm import tqdm
-
-            # Its monitor thread would outlive the bar and make later forks unsafe.
-            tqdm.monitor_interval = 0
             on_terminal = sys.stderr.isatty()
-            yield from tqdm(
+            yield from _bar_class()(
                 remaining,
                 desc=label,
                 total=total,

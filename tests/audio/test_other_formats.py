@@ -10,7 +10,7 @@ from sounds import needs
 
 import handsetlab as hl
 from handsetlab.audio import ffmpeg as ffmpeg_module
-from handsetlab.audio import files
+from handsetlab.audio import files, libsndfile
 from handsetlab.audio.files import extent_of, is_audio
 
 pytestmark = needs("ffmpeg")
@@ -107,6 +107,39 @@ def test_a_file_cut_short_is_named(tmp_path, sound, name):
         hl.read(path)
 
 
+@pytest.mark.parametrize("name", ["x.avi", "x.voc", "sox.voc"])
+def test_a_cut_is_found_where_ffmpeg_reports_none(tmp_path, sound, name):
+    if name == "sox.voc":
+        ffmpeg(sound, "", path := tmp_path / name)
+        # One block whose length is 8 bytes short, as sox writes it.
+        pcm = sound.read_bytes()[44:]
+        opening = path.read_bytes()[:42]
+        path.write_bytes(
+            opening[:27] + (len(pcm) + 4).to_bytes(3, "little") + opening[30:] + pcm + b"\0"
+        )
+    else:
+        ffmpeg(sound, "-c:a pcm_s16le", path := tmp_path / name)
+    assert len(hl.read(path)) == pytest.approx(FRAMES, abs=4)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(hl.HandsetlabError, match="damaged: it is truncated"):
+        hl.read(path)
+
+
+@pytest.mark.parametrize("options", ["-q:a 4", "-ar 44100 -ac 2 -write_id3v1 1 -metadata title=x"])
+def test_both_decoders_of_mp3_give_the_same_samples(tmp_path, sound, options):
+    ffmpeg(sound, options, path := tmp_path / "x.mp3")
+    other = ffmpeg_module.reader(path, (), wav=False, to_the_end=False, marked=True).read()
+    np.testing.assert_allclose(libsndfile.mp3_reader(path).read().samples, other.samples, atol=1e-5)
+
+
+def test_an_mp3_with_a_hole_in_it_is_named(tmp_path, sound):
+    ffmpeg(sound, "-b:a 64k", path := tmp_path / "x.mp3")
+    content = path.read_bytes()
+    path.write_bytes(content[:20_000] + bytes(4096) + content[24_096:])
+    with pytest.raises(hl.HandsetlabError, match="damaged"):
+        hl.read(path)
+
+
 def test_videos(tmp_path, sound):
     picture = "-f lavfi -i color=s=16x16:d=9:r=2 -c:v mpeg4"
     ffmpeg(sound, picture, tmp_path / "longer-than-its-sound.mp4")
@@ -196,8 +229,8 @@ def test_text_and_pictures_are_not_audio(tmp_path, content):
     assert not is_audio(tmp_path / "x.dat")
 
 
-def test_the_segments_of_an_mp3_cost_one_decoding(tmp_path, sound, monkeypatch):
-    ffmpeg(sound, "", path := tmp_path / "x.mp3")
+def test_the_segments_of_a_compressed_file_cost_one_decoding(tmp_path, sound, monkeypatch):
+    ffmpeg(sound, "", path := tmp_path / "x.m4a")
     decoded, convert = [], ffmpeg_module._samples
     monkeypatch.setattr(
         ffmpeg_module, "_samples", lambda frame: decoded.append(frame.samples) or convert(frame)

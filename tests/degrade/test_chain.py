@@ -106,7 +106,7 @@ def test_a_step_that_changes_the_duration_is_stopped():
     [
         "\ufeff" + NOISE.replace("\n", "\r\n"),
         '[[Step]]\nKind = "Noise"\nSNR_dB = 30.0\ncolor = "Pink"\n',
-        '[[steps]]\nkind = "noise"\nsnr-db = "30"\ncolour = "pink"',
+        '[[steps]]\nkind = "noise"\nsnr-db = " +30."\ncolour = "pink"',
         '# my line\n\n[step]\nkind = "noise"\nsnr_db = 30\ncolour = "pink"\n',
     ],
 )
@@ -125,6 +125,14 @@ def test_a_chain_as_people_type_it(tmp_path, text):
         ("30", "{ mean = 30 }", "snr_db: expected { mean, sd }"),
         ("30", "{ min = 30, max = 20 }", "snr_db: min"),
         ("30", "1e9", "snr_db: 1e\\+09 is outside"),
+        ("30", "true", "snr_db: expected a number, not True"),
+        ("30", '[30, "x"]', "snr_db: expected a number, not 'x'"),
+        ("30", "30\ntalkers = 2.5", "talkers: expected a whole number, not 2.5"),
+        ("30", "30\nfile = 3", "file: expected a path, not 3"),
+        ("30", "30\nname = 3", "name: expected text, not 3"),
+        ("30", "30\npoints = 3", "points: expected a list in square brackets, not 3"),
+        ("30", "30\npoints = [[1, 2], [3]]", r"points: expected 2 values, not \[3\]"),
+        ("30", "30\npoints = [[1, inf]]", "points: expected a number, not inf"),
         ("30", "30,5", "not valid TOML.*line 7"),
         ("30", "30\nspeech_db = 88", "top of the file"),
         ('colour = "pink"', 'file = "gone.wav"', "step 2: noise: .*gone.wav: No such file"),

@@ -1,5 +1,6 @@
 """Every list in the output of `degrade` leads to the degraded audio, and tells the truth of it."""
 
+import base64
 import csv
 import gzip
 import json
@@ -387,3 +388,25 @@ def test_the_label_files_of_a_manifest_are_still_found(tmp_path):
     degrade(tmp_path / "in/a.jsonl", tmp_path / "out")
     [row] = rows_of(tmp_path / "out/a.jsonl")
     assert row == {"audio_filepath": "a.wav", "rttm_filepath": str(tmp_path / "in/a.rttm")}
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.json", "rows.csv", "page.html"])
+@pytest.mark.parametrize("form", ["wav", "headerless", "numbers"])
+def test_audio_written_into_a_list_is_not_copied_clean(tmp_path, name, form):
+    hl.write(tmp_path / "in/a.wav", tone(500, seconds=0.2))
+    content = (tmp_path / "in/a.wav").read_bytes()[44 if form == "headerless" else 0 :]
+    text = base64.b64encode(content).decode()
+    held = {"array": [0.25] * 2000} if form == "numbers" else {"bytes": text}
+    rows = [{"note": "first", "sound": held}, {"note": "second"}]
+    (tmp_path / "in" / name).write_text(
+        {
+            "rows.jsonl": "".join(json.dumps(row) + "\n" for row in rows),
+            "rows.json": json.dumps(rows),
+            "rows.csv": f"note,sound\nfirst,{text}\nsecond,\n",
+            "page.html": f'<p>The second one <audio controls src="data:audio/wav;base64,{text}">',
+        }[name]
+    )
+    (failure,) = hl.degrade_corpus(tmp_path / "in", tmp_path / "out", jobs=1).failures
+    assert "would stay clean" in failure
+    copied = (tmp_path / "out" / name).read_text()
+    assert "second" in copied and len(copied) < 200

@@ -2,17 +2,20 @@
 
 import subprocess
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from sounds import needs
 
 import handsetlab as hl
-from handsetlab.audio import ffmpeg
+from handsetlab.audio import libsndfile
 from handsetlab.audio.files import open_audio
 from handsetlab.degrade.chain_file import load_chain, preset_descriptions
+from handsetlab.degrade.codecs.catalogue import MuLaw
 from handsetlab.degrade.files import flows
 from handsetlab.degrade.files.flows import Segment, Stretch, measured_flow
+from handsetlab.degrade.incoming import Resources
 from handsetlab.degrade.steps.noise import Noise
 from handsetlab.degrade.steps.resample import Resample
 
@@ -65,6 +68,22 @@ def test_threads_change_no_bit(tmp_path, nothing_held, preset):
         for jobs in (1, 3)
     ]
     assert logs[0] | {"output": None} == logs[1] | {"output": None}
+
+
+@pytest.mark.parametrize(("room", "runs"), [(1 << 30, 1), (600_000, 2)])
+def test_a_step_ahead_of_a_level_runs_once_if_there_is_room(
+    tmp_path, nothing_held, monkeypatch, room, runs
+):
+    monkeypatch.setattr("handsetlab.degrade.chain.Resources", partial(Resources, spare_bytes=room))
+    hl.write(tmp_path / "x.wav", bursts(19), encoding="float")
+    chain = hl.Chain([hl.Codec(codec="ulaw"), hl.PacketLoss(loss_pct=5), *HISS.steps])
+    whole, coded, encode = chain.run(hl.read(tmp_path / "x.wav")), [], MuLaw.encode
+    monkeypatch.setattr(
+        MuLaw, "encode", lambda self, pcm: coded.append(len(pcm)) or encode(self, pcm)
+    )
+    log = hl.degrade_file(tmp_path / "x.wav", tmp_path / "y.wav", chain)
+    assert (sum(coded), log["steps"]) == (runs * 19 * 8000, whole.steps)
+    np.testing.assert_array_equal(hl.read(tmp_path / "y.wav").samples, whole.audio.samples)
 
 
 def test_a_long_file_is_keyed_as_its_array_is(tmp_path):
@@ -125,10 +144,14 @@ def test_segments_keep_their_place_at_a_new_rate(tmp_path):
 def test_long_segments_of_an_mp3_share_one_decoding(tmp_path, monkeypatch, nothing_held):
     hl.write(tmp_path / "x.wav", bursts(20))
     subprocess.run(["ffmpeg", "-v", "error", "-i", "x.wav", "x.mp3"], cwd=tmp_path, check=True)
-    decoded, convert = [], ffmpeg._samples
-    monkeypatch.setattr(
-        ffmpeg, "_samples", lambda frame: decoded.append(frame.samples) or convert(frame)
-    )
+    decoded, decode = [], libsndfile._blocks
+
+    def counted(path):
+        for block in decode(path):
+            decoded.append(len(block))
+            yield block
+
+    monkeypatch.setattr(libsndfile, "_blocks", counted)
 
     def cost(segments):
         decoded.clear()

@@ -26,6 +26,14 @@ _URL = re.compile(r"(?i)(?<!file)://\S*$")
 _BETWEEN_NAMES = re.compile(rf"""(?i)["<>|=;\t]|[\s,]\.*[/\\]|\.({_SUFFIXES})[\s,']""")
 _LABEL_SUFFIXES = (".rttm", ".uem", ".ctm", ".stm", ".txt", ".lab", ".textgrid", ".srt", ".vtt")
 _LONGEST_PATH = 4096
+# No hash or name is this long, and a tenth of a second of telephone audio is. Audio need have no
+# header, so all such text counts, but for PNG, JPEG, GIF and PDF.
+_LEAST_BASE64 = 1000
+_BASE64 = re.compile(
+    rf"(?<![\w+/])(?!iVBOR|/9j/|R0lGO|JVBER)(?=[\w+/]{{0,200}}[A-Z])[\w+/]{{{_LEAST_BASE64},}}+=*",
+    re.ASCII,
+)
+EMBEDDED = "it has audio or other data written into it, which would stay clean. List files instead."
 # A name may have spaces in it, so this many places at which it could start are tried.
 _MOST_STARTS = 12
 
@@ -112,6 +120,9 @@ class Paths:
 
     def in_text(self, text: str) -> str:
         """Text of any form, with each name of a file of the corpus respelt."""
+        if len(text) >= _LEAST_BASE64 and (without := _BASE64.sub("", text)) != text:
+            self.lose(EMBEDDED)
+            text = without
         pieces, done = [], 0
         for end in _NAME_END.finditer(text):
             first = max(done, end.start() - _LONGEST_PATH)

@@ -29,10 +29,13 @@ from handsetlab.corpus.manifests import (
 )
 from handsetlab.degrade.files.lists import kaldi, lhotse
 from handsetlab.degrade.files.lists.figures import true_figures
-from handsetlab.degrade.files.lists.paths import Paths
+from handsetlab.degrade.files.lists.paths import EMBEDDED, Paths
 
 # A line of more words is prose, and stays even if it speaks of a file that is not in the output.
 _LIST_WORDS = 4
+_SAMPLE_KEYS = {"array", "samples", "waveform", "audio", "wav", "speech"}
+# A tenth of a second of telephone audio.
+_LEAST_SAMPLES = 800
 
 
 def relisted(paths: Paths, lines: Iterator[str]) -> Iterable[str]:
@@ -123,7 +126,7 @@ def _json(paths: Paths, lines: Iterator[str]) -> Iterable[str]:
 
 def _rows(paths: Paths, value: Any, is_top: bool = False) -> Any:
     """A JSON document, whose rows may be at any depth, in lists or under their ids or files."""
-    is_row = isinstance(value, dict) and (file_in(value) or kind_of(value))
+    is_row = isinstance(value, dict) and (file_in(value) or kind_of(value) or _has_samples(value))
     if is_row or not isinstance(value, list | dict):
         return paths.row(partial(_value, paths), value)
     kept = {}
@@ -137,12 +140,23 @@ def _rows(paths: Paths, value: Any, is_top: bool = False) -> Any:
     return kept if isinstance(value, dict) else list(kept.values())
 
 
+def _has_samples(row: Mapping[str, Any]) -> bool:
+    """Whether a row holds a waveform as a list of numbers, as `datasets` exports one."""
+    lists = (row[key] for key in _SAMPLE_KEYS & row.keys() if isinstance(row[key], list))
+    return any(
+        len(items) >= _LEAST_SAMPLES and isinstance(items[0], int | float) for items in lists
+    )
+
+
 def _value(paths: Paths, value: Any) -> Any:
     if isinstance(value, str):
         return paths.in_cell(value)
     if isinstance(value, list):
         return [_value(paths, item) for item in value]
     if not isinstance(value, dict):
+        return value
+    if _has_samples(value):
+        paths.lose(EMBEDDED)
         return value
     kind = kind_of(value)
     if kind == "recordings":

@@ -82,7 +82,8 @@ from .recognize.interface import SpeakerRecognizer as SpeakerRecognizer
 from .recognize.metrics import det_curve as det_curve
 from .recognize.mixtures import GmmRecognizer as GmmRecognizer
 from .recognize.mixtures import UbmRecognizer as UbmRecognizer
-from .recognize.robust.models import RobustModels as RobustModels
+from .recognize.robust.recognizer import RobustRecognizer as RobustRecognizer
+from .recognize.speaker_models import RobustModels as RobustModels
 from .recognize.speaker_models import SpeakerModels as SpeakerModels
 from .report.folder import write_report as write_report
 from .runtime.cluster import Cluster as Cluster
@@ -96,7 +97,9 @@ from .study.compensation.study import study_compensation as study_compensation
 from .study.core.shapley import Apportioning as Apportioning
 from .study.demo import DemoResult as DemoResult
 from .study.demo import run_demo as run_demo
+from .study.detector.training import train_detector as train_detector
 from .study.enrolment import enrol as enrol
+from .study.enrolment import enrol_robust as enrol_robust
 from .study.gap import GapResult as GapResult
 from .study.gap import study_gap as study_gap
 from .study.handsets import HandsetsResult as HandsetsResult
@@ -109,5 +112,3 @@ from .study.steps import StepsResult as StepsResult
 from .study.steps import study_steps as study_steps
 from .study.sweep import SweepResult as SweepResult
 from .study.sweep import study_sweep as study_sweep
-from .study.training.detector import train_detector as train_detector
-from .study.training.robust import enrol_robust as enrol_robust

@@ -40,6 +40,10 @@ def train(
     components: Annotated[
         int, o.option("Gaussians for each type; the paper has 1024.", "N", min=1)
     ] = 256,
+    separate: Annotated[
+        bool,
+        typer.Option("--separate", help="Train each type's mixture alone, as the 1997 paper does."),
+    ] = False,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
 ) -> None:
@@ -50,7 +54,7 @@ def train(
     Example: handsetlab detector train HTIMIT --carbon cb3,cb4 --electret el1,el2 --out detector
     """
     from handsetlab.recognize.detector.model import Detector
-    from handsetlab.study.training.detector import train_detector
+    from handsetlab.study.detector.training import train_detector
 
     carbons, electrets = o.names(carbon), o.names(electret)
     with Detector.holding(out, *([corpus] if corpus else carbons + electrets)) as file:
@@ -62,17 +66,19 @@ def train(
             front_end=front_end,
             band=band,
             components=components,
+            separate=separate,
             selection=o.selection(subset, sex, speakers, channel),
             seed=seed,
             jobs=jobs,
         )
         detector = done.detector
         detector.save(file)
+    through = "through simulated" if detector.simulated else "through"
     typer.echo(
         f"Trained {len(detector.carbon.weights)} Gaussians a type on {detector.speakers} speakers "
-        f"through {'simulated ' * detector.simulated}carbon ({', '.join(done.carbon)}) and "
+        f"{through} carbon ({', '.join(done.carbon)}) and "
         f"electret ({', '.join(done.electret)}).\nRight for {detector.held_out_pct:.1f}% of "
-        f"utterances by speakers left out in turn, on those handsets. Detector: {file}"
+        f"utterances by speakers who were left out, on those handsets. Detector: {file}"
     )
     fail_if_any(done.left_out, "left out")
 
@@ -95,6 +101,6 @@ def label(
     result = label_handsets(detector, files, channel=channel, jobs=jobs)
     if result.simulated:
         typer.echo("This detector was trained on simulated handsets.", err=True)
-    for each in result.labels:
-        typer.echo(f"{each.file}\t{each.handset}\t{each.posterior:.3f}")
+    for found in result.labels:
+        typer.echo(f"{found.file}\t{found.handset}\t{found.posterior:.3f}")
     fail_if_any(result.problems, "failed")

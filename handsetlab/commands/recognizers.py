@@ -12,7 +12,11 @@ CACHE_FOLDER = ".handsetlab-cache"
 
 FrontEnd = Annotated[
     str | None,
-    option("1995, 1995-ntimit, 1996, 1997, plain, or parts such as cep+dcep-bl-cms+rasta.", "NAME"),
+    option(
+        "plain, 1995, 1995-timit, 1995-ntimit, 1996, 1997, or parts such as "
+        "cep+dcep-bl-cms+rasta. The part mel24 gives the 1995 paper's 24 filters.",
+        "NAME",
+    ),
 ]
 Band = Annotated[str | None, option("The band to analyse, such as 300-3400, or full.", "LOW-HIGH")]
 Components = Annotated[

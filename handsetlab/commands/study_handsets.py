@@ -97,7 +97,8 @@ def compensation(
         list[str] | None, o.option("Such as cep-cms,1996-hnorm,robust.  [default: all]", "LIST")
     ] = None,
     train_s: Annotated[
-        float | None, o.option("Seconds of speech to train on, at most.", "S")
+        float | None,
+        o.option("Seconds of speech to train on, shared equally among conversations.", "S"),
     ] = None,
     test_s: Annotated[float | None, o.option("Seconds of speech in a test, at most.", "S")] = None,
     detector: Annotated[
@@ -111,12 +112,23 @@ def compensation(
         str | None, o.option("The front end of the rows that compare ways of scoring.", "NAME")
     ] = None,
     band: Annotated[str | None, o.option("The band of the band-limited rows.", "LOW-HIGH")] = None,
-    components: r.Components = None,
-    recognizer: r.Recognizers = None,
+    components: Annotated[
+        int | None, o.option("Gaussians in each speaker's own mixture.  [default: 32]", "N", min=1)
+    ] = None,
+    recognizer: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--recognizer",
+            "--recogniser",
+            metavar="NAME",
+            help="Add a row for gmm, ubm, robust, hf:MODEL, or your own as module:name.",
+        ),
+    ] = None,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
     scheduler: o.Scheduler = None,
+    cache: r.Cache = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Each remedy on matched and mismatched handsets: the 1996 paper's tables.
@@ -148,5 +160,6 @@ def compensation(
             speech_db=speech_db,
             seed=seed,
             jobs=o.workers(jobs, scheduler),
+            cache=r.cache(cache, out),
         )
         publish(out, result, result.left_out)

@@ -4,15 +4,17 @@ import pickle
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from tempfile import SpooledTemporaryFile
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio, Band, require_audio
 from handsetlab.recognize import compensation, filterbank
 from handsetlab.recognize.compensation import MeanSubtraction
-from handsetlab.recognize.filterbank import Features
+from handsetlab.recognize.filterbank import Features, Filters
 from handsetlab.recognize.pitch import log_pitch
 from handsetlab.recognize.speech_detector import local_peaks, speech_mask, typical_peak
 from handsetlab.runtime.arguments import checked, checked_fields
@@ -28,7 +30,8 @@ class FrontEnd:
     """Mel cepstra without c0, 100 frames a second, over `band_hz` or else up to 8 kHz.
 
     RASTA comes first, then deltas, the speech detector and mean subtraction. Frames of digital
-    silence are always dropped, since they say nothing about the speaker.
+    silence are always dropped, since they say nothing about the speaker. `mel24` chooses the 1995
+    paper's 24 filters, of which a band keeps some whole, in place of our 31.
     """
 
     band_hz: Band | None = None
@@ -37,30 +40,37 @@ class FrontEnd:
     pitch: bool = False
     cms: MeanSubtraction | None = None
     rasta: bool = False
+    mel24: bool = False
 
     def __post_init__(self) -> None:
         if self.band_hz is not None:
             low_hz, high_hz = self.band_hz
             object.__setattr__(self, "band_hz", (float(low_hz), float(high_hz)))
-            filterbank.centres_hz(self.band_hz)
+            filterbank.centres_hz(self.band_hz, self.mel24)
         if self.cms not in (None, "cms", "cms10", "cms5dB"):
             raise unknown("mean subtraction", self.cms, ("cms", "cms10", "cms5dB"))
 
     @property
     def name(self) -> str:
         """The name in the manner of the 1996 tables, which `parse_front_end` reads back."""
-        streams = ["cep", *["dcep"] * self.deltas, *["pit"] * self.pitch]
         band = "bl" if self.band_hz == BAND_1996_HZ else ""
         if self.band_hz and not band:
             band = "bl{:g}:{:g}".format(*self.band_hz)
-        remedies = "+".join(filter(None, [self.cms, "rasta" * self.rasta]))
-        parts = ["+".join(streams), band, remedies, "" if self.speech_detector else "nosad"]
-        return "-".join(filter(None, parts))
+        groups = [
+            {"cep": True, "dcep": self.deltas, "pit": self.pitch},
+            {"mel24": self.mel24},
+            {band: True},
+            {self.cms or "": True, "rasta": self.rasta},
+            {"nosad": not self.speech_detector},
+        ]
+        joined = ("+".join(part for part, on in group.items() if part and on) for group in groups)
+        return "-".join(filter(None, joined))
 
     @property
     def width(self) -> int:
         """The features in a frame. With no band, that is for audio at 16 kHz or more."""
-        return self._width(len(filterbank.centres_hz(self.band_hz or (0, filterbank.TOP_HZ))))
+        band_hz = self.band_hz or (0, filterbank.TOP_HZ)
+        return self._width(len(filterbank.centres_hz(band_hz, self.mel24)))
 
     def _width(self, filters: int) -> int:
         return (filters - 1) * (1 + self.deltas) + self.pitch
@@ -89,62 +99,82 @@ class FrontEnd:
         with SpooledTemporaryFile(_SPECTRA_HELD_BYTES) as waiting:
             peaks_db = []
             for audio in parts:
-                band_hz = self.band_hz or filterbank.full_band(audio.rate_hz)
-                frames = self._sounding(filterbank.mel_powers(audio, band_hz), audio)
+                (powers,) = filterbank.mel_powers_in(audio, [self._filters(audio)]).values()
+                frames = _Frames.of(powers, audio, self.pitch)
                 peaks_db.append(local_peaks(frames.levels_db))
                 pickle.dump(frames, waiting)
             waiting.seek(0)
             every_peak_db = np.concatenate(peaks_db)
             typical_db = typical_peak(every_peak_db) if len(every_peak_db) else None
             for _ in peaks_db:
-                yield self._from_frames(pickle.load(waiting), typical_db)
+                yield self._from_frames(replace(pickle.load(waiting), typical_peak_db=typical_db))
 
-    def _sounding(self, powers: Features, audio: Audio) -> "_Frames":
-        totals = filterbank.frame_totals(powers)
-        sounding = totals > filterbank.SILENT_POWER
-        if not sounding.all():
-            powers, totals = powers[sounding], totals[sounding]
-        pitch = log_pitch(audio, len(sounding))[sounding] if self.pitch and len(powers) else None
-        return _Frames(powers, 10 * np.log10(totals), pitch)
+    def _filters(self, audio: Audio) -> Filters:
+        return Filters(self.band_hz or filterbank.full_band(audio.rate_hz), self.mel24)
 
-    def _from_frames(self, frames: "_Frames", typical_peak_db: float | None = None) -> Features:
-        powers, levels_db, pitch = frames
-        kept = speech_mask(levels_db, typical_peak_db) if self.speech_detector else slice(None)
-        if not len(levels_db[kept]):
-            return np.empty((0, self._width(powers.shape[1])), np.float32)
-        cepstra = filterbank.cepstra(powers)
+    def _from_frames(self, frames: "_Frames") -> Features:
+        kept = frames.speech if self.speech_detector else slice(None)
+        if not len(levels_db := frames.levels_db[kept]):
+            return np.empty((0, self._width(frames.powers.shape[1])), np.float32)
+        cepstra = frames.cepstra
         if self.rasta:
             cepstra = compensation.rasta(cepstra, compensation.mean_frame(cepstra[kept]))
         streams = [cepstra[kept]]
         if self.cms:
-            streams[0] = compensation.subtract_means(streams[0], levels_db[kept], self.cms)
+            streams[0] = compensation.subtract_means(streams[0], levels_db, self.cms)
         if self.deltas:
-            streams.append(compensation.deltas(cepstra)[kept])
-        if pitch is not None:
-            streams.append(pitch[kept, None])
+            streams.append((compensation.deltas(cepstra) if self.rasta else frames.deltas)[kept])
+        if self.pitch and frames.log_pitch is not None:
+            streams.append(frames.log_pitch[kept, None])
         return np.hstack(streams) if len(streams) > 1 else streams[0]
 
 
-class _Frames(NamedTuple):
-    """The frames that are not digital silence."""
+@dataclass(frozen=True, eq=False)
+class _Frames:
+    """The frames that are not digital silence, and what front ends with the same filters share."""
 
     powers: Features
     levels_db: Features
     log_pitch: Features | None
+    typical_peak_db: float | None = None
+
+    @classmethod
+    def of(cls, powers: Features, audio: Audio, with_pitch: bool) -> "_Frames":
+        totals = filterbank.frame_totals(powers)
+        sounding = totals > filterbank.SILENT_POWER
+        if not sounding.all():
+            powers, totals = powers[sounding], totals[sounding]
+        pitch = log_pitch(audio, len(sounding))[sounding] if with_pitch and len(powers) else None
+        return cls(powers, 10 * np.log10(totals), pitch)
+
+    @cached_property
+    def speech(self) -> NDArray[np.intp]:
+        return np.flatnonzero(speech_mask(self.levels_db, self.typical_peak_db))
+
+    @cached_property
+    def cepstra(self) -> Features:
+        return filterbank.cepstra(self.powers)
+
+    @cached_property
+    def deltas(self) -> Features:
+        return compensation.deltas(self.cepstra)
 
 
 def features_together(front_ends: Sequence[FrontEnd], audio: Audio) -> list[Features]:
     """Each front end's features, from one pass over the audio."""
-    bands = [each.band_hz or filterbank.full_band(audio.rate_hz) for each in front_ends]
-    powers = filterbank.mel_powers_in(audio, bands)
-    return [
-        front_end._from_frames(front_end._sounding(powers[band], audio))
-        for front_end, band in zip(front_ends, bands, strict=True)
-    ]
+    banks = {front_end: front_end._filters(audio) for front_end in front_ends}
+    with_pitch = {bank for front_end, bank in banks.items() if front_end.pitch}
+    frames = {
+        bank: _Frames.of(powers, audio, bank in with_pitch)
+        for bank, powers in filterbank.mel_powers_in(audio, set(banks.values())).items()
+    }
+    made = {front_end: front_end._from_frames(frames[bank]) for front_end, bank in banks.items()}
+    return [made[front_end] for front_end in front_ends]
 
 
 NAMED = {
     "1995": FrontEnd((300, 3400)),
+    "1995-timit": FrontEnd(mel24=True),
     "1995-ntimit": FrontEnd((300, 3300), speech_detector=True),
     "1996": FrontEnd(BAND_1996_HZ, speech_detector=True, deltas=True, cms="cms", rasta=True),
     "1997": FrontEnd((300, 3200), speech_detector=True, deltas=True, cms="cms", rasta=True),
@@ -160,6 +190,7 @@ _PARTS: dict[str, dict[str, Any]] = {
     "cms10": {"cms": "cms10"},
     "cms5db": {"cms": "cms5dB"},
     "rasta": {"rasta": True},
+    "mel24": {"mel24": True},
     "sad": {"speech_detector": True},
     "nosad": {"speech_detector": False},
 }

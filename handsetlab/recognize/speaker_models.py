@@ -149,7 +149,7 @@ class SpeakerModels(Archived):
             return path
         with cls._opened(path) as (kind, version, content):
             if kind == "robust-models":
-                from handsetlab.recognize.robust.recognizer import from_format_1
+                from handsetlab.recognize.robust.format_1 import from_format_1
 
                 system, models = from_format_1(content)
                 return cls(system, tuple(Voice(name, model) for name, model in models.items()))
@@ -174,6 +174,10 @@ class SpeakerModels(Archived):
         shape = len(self.cohort), len(self.impostors)
         if self.cohort_scores is not None and self.cohort_scores.shape != shape:
             raise ValueError("its scores do not fit its speakers")
+
+
+RobustModels = SpeakerModels
+"""The name that release 0.1.0 gave to the models of `robust`."""
 
 
 def _reopened(name: str, fitted: msgspec.Raw, given: RecognizerLike) -> SpeakerRecognizer[Any, Any]:

@@ -16,7 +16,7 @@ def trial_lists(result: CompensationResult) -> list[Table]:
         return []
     training = [
         (name, speaker, take.handset, take.utterance.key)
-        for name, trained_on in zip(result.enrolments, design.run.trained_on, strict=True)
+        for name, trained_on in zip(result.enrolments, design.trained_on, strict=True)
         for speaker in design.speakers
         for take in trained_on[speaker]
     ]
@@ -54,5 +54,5 @@ def claim_files(result: CompensationResult) -> dict[str, bytes]:
         is_target=result.design.is_target,
         is_impostor=result.design.is_impostor,
         matched=result.design.matched,
-        scores=[each.claims for each in result.outcomes.values()],
+        scores=[outcome.claims for outcome in result.outcomes.values()],
     )

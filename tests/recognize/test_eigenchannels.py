@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
-from scipy.special import logsumexp
+from scipy.signal import lfilter, welch
 from scipy.stats import multivariate_normal
 
 from handsetlab.audio.signal import Audio
-from handsetlab.recognize.robust.eigenchannels import Eigenchannels, train_eigenchannels
-from handsetlab.recognize.robust.features import GUIDE_CEPSTRA, band_powers, features_of, streams
-from handsetlab.recognize.robust.models import against_the_rest
-from handsetlab.recognize.robust.pitch_profile import pitch_profiles, pitch_scores
-from handsetlab.recognize.robust.supervectors import Sessions
+from handsetlab.recognize.robust.eigenchannels import Eigenchannels, Sessions, principal_directions
+from handsetlab.recognize.robust.features import normalised_frames
+from handsetlab.recognize.robust.pitch_profile import LOG_HZ, pitch_counts
+from handsetlab.recognize.robust.random_handsets import SNR_DB, random_handset
 
 
 def drawn_sessions(rng, offsets, directions, count):
@@ -39,41 +38,53 @@ def test_log_ratios_equal_those_of_the_full_gaussian():
 def test_training_finds_the_channel_directions_and_the_speakers():
     rng = np.random.default_rng(1)
     directions, offsets = rng.normal(size=(16, 8, 3)), rng.normal(0, 0.3, (30, 16, 8))
-    speakers = [drawn_sessions(rng, own, directions, 40) for own in offsets]
-    channels = train_eigenchannels(speakers, rng)
-    strongest = np.linalg.svd(channels.directions.reshape(128, -1))[0][:, :3]
-    truth = np.linalg.qr(directions.reshape(128, 3))[0]
-    assert np.linalg.svd(truth.T @ strongest)[1].min() > 0.99
+    drawn = [drawn_sessions(rng, own, directions, 40) for own in offsets]
+    speakers = [
+        Sessions(own.counts.reshape(20, 2, 16), own.sums.reshape(20, 2, 16, 8)) for own in drawn
+    ]
+    found = principal_directions([own.less(own.mean_offsets()) for own in speakers], rng)
+    strongest, sizes, _ = np.linalg.svd(found.reshape(128, -1))
+    truth, true_sizes, _ = np.linalg.svd(directions.reshape(128, 3), full_matrices=False)
+    assert np.linalg.svd(truth.T @ strongest[:, :3])[1].min() > 0.99
+    assert sizes[:3] == pytest.approx(true_sizes, rel=0.15)
 
-    enrolled = np.stack([channels.speaker(own)[0] for own in speakers])
+    channels = Eigenchannels(found)
+    enrolled = np.stack([channels.speaker_offsets(own) for own in speakers])
     for speaker, own in enumerate(offsets):
         tests = drawn_sessions(rng, own, 3 * directions, 3)
         assert (channels.log_ratios(enrolled, tests).argmax(axis=1) == speaker).all()
 
 
-@pytest.mark.parametrize("speakers", [2, 7])
-def test_each_score_is_set_against_the_mean_of_the_others(speakers):
-    logs = np.random.default_rng(2).normal(0, 400, (5, speakers))
-    others = [logsumexp(np.delete(logs, at, 1), 1, 1 / (speakers - 1)) for at in range(speakers)]
-    np.testing.assert_allclose(against_the_rest(logs), logs - np.transpose(others))
+@pytest.mark.parametrize("pitch_hz", [100, 115, 200, 230])
+def test_pitch_is_found_without_the_fundamental_and_through_a_resonance(pitch_hz):
+    # The pitch glides by a tenth each way, as a voice's does.
+    cycles = np.cumsum(pitch_hz * np.geomspace(0.9, 1 / 0.9, 8000)) / 8000
+    harmonics = np.arange(400 // pitch_hz + 1, 3400 // pitch_hz)
+    voice = np.sin(2 * np.pi * np.outer(cycles, harmonics)).sum(axis=1)
+    counts = pitch_counts(Audio(lfilter([1e-3], [1, -1.5, 0.97], voice), 8000))
+    assert counts[np.abs(LOG_HZ - np.log(pitch_hz)) < 0.12].sum() > 0.9 * counts.sum() > 10
 
 
-def test_pitch_is_matched_without_the_fundamental():
-    def voice(pitch_hz, lowest_hz):
-        harmonics_hz = [hz for hz in range(pitch_hz, 3400, pitch_hz) if hz >= lowest_hz]
-        phases = 2 * np.pi * np.outer(np.arange(8000) / 8000, harmonics_hz)
-        return features_of(Audio(0.01 * np.sin(phases).sum(axis=1), 8000)).pitch_counts
-
-    pitches_hz = [100, 115, 200, 230]
-    profiles = pitch_profiles(np.stack([voice(hz, 0) for hz in pitches_hz]))
-    assert [pitch_scores(profiles, voice(hz, 300)).argmax() for hz in pitches_hz] == [0, 1, 2, 3]
-
-
-def test_a_gain_in_each_filter_shifts_the_compared_features_and_spares_the_guide():
+def test_a_fixed_response_leaves_the_frames_as_they_were():
     rng = np.random.default_rng(3)
-    powers = band_powers(Audio(rng.normal(0, 0.1, 16000), 8000))
-    gains = np.geomspace(0.3, 3, powers.shape[1], dtype=np.float32)
-    (guide, compared), (tilted_guide, tilted) = streams(powers), streams(powers * gains)
-    np.testing.assert_allclose(tilted_guide, guide, atol=1e-3)
-    shift = (tilted - compared)[:, :GUIDE_CEPSTRA]
-    assert np.ptp(shift, axis=0).max() < 1e-3 < 1 < abs(shift[0, 1])
+    speech = rng.normal(0, 0.1, 24000) * (1.05 + np.sin(np.arange(24000) / 300))
+    coloured = lfilter([1, 0, 0, 0, 0.6], [1, -0.7], speech)
+    before, after = (normalised_frames(Audio(samples, 8000)) for samples in (speech, coloured))
+    count = min(len(before), len(after))
+    assert abs(len(before) - len(after)) < 10
+    spread = np.sort(before, axis=0)[count // 10 : -count // 10 : 20][:10]
+    assert np.sort(after, axis=0)[count // 10 : -count // 10 : 20][:10] == pytest.approx(
+        spread, abs=0.4
+    )
+
+
+def test_random_handsets_differ_and_keep_their_noise_in_its_range():
+    tone = Audio(np.sin(2 * np.pi * 1000 * np.arange(16384) / 8000), 8000)
+    ratios_db = []
+    for seed in range(40):
+        hz, powers = welch(random_handset(tone, seed).samples, 8000, nperseg=2048)
+        lines = np.abs(hz - 1000 * np.rint(hz / 1000)) < 15
+        ratios_db.append(10 * np.log10(powers[lines].sum() / powers[~lines].sum()))
+    # Grain adds to the noise of some, and so only the upper end is exact.
+    assert SNR_DB[1] - 6 < max(ratios_db) < SNR_DB[1] + 0.5
+    assert min(ratios_db) < SNR_DB[0] + 4

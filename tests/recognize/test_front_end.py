@@ -8,6 +8,7 @@ from handsetlab.audio.filter_design import resample, windowed_band
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.recognize import compensation, filterbank
+from handsetlab.recognize.filterbank import Filters, mel_powers_in
 from handsetlab.recognize.front_end import NAMED, FrontEnd, features_together, parse_front_end
 from handsetlab.recognize.pitch import log_pitch
 from handsetlab.recognize.speech import leading_speech
@@ -178,3 +179,16 @@ def test_sharing_spectra_changes_no_front_ends_features():
     front_ends = [parse_front_end(name) for name in ("1995", "plain", "1997", "1995")]
     for front_end, shared in zip(front_ends, features_together(front_ends, audio), strict=True):
         np.testing.assert_array_equal(shared, front_end.features(audio))
+
+
+def test_the_1995_papers_filters_are_24_and_a_band_only_chooses_among_them():
+    everything, telephone = Filters((0, 8000), mel24=True), Filters((300, 3400), mel24=True)
+    noise = Audio(np.random.default_rng(0).normal(0, 0.1, 8000), 16000)
+    powers = mel_powers_in(noise, [everything, telephone])
+    assert powers[everything].shape[1] == 24
+    # The centres are 100, 200, ... 1000 Hz, and then 1000 * 2 ** (k / 5); 3031 is the 18th.
+    np.testing.assert_allclose(powers[telephone], powers[everything][:, 2:18], rtol=1e-5)
+    for name, cepstra in {"1995-timit": 23, "1995+mel24": 15, "1995-ntimit+mel24": 15}.items():
+        front_end = parse_front_end(name)
+        assert front_end.features(noise).shape[1] == front_end.width == cepstra
+        assert parse_front_end(front_end.name) == front_end

@@ -7,13 +7,24 @@ from handset_trees import write_tree
 from sklearn.metrics import roc_curve
 
 from handsetlab.audio.files import read, write
+from handsetlab.recognize.interface import SpeakerRecognizer
+from handsetlab.recognize.speech import leading_speech
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.results import load_result
 from handsetlab.study.compensation.role_table import read_roles
 from handsetlab.study.compensation.study import CompensationResult, study_compensation
-from handsetlab.study.training.detector import train_detector
+from handsetlab.study.core.sources import Remarks
+from handsetlab.study.detector.training import train_detector
 
-NORMALISED = ["1996", "1996-bkg", "1996-ubm", "1996-znorm", "1996-ubm-tnorm", "1996-hnorm"]
+NORMALISED = [
+    "robust",
+    "1996",
+    "1996-bkg",
+    "1996-ubm",
+    "1996-znorm",
+    "1996-ubm-tnorm",
+    "1996-hnorm",
+]
 
 
 @pytest.fixture(scope="module")
@@ -98,23 +109,20 @@ def test_two_handsets_share_the_training_sentences_and_both_are_matched(tree):
     result = study(tree[0], split=2)
     assert result.enrolments == ("cb3+el1", "el1+el2", "el2+cb3")
     assert result.matched_trials == result.trials * 2 / 3
-    takes = next(iter(result.design.run.trained_on[0].values()))
+    takes = next(iter(result.design.trained_on[0].values()))
     assert sorted(take.handset for take in takes) == ["cb3", "cb3", "el1", "el1"]
     assert len({take.utterance.sentence for take in takes}) == 4
 
 
 @dataclass(frozen=True)
-class Stopwatch:
+class Stopwatch(SpeakerRecognizer):
     """A recogniser that notes how much audio it is given."""
 
     enrolled_s = []  # noqa: RUF012
     tested_s = []  # noqa: RUF012
 
-    def within(self, band_hz):
-        return self
-
-    def features(self, audio):
-        return audio.duration_s
+    def features(self, audios):
+        return [audio.duration_s for audio in audios]
 
     def enrol(self, speaker, features, seed):
         self.enrolled_s.append(sum(features))
@@ -130,6 +138,21 @@ def test_limits_in_seconds_reach_a_users_recogniser_and_ties_are_errors(tree):
     assert 0.5 <= min(Stopwatch.tested_s) <= max(Stopwatch.tested_s) < 0.9
     assert result.systems[-1].id_error_pct.combined == 100
     assert result.systems[-1].eer_pct.combined == pytest.approx(50)
+
+
+def test_a_speakers_conversations_share_the_training_seconds(tree, tmp_path):
+    table = roles_table(tmp_path / "calls.csv", tree[1])
+    # One speaker's first conversation is cut to less than its share.
+    rows = table.read_text().splitlines()
+    short = next(row for row in rows if row.endswith("TRAIN"))
+    speaker, file, *_ = short.split(";")
+    start, brief_s = leading_speech(read(file), 0.2)
+    write(tmp_path / "brief.wav", start)
+    table.write_text("\n".join(rows).replace(file, "brief.wav"))
+    for name, takes in study(table, train_s=2).design.trained_on[0].items():
+        spoken_s = [leading_speech(take.heard(0, Remarks()), 99)[1] for take in takes]
+        expected_s = [brief_s, *[(2 - brief_s) / 3] * 3] if name == speaker.lower() else [0.5] * 4
+        assert sorted(spoken_s) == pytest.approx(expected_s, abs=0.06)
 
 
 def test_a_users_embedding_gets_a_row_through_workers(cli, tree, tmp_path):

@@ -13,11 +13,11 @@ from handsetlab.degrade.steps.resample import Resample
 from handsetlab.degrade.steps.response import Response
 from handsetlab.recognize.detector.fit import Example, fit_detector
 from handsetlab.recognize.detector.labelling import label_handsets
-from handsetlab.recognize.detector.model import FRONT_END
+from handsetlab.recognize.detector.model import FRONT_END, Detector
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.study.core.takes import Take
-from handsetlab.study.training import detector as detection
-from handsetlab.study.training.detector import train_detector, types_by_name
+from handsetlab.study.detector import training as detection
+from handsetlab.study.detector.training import train_detector, types_by_name
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,8 @@ def test_odd_audio_gives_finite_features(samples):
     assert np.isfinite(features).all()
 
 
-def test_the_posterior_is_calibrated():
+@pytest.mark.parametrize("separate", [False, True])
+def test_the_posterior_is_calibrated(separate):
     rng = np.random.default_rng(0)
 
     def example(number):
@@ -98,12 +99,36 @@ def test_the_posterior_is_calibrated():
         features[:, 0] += 0.4 * (number % 2)
         return Example(f"s{number // 100}", bool(number % 2), features)
 
-    detector = fit_detector([example(number) for number in range(4000)], FRONT_END, 1, 0)
+    detector = fit_detector([example(number) for number in range(4000)], FRONT_END, 1, 0, separate)
     tests = [example(number).features for number in range(200)]
     # Two unit Gaussians 0.4 apart: the true log odds are 0.4 times the sum of x - 0.2.
     true = [1 / (1 + np.exp(-0.4 * np.sum(each[:, 0] - 0.2))) for each in tests]
     assert np.abs(detector.carbon_posteriors(tests) - true).mean() < 0.05
     assert detector.held_out_pct == pytest.approx(84.1, abs=2.5)  # The normal CDF at 1.
+
+
+def test_a_separate_mixture_owes_nothing_to_the_other_types_speech():
+    frames = np.random.default_rng(0).normal(size=(4, 2, 200, FRONT_END.width)).astype("f4")
+
+    def carbon_means(electret_shift, separate):
+        examples = [
+            Example(str(speaker), is_carbon, own + (0 if is_carbon else electret_shift))
+            for speaker, both in enumerate(frames)
+            for is_carbon, own in zip((True, False), both, strict=True)
+        ]
+        return fit_detector(examples, FRONT_END, 4, 0, separate).carbon.means
+
+    assert np.array_equal(carbon_means(0, True), carbon_means(1, True))
+    assert not np.allclose(carbon_means(0, False), carbon_means(1, False), atol=0.1)
+
+
+def test_the_command_trains_the_papers_detector(cli, tree, tmp_path):
+    options = "--front-end", "1997", "--components", 1024, "--separate", "--jobs", 1
+    cli("detector", "train", tree[0], "--out", tmp_path / "detector", *options)
+    expected = train_detector(tree[0], front_end="1997", components=1024, separate=True, jobs=1)
+    stored = Detector.load(tmp_path / "detector")
+    assert np.allclose(stored.carbon.means, expected.detector.carbon.means, atol=1e-3)
+    assert not stored.front_end.equalise
 
 
 def test_a_large_corpus_is_thinned_to_a_fixed_number_of_frames(tree, monkeypatch):

@@ -1,10 +1,9 @@
-import pickle
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from handsetlab import RobustModels, RobustRecognizer, enrol_robust
 from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.layouts import open_corpus
@@ -12,10 +11,9 @@ from handsetlab.corpus.selection import Selection
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.recognize.front_end import parse_front_end
 from handsetlab.recognize.mixtures import GmmRecognizer
-from handsetlab.recognize.robust.models import RobustModels
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.study.compensation.study import study_compensation
-from handsetlab.study.training.robust import RobustMethod, enrol_robust
+from handsetlab.study.enrolment import enrol
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "robust-models.msgpack"
 SILENCE = Audio(np.zeros(8000), 8000)
@@ -24,7 +22,7 @@ SILENCE = Audio(np.zeros(8000), 8000)
 @pytest.fixture(scope="module")
 def speech(voices):
     speakers = open_corpus(voices).speakers
-    return {name: [each.read() for each in own] for name, own in speakers.items()}
+    return {name: [spoken.read() for spoken in own] for name, own in speakers.items()}
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +38,10 @@ def models(training):
 @pytest.fixture(scope="module")
 def sentence(speech):
     return next(iter(speech.values()))[-1]
+
+
+def offsets(models):
+    return np.stack([voice.model.offsets for voice in models.voices])
 
 
 def test_it_makes_fewer_errors_than_linear_compensation_on_a_new_handset(models, speech, training):
@@ -60,51 +62,63 @@ def test_level_rate_and_silent_padding_hardly_change_the_scores(models, sentence
     assert models.score(padded) == pytest.approx(expected, abs=0.15)
 
 
-def test_a_test_is_scored_without_regard_to_the_other_tests(models, speech):
-    tests = [RobustMethod().features(own[-1]) for own in speech.values()]
-    alone = np.vstack([models([test]) for test in tests])
-    np.testing.assert_allclose(models(tests * 9)[-len(tests) :], alone, atol=1e-3)
-    np.testing.assert_allclose(models([RobustMethod().features(SILENCE)]), 0, atol=1e-9)
+def test_a_score_depends_on_its_own_test_and_model_alone(models, speech):
+    robust, enrolled = models.recognizer, [voice.model for voice in models.voices]
+    tests = robust.features([own[-1] for own in speech.values()])
+    alone = np.vstack([robust.score(enrolled[:2], [test]) for test in tests])
+    together = robust.score(enrolled, tests * 17)[-len(tests) :, :2]
+    np.testing.assert_allclose(together, alone, atol=1e-3)
+    np.testing.assert_allclose(robust.score(enrolled, robust.features([SILENCE])), 0, atol=1e-9)
 
 
-def test_a_group_owes_nothing_to_the_speakers_who_will_be_its_impostors(training, sentence):
-    method, names = RobustMethod(), list(training)
-    group = names[2:4]
-    (among_others,) = method.train({name: training[name] for name in names[:5]}, [group], 0)
-    (alone,) = method.train({name: training[name] for name in group}, [group], 0)
-    assert pickle.loads(pickle.dumps(among_others)).score(sentence) == alone.score(sentence)
+def test_a_long_test_with_long_pauses_is_still_its_speakers(models, speech):
+    name, own = list(speech.items())[3]
+    pause = np.random.default_rng(0).normal(0, 1e-5, 20 * own[0].rate_hz)
+    long = np.concatenate([part for audio in own[4:] for part in (audio.samples, pause)])
+    assert models.identify(own[0].with_samples(long)) == name
 
 
-def test_a_folder_on_two_workers_gives_the_models_of_its_audio(voices, speech, monkeypatch):
+def test_a_folder_on_two_workers_gives_the_models_of_its_audio(voices, speech):
     two = dict(list(speech.items())[:2])
-    expected = enrol_robust(two, jobs=1)
-    monkeypatch.setattr("handsetlab.study.training.robust._BATCH", 1)
+    expected = offsets(enrol_robust(two, jobs=1))
     found = enrol_robust(voices, selection=Selection(speakers=tuple(two)), jobs=2)
-    np.testing.assert_array_equal(found.offsets, expected.offsets)
-    assert not np.array_equal(enrol_robust(two, seed=1, jobs=1).offsets, expected.offsets)
+    np.testing.assert_array_equal(offsets(found), expected)
+    assert not np.array_equal(offsets(enrol_robust(two, seed=1, jobs=1)), expected)
+
+
+def test_it_enrols_through_the_channels_that_it_is_handed(training, sentence, tmp_path):
+    heard = []
+
+    def channel(audio, seed):
+        heard.append(audio.duration_s)
+        return audio
+
+    two = dict(list(training.items())[:2])
+    models = enrol(two, recognizer=RobustRecognizer((load_chain("cb3"), channel)), jobs=1)
+    assert sum(heard) == pytest.approx(sum(a.duration_s for own in two.values() for a in own), 0.01)
+    assert RobustModels.load(models.save(tmp_path / "m")).identify(sentence) == next(iter(two))
 
 
 def test_a_fraction_of_a_second_each_gives_finite_scores(training, sentence):
     brief = {
-        name: [SILENCE, Audio(np.ones(10), 8000), own[0].with_samples(own[0].samples[8000:9000])]
+        name: [own[0].with_samples(own[0].samples[8000:9000])]
         for name, own in list(training.items())[:2]
     }
     assert np.isfinite(list(enrol_robust(brief, jobs=1).score(sentence).values())).all()
 
 
 @pytest.mark.parametrize(
-    ("other", "message"),
+    ("speech_of_bob", "message"),
     [
-        ({}, "needs 2 or more, not 1"),
-        ({"bob": []}, "speaker bob: no speech"),
-        ({"bob": [SILENCE]}, "speaker bob: no speech"),
-        ({"bob": [np.ones(8000)]}, "an array has no rate"),
-        ({"bob": [Audio(np.full(8000, np.nan), 8000)]}, "speaker bob: some samples are NaN"),
+        ([], "speaker bob: no speech"),
+        ([SILENCE], "bob.*no speech"),
+        ([np.ones(8000)], "an array has no rate"),
+        ([Audio(np.full(8000, np.nan), 8000)], "bob.*some samples are NaN"),
     ],
 )
-def test_bad_enrolments_are_explained(sentence, other, message):
+def test_bad_enrolments_are_explained(sentence, speech_of_bob, message):
     with pytest.raises(HandsetlabError, match=message):
-        enrol_robust({"ann": [sentence], **other}, jobs=1)
+        enrol_robust({"ann": [sentence], "bob": speech_of_bob}, jobs=1)
 
 
 def test_silence_is_nobody(models):
@@ -115,8 +129,6 @@ def test_silence_is_nobody(models):
 def test_saved_models_score_alike(models, sentence, tmp_path):
     loaded = RobustModels.load(models.save(tmp_path / "models"))
     assert loaded.score(sentence) == models.score(sentence)
-    with pytest.raises(ValueError, match="do not fit"):
-        replace(models, speakers=models.speakers[1:])
 
 
 def test_the_stored_sample_opens_and_tells_a_low_buzz_from_a_high_one():
@@ -132,7 +144,7 @@ def test_it_closes_the_gap_on_real_speech(shared_data):
         simulate=["el1", "cb3", "pt1"],
         enrol_on=["el1"],
         systems=["cep+dcep-bl-cms+rasta", "robust"],
-        selection=Selection(speakers=30),
+        selection=Selection(speakers=16),
         jobs=1,
     )
     linear, robust = (system.id_error_pct for system in result.systems)

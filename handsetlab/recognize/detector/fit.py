@@ -16,7 +16,10 @@ from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.sequences import spread
 
 DETECTOR_COMPONENTS = 256
+# Carbon, and then electret.
+_KINDS = (True, False)
 _FOLDS = 4
+# Some hundreds of utterances a fold are plenty to fit one scale.
 _CHECKED_FRAMES = 40_000
 
 
@@ -31,15 +34,19 @@ class Example:
 
 
 def fit_detector(
-    examples: Sequence[Example], front_end: TransducerFeatures, components: int, seed: int
+    examples: Sequence[Example],
+    front_end: TransducerFeatures,
+    components: int,
+    seed: int,
+    separate: bool = False,
 ) -> Detector:
     """Train on the speakers who are heard through both types, so that only the handsets differ.
 
     Both mixtures are adapted from one of all the speech. Their components then correspond, and the
-    ratio is far less noisy than that of two mixtures trained apart.
+    ratio is far less noisy than that of two `separate` mixtures, which the 1997 paper has.
     """
     heard = [
-        {each.speaker for each in examples if each.is_carbon == kind} for kind in (True, False)
+        {example.speaker for example in examples if example.is_carbon == kind} for kind in _KINDS
     ]
     speakers = sorted(heard[0] & heard[1])
     if len(speakers) < 2:
@@ -49,25 +56,48 @@ def fit_detector(
         )
     fold_of = {speaker: index % _FOLDS for index, speaker in enumerate(speakers)}
     folds = [
-        [each for each in examples if fold_of.get(each.speaker) == fold]
+        [example for example in examples if fold_of.get(example.speaker) == fold]
         for fold in range(min(_FOLDS, len(speakers)))
     ]
-    speech = [each.features for fold in folds for each in fold]
-    shared = train_background(speech, affordable(components, speech), generator(seed, "detector"))
-    sums = np.array([[_sums(shared, fold, kind) for kind in (True, False)] for fold in folds])
-    margins = np.concatenate(
-        [
-            _margins(shared, sums.sum(axis=0) - own, fold)
-            for own, fold in zip(sums, folds, strict=True)
-        ]
-    )
-    carbon, electret = (_adapted(shared, each) for each in sums.sum(axis=0))
+    train = _trained_apart if separate else _adapted_from_one
+    (carbon, electret), margins = train(folds, components, generator(seed, "detector"))
     right_pct = 100 * float(np.mean(margins > 0))
     return Detector(front_end, carbon, electret, _best_scale(margins), right_pct, len(speakers))
 
 
-def _sums(shared: Gmm, examples: Sequence[Example], is_carbon: bool) -> Doubles:
-    return shared.sums(each.features for each in examples if each.is_carbon == is_carbon)
+def _adapted_from_one(
+    folds: Sequence[Sequence[Example]], components: int, rng: np.random.Generator
+) -> tuple[list[Gmm], Doubles]:
+    """The two mixtures, and the `_margins` of each fold when it is left out of them."""
+    speech = [example.features for fold in folds for example in fold]
+    shared = train_background(speech, affordable(components, speech), rng)
+    sums = np.array([[shared.sums(_of_type(fold, kind)) for kind in _KINDS] for fold in folds])
+    margins = [
+        _margins([_adapted(shared, rest) for rest in sums.sum(axis=0) - own], fold)
+        for own, fold in zip(sums, folds, strict=True)
+    ]
+    return [_adapted(shared, total) for total in sums.sum(axis=0)], np.concatenate(margins)
+
+
+def _trained_apart(
+    folds: Sequence[Sequence[Example]], components: int, rng: np.random.Generator
+) -> tuple[list[Gmm], Doubles]:
+    """The two mixtures, each by EM on its own type's speech, and the `_margins` of one fold.
+
+    Leaving a fold out means training both again, so only the first has its turn.
+    """
+
+    def trained(chosen: Sequence[Sequence[Example]]) -> list[Gmm]:
+        examples = [example for fold in chosen for example in fold]
+        by_type = [_of_type(examples, kind) for kind in _KINDS]
+        size = min(affordable(components, speech) for speech in by_type)
+        return [train_background(speech, size, rng) for speech in by_type]
+
+    return trained(folds), _margins(trained(folds[1:]), folds[0])
+
+
+def _of_type(examples: Sequence[Example], is_carbon: bool) -> list[Features]:
+    return [example.features for example in examples if example.is_carbon == is_carbon]
 
 
 def _adapted(shared: Gmm, sums: Doubles) -> Gmm:
@@ -83,14 +113,13 @@ def _adapted(shared: Gmm, sums: Doubles) -> Gmm:
     return Gmm(*(part.astype(np.float32) for part in parts))
 
 
-def _margins(shared: Gmm, sums: Doubles, held_out: Sequence[Example]) -> Doubles:
-    """The evidence for the right type in a sample of speech that is not in `sums`."""
-    held_out = [each for each in held_out if not each.is_copy]
-    frames = sum(len(each.features) for each in held_out)
+def _margins(mixtures: Sequence[Gmm], held_out: Sequence[Example]) -> Doubles:
+    """The evidence for the right type, in a sample of speech that trained neither mixture."""
+    held_out = [example for example in held_out if not example.is_copy]
+    frames = sum(len(example.features) for example in held_out)
     sample = spread(held_out, max(20, len(held_out) * _CHECKED_FRAMES // frames))
-    carbon, electret = (_adapted(shared, each) for each in sums)
-    evidence = carbon_evidence(carbon, electret, [each.features for each in sample])
-    return np.where([each.is_carbon for each in sample], evidence, -evidence)
+    evidence = carbon_evidence(mixtures[0], mixtures[1], [example.features for example in sample])
+    return np.where([example.is_carbon for example in sample], evidence, -evidence)
 
 
 def _best_scale(margins: NDArray[np.float64]) -> float:

@@ -20,7 +20,7 @@ class Detector(Archived):
     """A mixture for each type of handset.
 
     The log odds of carbon are `scale` times the mean log-likelihood ratio times the root of the
-    number of frames. `held_out_pct` is the accuracy on speakers left out of both mixtures in turn,
+    number of frames. `held_out_pct` is the accuracy on speakers who were left out of both mixtures,
     through the training handsets. `simulated` says that those were simulations.
     """
 

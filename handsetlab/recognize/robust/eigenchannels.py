@@ -1,8 +1,9 @@
 """The directions in which handsets move a speaker's model, and scoring that allows for them.
 
-In an utterance, Gaussian k's whitened frames have unit variance about m[k] + U[k] x. The offsets m
-belong to the speaker, the eigenchannels U to everybody, and the standard normal factors x to that
-utterance alone.
+In a session, which is one piece of speech through one handset, Gaussian k's whitened frames have
+unit variance about m[k] + U[k] x. The offsets m belong to the speaker, the eigenchannels U to
+everybody, and the standard normal factors x to that session alone (Kenny, Boulianne, Ouellet and
+Dumouchel, "Joint factor analysis versus eigenchannels in speaker recognition", 2007).
 """
 
 from collections.abc import Sequence
@@ -12,12 +13,51 @@ from functools import cached_property
 import numpy as np
 
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.robust.supervectors import Sessions
 
-RANK = 40
-RELEVANCE = 6.0
+RANK = 24
+"""The directions that are learnt. Twice as many gained nothing on the development speakers."""
+
+RELEVANCE = 7.0
+"""The count at which a Gaussian's offset moves half way to what the speaker's frames show."""
+
+COPY_WEIGHT = 1 / 3
+"""What a copy counts for in a speaker's model, since it holds no speech that the original lacks."""
+
+_SPARE_DIRECTIONS = 10
 _POWER_ITERATIONS = 2
-_EM_ITERATIONS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Sessions:
+    """Baum-Welch statistics: `counts` (..., Gaussians) and `sums` (..., Gaussians, features).
+
+    A speaker's training sessions are shaped (pieces, versions, ...), with the recording first.
+    """
+
+    counts: Features
+    sums: Features
+
+    def flat(self) -> "Sessions":
+        """The same, along one leading axis."""
+        shape = self.sums.shape[-2:]
+        return Sessions(self.counts.reshape(-1, shape[0]), self.sums.reshape(-1, *shape))
+
+    def whitened(self, whiteners: Features) -> "Sessions":
+        sums = self.flat().sums
+        whitened = np.empty_like(sums)
+        np.matmul(sums.swapaxes(0, 1), whiteners, out=whitened.swapaxes(0, 1))
+        return Sessions(self.counts, whitened.reshape(self.sums.shape))
+
+    def less(self, offsets: Features) -> "Sessions":
+        """The statistics about means that have moved by these offsets."""
+        return Sessions(self.counts, self.sums - self.counts[..., None] * offsets)
+
+    def mean_offsets(self) -> Features:
+        """The MAP estimate of one speaker's offsets, with no allowance for channels."""
+        weights = np.full(self.counts.shape[:2], COPY_WEIGHT, np.float32)
+        weights[:, 0] = 1
+        counts = np.tensordot(weights, self.counts)
+        return np.tensordot(weights, self.sums) / (counts[:, None] + RELEVANCE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,81 +70,53 @@ class Eigenchannels:
     def _grams(self) -> Features:
         return (self.directions.mT @ self.directions).reshape(len(self.directions), -1)
 
-    def covariances(self, counts: Features) -> Features:
-        """What is left unknown of each utterance's factors, as (utterances, rank, rank)."""
+    @cached_property
+    def _matrix(self) -> Features:
+        return self.directions.reshape(-1, self.directions.shape[-1])
+
+    def _precisions(self, counts: Features) -> Features:
+        """I + sum over k of n[k] U[k]' U[k]: how well each session shows its factors."""
         rank = self.directions.shape[-1]
-        precisions = (counts @ self._grams).reshape(-1, rank, rank)
-        return np.linalg.inv(precisions + np.eye(rank, dtype=np.float32))
+        return (counts @ self._grams).reshape(-1, rank, rank) + np.eye(rank, dtype=np.float32)
 
-    def projected(self, sums: Features) -> Features:
-        return sums.reshape(len(sums), -1) @ self.directions.reshape(-1, self.directions.shape[-1])
+    def _projected(self, sessions: Sessions) -> Features:
+        return sessions.sums.reshape(len(sessions.sums), -1) @ self._matrix
 
-    def speaker(self, own: Sessions) -> tuple[Features, Features, Features]:
-        """One speaker's offsets, with the means and covariances of their utterances' factors."""
-        total, weights = own.sums.sum(axis=0), _offset_weights(own)
-        # The utterances come through many handsets, so their plain average is a good first guess.
-        guess = (total * weights)[:, None] @ self.directions
-        unexplained = self.projected(own.sums) - own.counts @ guess[:, 0]
-        covariances = self.covariances(own.counts)
-        factors = (covariances @ unexplained[..., None])[..., 0]
-        channel = (self.directions @ (own.counts.T @ factors)[..., None])[..., 0]
-        return (total - channel) * weights, factors, covariances
+    def speaker_offsets(self, own: Sessions) -> Features:
+        """One speaker's offsets, once each session's most likely channel is taken off."""
+        unexplained = own.less(own.mean_offsets()).flat()
+        precisions = self._precisions(unexplained.counts)
+        factors = np.linalg.solve(precisions, self._projected(unexplained)[..., None])[..., 0]
+        return own.less((factors @ self._matrix.T).reshape(own.sums.shape)).mean_offsets()
 
     def log_ratios(self, offsets: Features, tests: Sessions) -> Features:
         """Each test's log-likelihood under each speaker's `offsets`, with its factors integrated
         out, less that with neither speaker nor channel.
         """
         by_gaussian = offsets.swapaxes(0, 1) @ self.directions
-        unexplained = self.projected(tests.sums)[:, None] - np.tensordot(
-            tests.counts, by_gaussian, 1
-        )
-        covariances = self.covariances(tests.counts)
-        matches = np.tensordot(tests.sums, offsets, ((1, 2), (1, 2)))
+        unexplained = self._projected(tests)[:, None] - np.tensordot(tests.counts, by_gaussian, 1)
+        precisions = self._precisions(tests.counts)
+        matches = tests.sums.reshape(len(unexplained), -1) @ offsets.reshape(len(offsets), -1).T
         sizes = tests.counts @ np.vecdot(offsets, offsets).T
-        excused = np.vecdot(unexplained @ covariances, unexplained)
-        return matches + (excused - sizes + np.linalg.slogdet(covariances)[1][:, None]) / 2
+        excused = np.vecdot(unexplained @ np.linalg.inv(precisions), unexplained)
+        return matches + (excused - sizes - np.linalg.slogdet(precisions)[1][:, None]) / 2
 
 
-def train_eigenchannels(speakers: Sequence[Sessions], rng: np.random.Generator) -> Eigenchannels:
-    """Learn U from how each speaker's utterances differ from each other."""
-    channels = _principal_directions(speakers, rng)
-    for _ in range(_EM_ITERATIONS):
-        channels = _refined(channels, speakers)
-    return channels
+def principal_directions(residuals: Sequence[Sessions], rng: np.random.Generator) -> Features:
+    """The `RANK` directions in which sessions stray furthest from their own speakers.
 
-
-def _offset_weights(own: Sessions) -> Features:
-    return 1 / (own.counts.sum(axis=0)[:, None] + RELEVANCE)
-
-
-def _residuals(own: Sessions, offsets: Features) -> Features:
-    return (own.sums - own.counts[..., None] * offsets).reshape(len(own.sums), -1)
-
-
-def _principal_directions(speakers: Sequence[Sessions], rng: np.random.Generator) -> Eigenchannels:
-    shape = speakers[0].sums.shape[1:]
-    basis = rng.standard_normal((shape[0] * shape[1], RANK), np.float32)
+    The sessions' principal components, found by randomised power iteration (Halko, Martinsson and
+    Tropp, 2011), serve as their factors, and the directions are the regression on those.
+    """
+    counts = np.concatenate([own.flat().counts for own in residuals])
+    sums = np.concatenate([own.flat().sums for own in residuals]).reshape(len(counts), -1)
+    weights = 1 / (counts.sum(axis=1, keepdims=True) + 1)
+    factors = rng.standard_normal((len(sums), RANK + _SPARE_DIRECTIONS), np.float32)
     for _ in range(_POWER_ITERATIONS):
-        turned = np.zeros_like(basis)
-        for own in speakers:
-            residuals = _residuals(own, own.sums.sum(axis=0) * _offset_weights(own))
-            lengths = own.counts.sum(axis=1, keepdims=True) + 1
-            turned += residuals.T @ (residuals @ basis / lengths**2)
-        basis = np.linalg.qr(turned)[0]
-    return Eigenchannels(basis.reshape(*shape, -1))
-
-
-def _refined(channels: Eigenchannels, speakers: Sequence[Sessions]) -> Eigenchannels:
-    """One step of EM, rescaled so that the factors keep unit variance."""
-    gaussians, _, rank = channels.directions.shape
-    crossed = np.zeros_like(channels.directions)
-    weighted, overall = np.zeros((gaussians, rank, rank), np.float32), np.zeros((rank, rank))
-    for own in speakers:
-        offsets, factors, covariances = channels.speaker(own)
-        seconds = covariances + factors[:, :, None] * factors[:, None]
-        crossed += (_residuals(own, offsets).T @ factors).reshape(crossed.shape)
-        weighted += np.tensordot(own.counts.T, seconds, 1)
-        overall += seconds.sum(axis=0)
-    overall /= sum(len(own.counts) for own in speakers)
-    directions = crossed @ np.linalg.inv(weighted + np.eye(rank)) @ np.linalg.cholesky(overall)
-    return Eigenchannels(directions.astype(np.float32))
+        factors = np.linalg.qr(weights * (sums @ (sums.T @ (weights * factors))))[0]
+    loadings = sums.T @ (weights * factors)
+    strongest = np.linalg.eigh(loadings.T @ loadings)[1][:, -RANK:]
+    crossed = sums.T @ (factors @ strongest * np.float32(len(sums) ** 0.5))
+    return (
+        crossed.reshape(counts.shape[1], -1, crossed.shape[1]) / (counts.sum(0) + 1)[:, None, None]
+    )

@@ -1,8 +1,4 @@
-"""The front end of `robust`.
-
-A test of a few seconds loses much of its speaker to mean subtraction. So normalised features only
-choose each frame's Gaussian, and the features that are compared keep their long-term spectrum.
-"""
+"""The front end of `robust`: cepstra in which any fixed response is one constant shift."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -14,10 +10,7 @@ from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Audio, require_finite
 from handsetlab.audio.spectra import HOP_S, frames, power_spectra
 from handsetlab.recognize.compensation import deltas, mean_frame
-from handsetlab.recognize.filterbank import SILENT_POWER, WINDOW_S, Features, cepstra, frame_totals
-from handsetlab.recognize.pitch import log_pitch
-from handsetlab.recognize.robust.pitch_profile import pitch_counts
-from handsetlab.runtime.errors import UsageError
+from handsetlab.recognize.filterbank import SILENT_POWER, WINDOW_S, Features, cosines, frame_totals
 
 RATE_HZ = 8000
 BAND_HZ = (200.0, 3550.0)
@@ -25,55 +18,67 @@ FILTERS = 30
 CEPSTRA = 22
 DELTAS = 16
 ACCELERATIONS = 10
-GUIDE_CEPSTRA = 12
-GUIDE_DELTAS = 8
 WIDTH = CEPSTRA + DELTAS + ACCELERATIONS
-GUIDE_WIDTH = GUIDE_CEPSTRA + GUIDE_DELTAS
+GUIDE = np.r_[:16, CEPSTRA : CEPSTRA + 12]
+"""The columns that choose a frame's Gaussian. The finer cepstra vary too much with the handset."""
+
+PIECE_S = 3.0
+"""Speech is cut into pieces about as long as a short test, so that training resembles testing."""
 
 _KNEE_HZ = 1400
 _WINDOW = round(WINDOW_S * RATE_HZ)
 _TRANSFORM = 256
 _BLOCK_FRAMES = 4096
+# Each filter's power is floored 40 dB under its mean, where some handset's noise would hide it.
 _FLOOR = 1e-4
-_SPEECH_RANGE = 10**-4.5
-_ABOVE_PAUSES = 2.5
-_VOICED_RANGE = 1 / 40
-_LOUD_RANGE = 1 / 100
+# A piece whose power is 30 dB under the loudest piece's is a pause.
+_PAUSE_POWER = 1e-3
+# The long-term spectrum is that of the frames within 20 dB of the loudest.
+_LOUD_RANGE = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
 class RobustFeatures:
-    """All that `robust` needs of one utterance. Its length is its number of frames."""
+    """One utterance. Each of its `pieces` has its frames as recorded, and then those of any copies.
 
-    powers: Features
+    Its length is its number of frames as recorded.
+    """
+
+    pieces: tuple[tuple[Features, ...], ...]
     pitch_counts: Features
 
     def __len__(self) -> int:
-        return len(self.powers)
+        return sum(len(versions[0]) for versions in self.pieces)
 
 
 def narrowband(audio: Audio) -> Audio:
-    if not isinstance(audio, Audio):
-        raise UsageError("robust takes Audio. Use read(path), or Audio(samples, rate_hz=...).")
     require_finite(audio)
     return resample(audio.mono(), RATE_HZ)
 
 
+def pieces_of(audio: Audio) -> list[Audio]:
+    """Narrowband audio in pieces of about `PIECE_S`, less long pauses and silent ends."""
+    samples = np.trim_zeros(audio.samples)
+    parts = np.array_split(samples, max(1, round(len(samples) / RATE_HZ / PIECE_S)))
+    energies = np.array([part @ part for part in parts])
+    return [
+        audio.with_samples(part)
+        for part, energy in zip(parts, energies, strict=True)
+        if energy > _PAUSE_POWER * energies.max() and len(part) >= _WINDOW
+    ]
+
+
+def normalised_frames(piece: Audio) -> Features:
+    """The `speech_frames` of a piece, with the mean of each cepstrum taken off."""
+    # Faint sounds say more of the speaker than of the handset, so little but the pauses goes.
+    found = speech_frames(band_powers(piece), above_pauses=1.3, below_peak=1e-6)
+    if len(found):
+        found[:, :CEPSTRA] -= mean_frame(found[:, :CEPSTRA])
+    return found
+
+
 def band_powers(audio: Audio) -> Features:
-    """The filter powers of narrowband audio, without its frames of digital silence."""
-    return _sounding(_powers(audio))
-
-
-def features_of(audio: Audio) -> RobustFeatures:
-    audio = narrowband(audio)
-    powers = _powers(audio)
-    totals = frame_totals(powers)
-    loud = totals > _VOICED_RANGE * totals.max(initial=0) + SILENT_POWER
-    track = log_pitch(audio, len(powers))[loud] if loud.any() else totals[:0]
-    return RobustFeatures(_sounding(powers), pitch_counts(track))
-
-
-def _powers(audio: Audio) -> Features:
+    """The power of each frame of narrowband audio in each filter."""
     framed = frames(audio.samples, _WINDOW, round(HOP_S * RATE_HZ))
     if not len(framed):
         return np.empty((0, FILTERS), np.float32)
@@ -103,28 +108,29 @@ def _filters() -> Features:
     return np.array(triangles, np.float32).T
 
 
-def _sounding(powers: Features) -> Features:
-    return powers[frame_totals(powers) > SILENT_POWER]
+def speech_frames(powers: Features, above_pauses: float, below_peak: float) -> Features:
+    """Cepstra from c0 on, their deltas and their accelerations, for each frame of speech.
 
-
-def streams(powers: Features) -> tuple[Features, Features]:
-    """For each frame of speech, the guide that chooses its Gaussian and the features compared."""
+    A frame of speech has `above_pauses` times the power of the pauses, and `below_peak` times that
+    of the loudest frame; or else, as in heavy noise, a tenth of the loudest frame's.
+    """
+    powers = powers[frame_totals(powers) > SILENT_POWER]
     if not len(powers):
-        return np.empty((0, GUIDE_WIDTH), np.float32), np.empty((0, WIDTH), np.float32)
-    spoken = _spoken(frame_totals(powers))
+        return np.empty((0, WIDTH), np.float32)
+    spoken = _spoken(frame_totals(powers), above_pauses, below_peak)
     average = mean_frame(powers[spoken])
-    floored = (powers + _FLOOR * average) / average.mean() + np.float32(1e-10)
-    level = np.log(floored) @ np.full((FILTERS, 1), FILTERS**-0.5, np.float32)
-    statics = np.hstack([level, cepstra(floored)[:, : CEPSTRA - 1]])
+    statics = np.log((powers + _FLOOR * average) / average.mean() + np.float32(1e-10)) @ _cosines()
     slopes = deltas(statics[:, :DELTAS])
-    compared = np.hstack([statics, slopes, deltas(slopes[:, :ACCELERATIONS])])[spoken]
-    guide = np.hstack([statics[:, :GUIDE_CEPSTRA], slopes[:, :GUIDE_DELTAS]])[spoken]
-    guide -= mean_frame(guide)
-    return guide / (np.sqrt(mean_frame(guide**2)) + np.float32(1e-3)), compared
+    return np.hstack([statics, slopes, deltas(slopes[:, :ACCELERATIONS])])[spoken]
 
 
-def _spoken(totals: Features) -> NDArray[np.bool_]:
-    """Frames just clear of the pauses. Faint sounds say more of the speaker than of the handset."""
+@cache
+def _cosines() -> Features:
+    level = np.full((FILTERS, 1), FILTERS**-0.5, np.float32)
+    return np.hstack([level, cosines(FILTERS)[:, : CEPSTRA - 1]])
+
+
+def _spoken(totals: Features, above_pauses: float, below_peak: float) -> NDArray[np.bool_]:
     ordered = np.sort(totals)
     pauses, peak = ordered[len(ordered) // 10], ordered[-1]
-    return totals > min(max(_ABOVE_PAUSES * pauses, _SPEECH_RANGE * peak), peak / 10)
+    return totals > min(max(above_pauses * pauses, below_peak * peak), peak / 10)

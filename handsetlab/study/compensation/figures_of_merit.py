@@ -8,7 +8,7 @@ import numpy as np
 
 from handsetlab.recognize.metrics import DetCurve, bar_for, det_curve
 from handsetlab.recognize.normalisation import Mask
-from handsetlab.study.compensation.judging import STRANGER, Outcome, Trials
+from handsetlab.study.compensation.trials import STRANGER, Outcome, Trials
 from handsetlab.study.core.intervals import Interval, Tally
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class SystemFigures:
     det_fr_pct: ByMatch[tuple[float, ...]]
 
 
-def figures_of(name: str, trials: Trials, outcome: Outcome, seed: int) -> SystemFigures:
+def figures_of(name: str, trials: Trials, outcome: Outcome) -> SystemFigures:
     known = np.broadcast_to(trials.truth != STRANGER, trials.matched.shape)
     kinds = [known, known & trials.matched, known & ~trials.matched]
     owners = np.broadcast_to(trials.truth, known.shape)
@@ -77,7 +77,7 @@ def figures_of(name: str, trials: Trials, outcome: Outcome, seed: int) -> System
     return SystemFigures(
         name,
         _mapped(tallies, lambda tally: tally.pct),
-        _mapped(tallies, lambda tally: tally.interval_pct(seed)),
+        _mapped(tallies, lambda tally: tally.estimate.interval),
         by_match(averaged),
         _mapped(curves, lambda curve: curve.fr_pct_at(FALSE_ACCEPT_PCT)),
         _mapped(curves, lambda curve: curve.fa_pct_at(FALSE_REJECT_PCT)),
@@ -88,4 +88,4 @@ def figures_of(name: str, trials: Trials, outcome: Outcome, seed: int) -> System
 
 
 def _mapped(values: ByMatch[T], figure: Callable[[T], U]) -> ByMatch[U]:
-    return ByMatch(*(None if each is None else figure(each) for each in vars(values).values()))
+    return ByMatch(*(None if value is None else figure(value) for value in vars(values).values()))

@@ -12,7 +12,7 @@ from handsetlab.runtime.workers import Jobs
 from handsetlab.study.compensation.protocol import Protocol
 from handsetlab.study.core.handset_corpus import HandsetCorpus
 from handsetlab.study.core.takes import Take
-from handsetlab.study.training.detector import detector_from, types_by_name
+from handsetlab.study.detector.training import detector_from, types_by_name
 
 
 def own_detector(
@@ -37,7 +37,7 @@ def own_detector(
     if len(heard[0] & heard[1]) < 2:
         types = types_by_name(PAPER_HANDSETS)
         chains = [(name, load_chain(name)) for name in types]
-        kinds = [[each for each in chains if types[each[0]] is kind] for kind in (True, False)]
+        kinds = [[named for named in chains if types[named[0]] is kind] for kind in (True, False)]
         takes = [
             Take(take.utterance, *kind[at % len(kind)])
             for at, take in enumerate(takes)

@@ -1,18 +1,23 @@
 """Who enrols on what, who is tested, and who may stand behind whom, in a study of remedies."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
+from handsetlab.audio.spectra import HOP_S
 from handsetlab.corpus.copies import find_copies
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.split import Copy, group_notes, split_speakers
+from handsetlab.recognize.speech import leading_speech
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.sequences import spread
-from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.study.core.handset_corpus import HandsetCorpus
-from handsetlab.study.core.takes import Take, takes_of
+from handsetlab.study.core.sources import Remarks
+from handsetlab.study.core.takes import Take, audible
 
 MIN_GROUP = 2
 _COHORT_PER_SPEAKER = 10
@@ -20,10 +25,10 @@ _COHORT_PER_SPEAKER = 10
 
 @dataclass(frozen=True, eq=False)
 class Enrolment:
-    """One set of models, and each speaker's training speech for it."""
+    """One set of models, and each speaker's training speech for it, in the protocol's order."""
 
     name: str
-    takes: Mapping[str, Sequence[Take]]
+    takes: dict[str, Sequence[Take]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +44,7 @@ class Protocol:
     cohort: Sequence[Take]
     copies: Sequence[Copy]
     notes: Sequence[str] = ()
-
-    @property
-    def size(self) -> int:
-        """How many scores one method gives the tests."""
-        return len(self.enrolments) * len(self.tests) * len(self.speakers)
+    files_are_conversations: bool = False
 
 
 def crossed(
@@ -59,7 +60,9 @@ def crossed(
     names = list(speech.handsets)
 
     def through(index: int, speaker: int, name: str) -> list[Take]:
-        return takes_of(splits[speaker].sentences[index], name, speech.handsets[name])
+        source = speech.handsets[name]
+        utterance = splits[speaker].sentences[index].recordings[source.corpus]
+        return [Take(utterance, name, source.chain)] if utterance else []
 
     sets = [
         [enrol_on[(first + step) % len(enrol_on)] for step in range(per_enrolment)]
@@ -116,17 +119,75 @@ def listed(corpus: Corpus, roles: Mapping[str, tuple[str, str]], jobs: Jobs) -> 
         raise UsageError(
             "the table needs two or more speakers with the role train, and tests of some of them."
         )
-    sexes = {each.speaker: each.sex for each in corpus.utterances if each.sex}
+    sexes = {spoken.speaker: spoken.sex for spoken in corpus.utterances if spoken.sex}
     has_impostors = any(take.speaker not in training for take in tests)
     return Protocol(
         speakers,
         sexes,
         [speakers] if has_impostors else _halves(speakers, sexes),
-        [Enrolment("train", dict(training))],
+        [Enrolment("train", {name: training[name] for name in speakers})],
         tests,
         [take for name in speakers for take in spread(training[name], _COHORT_PER_SPEAKER)],
         [Copy(copy.key, test.key) for test, copy in copies],
+        files_are_conversations=True,
     )
+
+
+def limited(
+    protocol: Protocol,
+    train_s: float | None,
+    test_s: float | None,
+    seed: int,
+    jobs: Jobs,
+    remarks: Remarks,
+) -> Protocol:
+    """The protocol with at most these seconds of detected speech to train on, and in each test."""
+    if test_s:
+        tests, cohort = (
+            [replace(take, limit_s=test_s) for take in takes]
+            for takes in (protocol.tests, protocol.cohort)
+        )
+        protocol = replace(protocol, tests=tests, cohort=cohort)
+    if not train_s:
+        return protocol
+    enrolments = [replace(one, takes=dict(one.takes)) for one in protocol.enrolments]
+    speech = [takes for enrolment in enrolments for takes in enrolment.takes.values()]
+    task = partial(_training_limits, train_s, protocol.files_are_conversations, seed)
+    found = parallel_map(task, speech, jobs=jobs, label="finding speech")
+    for (enrolment, name), takes, (limits_s, noted) in zip(
+        [(one, name) for one in enrolments for name in one.takes], speech, found, strict=True
+    ):
+        enrolment.takes[name] = [
+            replace(takes[at], limit_s=limits_s[at]) for at in sorted(limits_s)
+        ]
+        remarks.add(noted)
+    return replace(protocol, enrolments=enrolments)
+
+
+def _training_limits(
+    total_s: float, by_file: bool, seed: int, takes: Sequence[Take]
+) -> tuple[dict[int, float], Remarks]:
+    """The seconds to use of some of a speaker's takes: the start of each conversation, as in 1996.
+
+    Conversations give equal shares, and what a short one lacks is shared among the others. Unless
+    each file is one, a conversation is all that was recorded together on one handset.
+    """
+    remarks = Remarks()
+    conversations: dict[object, dict[int, float]] = defaultdict(dict)
+    for take, audio in audible(takes, seed, remarks):
+        together = take.utterance.path if by_file else take.utterance.group
+        conversations[take.handset, together][takes.index(take)] = leading_speech(audio, math.inf)[
+            1
+        ]
+    limits_s = {}
+    shortest_first = sorted(conversations.values(), key=lambda spoken: sum(spoken.values()))
+    for done, spoken in enumerate(shortest_first):
+        left_s = total_s / (len(shortest_first) - done)
+        for at, spoken_s in spoken.items():
+            if (used_s := min(spoken_s, left_s)) >= HOP_S / 2:
+                limits_s[at] = used_s if used_s < spoken_s else math.inf
+                left_s, total_s = left_s - used_s, total_s - used_s
+    return limits_s, remarks
 
 
 def _halves(speakers: Sequence[str], sexes: Mapping[str, str]) -> list[list[str]]:

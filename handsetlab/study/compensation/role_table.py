@@ -77,7 +77,7 @@ def _utterance(row: Row, folder: Path) -> Utterance:
             raise HandsetlabError("start and end are in seconds from 0, and the end comes later.")
         sex, channel = _meaning(row, "sex", _SEXES), _meaning(row, "channel", _SIDES)
     file = row["file"].replace("\\", "/")
-    key = file + f":{channel}" * bool(channel) + f"@{start_s:g}" * bool(start_s)
+    key = file + (f":{channel}" if channel else "") + (f"@{start_s:g}" if start_s else "")
     speaker = speaker_named(row["speaker"])
     return Utterance(folder / file, key, speaker, key.lower(), sex, None, channel, start_s, end_s)
 
@@ -91,5 +91,5 @@ def _meaning(row: Row, column: str, words: dict[str, T]) -> T:
 def _overlap(one: Utterance, other: Utterance) -> bool:
     if one.channel and other.channel and one.channel != other.channel:
         return False
-    ends_s = [each.end_s for each in (one, other) if each.end_s is not None]
+    ends_s = [end_s for end_s in (one.end_s, other.end_s) if end_s is not None]
     return not ends_s or max(one.start_s, other.start_s) < min(ends_s)

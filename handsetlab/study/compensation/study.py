@@ -1,7 +1,7 @@
 """Each remedy on matched and mismatched handsets: Tables 1 and 2 of the 1996 paper, and more."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.recognize.mixtures import COMPONENTS
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import UsageError, because, concerning, refuse_unused
+from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
 from handsetlab.runtime.results import attached
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
@@ -24,19 +24,13 @@ from handsetlab.study.compensation.figures_of_merit import (
     SystemFigures,
     figures_of,
 )
-from handsetlab.study.compensation.judging import STRANGER, Outcome, Trials
 from handsetlab.study.compensation.own_detector import own_detector
-from handsetlab.study.compensation.protocol import MIN_GROUP, crossed, listed
-from handsetlab.study.compensation.protocol_run import Amounts, run_protocol
+from handsetlab.study.compensation.protocol import crossed, limited, listed
 from handsetlab.study.compensation.role_table import is_role_table, read_roles
-from handsetlab.study.compensation.systems import (
-    BEST_LINEAR,
-    OneByOne,
-    System,
-    default_names,
-    for_scale,
-    parse_system,
-)
+from handsetlab.study.compensation.systems import BEST_LINEAR, System, default_names, parse_system
+from handsetlab.study.compensation.trials import STRANGER, Outcome, Trials, run_trials
+from handsetlab.study.core.clipping import summed_up
+from handsetlab.study.core.engine import Engine
 from handsetlab.study.core.handset_corpus import HandsetCorpus, analysed_band, chosen, open_handsets
 from handsetlab.study.core.provenance import findings
 from handsetlab.study.core.recognizers import open_recognizers, require_speakers
@@ -78,19 +72,21 @@ def study_compensation(
     speech_db: float | None = None,
     seed: int = 0,
     jobs: Jobs = None,
+    cache: StrPath | None = None,
 ) -> CompensationResult:
     """Identification and verification errors of each system, on matched and mismatched handsets.
 
     `corpus` is as for `study_handsets`, or a table of file, speaker, handset and role. Speakers
     enrol on each handset of `enrol_on` in turn, or with `split` 2, on each with the next. The
-    default `systems` are the 1996 rows, each way of scoring on `front_end`, and `robust`. Your own
-    `recognizer` adds a row. `train_s` and `test_s` limit the seconds of detected speech.
+    default `systems` are the 1996 rows, each way of scoring on `front_end`, and `robust`. Each
+    `recognizer` adds a row, and a slow one's work is kept in the folder `cache`. `train_s` and
+    `test_s` limit the seconds of detected speech, and conversations share `train_s` equally.
     """
-    amounts = Amounts(train_s, test_s, least_s=2 * components * HOP_S)
-    _check(amounts, split)
+    _check(split, train_s, test_s, components)
     names = list(dict.fromkeys(systems or default_names(front_end)))
     if systems:
-        refuse_unused("--systems names each front end", front_end=front_end != BEST_LINEAR)
+        unused = front_end != BEST_LINEAR and not recognizer
+        refuse_unused("--systems names each front end", front_end=unused)
         _refuse_unused_by(names, components, band, detector)
     # Any other manifest is a corpus like a folder, and needs simulated handsets.
     if isinstance(corpus, str | PathLike) and is_role_table(Path(corpus), bool(simulate)):
@@ -111,35 +107,30 @@ def study_compensation(
 
     band_hz = analysed_band(speech.corpora, list(speech.chains.values()))
     compared = [parse_system(name, components, band, band_hz) for name in names]
-    if recognizer is not None:
-        require_speakers(added := open_recognizers(recognizer, speech.corpora[0]))
-        compared += [System(own.name, OneByOne(own.within(band_hz)), "others") for own in added]  # type: ignore[arg-type]
-        jobs = 1 if any(own.is_large for own in added) else jobs
-    compared = for_scale(compared, protocol.size)
+    if recognizer:
+        # The rows of gmm and ubm have the study's front end, as its other ways of scoring do.
+        require_speakers(added := open_recognizers(recognizer, speech.corpora[0], front_end))
+        compared += [System(own.name, own.within(band_hz)) for own in added]  # type: ignore[arg-type]
+    compared = _told_apart(compared)
     notes = [*speech.caveats(), *protocol.notes]
     labeller = None if detector is None else Detector.load(detector)
     if labeller is None and any(system.norm == "hnorm" for system in compared):
         labeller = own_detector(protocol, speech, band_hz, notes, seed, jobs)
 
-    trials = Trials(protocol, run_protocol(protocol, compared, labeller, amounts, seed, jobs))
-    sizes = [int((trials.group_of == at).sum()) for at in range(len(protocol.groups))]
-    if min(sizes) < MIN_GROUP:
-        raise because("too few speakers can be enrolled.", trials.run.problems)
-    usable = trials.is_target.any() and trials.is_impostor.any(axis=0).all()
-    if not usable:
-        raise because("too few of the tests can be used.", trials.run.problems)
-    outcomes = {system.name: trials.outcome(system) for system in compared}
+    engine = Engine(seed, jobs, None if cache is None else Path(cache).absolute())
+    protocol = limited(protocol, train_s, test_s, seed, jobs, engine.remarks)
+    trials, outcomes = run_trials(protocol, compared, labeller, engine)
+    problems = list(dict.fromkeys(engine.remarks.problems))
+    clipping = summed_up(engine.remarks.overloads)
     return CompensationResult(
-        systems=tuple(figures_of(name, trials, each, seed) for name, each in outcomes.items()),
+        systems=tuple(figures_of(name, trials, outcome) for name, outcome in outcomes.items()),
         handsets=tuple(speech.handsets or sorted({take.handset for take in protocol.tests})),
-        enrolments=tuple(each.name for each in protocol.enrolments),
+        enrolments=tuple(enrolment.name for enrolment in protocol.enrolments),
         matched_trials=int(trials.matched.sum()),
         impostor_trials=len(protocol.enrolments) * int(trials.is_impostor.sum()),
         speakers=len(trials.speakers),
         trials=len(protocol.enrolments) * int((trials.truth != STRANGER).sum()),
-        **findings(
-            speech.corpora, trials.run.problems, protocol.copies, trials.run.clipping, notes
-        ),
+        **findings(speech.corpora, problems, protocol.copies, clipping, notes),
         seed=seed,
         settings=speech.settings()
         | {
@@ -173,13 +164,23 @@ def _refuse_unused_by(
         refuse_unused("none of --systems has H-norm", detector=detector)
 
 
-def _check(amounts: Amounts, split: int) -> None:
+def _told_apart(systems: Sequence[System]) -> list[System]:
+    """Each system once. One that has an earlier one's name is given its place as well."""
+    named: dict[str, System] = {}
+    for place, system in enumerate(dict.fromkeys(systems), start=1):
+        name = f"{system.name} ({place})" if system.name in named else system.name
+        named[name] = replace(system, name=name)
+    return list(named.values())
+
+
+def _check(split: int, train_s: float | None, test_s: float | None, components: int) -> None:
     if split not in (1, 2):
         raise UsageError(f"--split {split}: enrol on 1 handset or on 2.")
-    if amounts.train_s is not None and not amounts.train_s >= amounts.least_s:
+    least_s = 2 * components * HOP_S
+    if train_s is not None and not train_s >= least_s:
         raise UsageError(
-            f"--train-s {amounts.train_s:g}: these models need {amounts.least_s:g} s or more. Give "
-            "more seconds or fewer --components."
+            f"--train-s {train_s:g}: these models need {least_s:g} s or more. Give more seconds or "
+            "fewer --components."
         )
-    if amounts.test_s is not None and not amounts.test_s >= 0.1:
-        raise UsageError(f"--test-s {amounts.test_s:g}: give 0.1 seconds or more.")
+    if test_s is not None and not test_s >= 0.1:
+        raise UsageError(f"--test-s {test_s:g}: give 0.1 seconds or more.")

@@ -43,16 +43,7 @@ def open_recognizers(
         if first is second or (type(first) is type(second) and first == second):
             name = getattr(first, "family", getattr(first, "name", first))
             raise UsageError(f"--recognizer {name} is given twice. Give it once.")
-    return [_with_channels(open_recognizer(one, speech, front_end, run)) for one in wanted]
-
-
-def _with_channels(recognizer: Any) -> Recognizer[Any]:
-    """`robust` learns from simulated handsets, which only a study can hand it."""
-    if recognizer.name == "robust" and getattr(recognizer, "channels", True) is None:
-        from handsetlab.study.training.robust import robust_recognizer
-
-        return robust_recognizer()
-    return recognizer
+    return [open_recognizer(one, speech, front_end, run) for one in wanted]
 
 
 def _first_speech(corpus: Corpus) -> list[Audio]:

@@ -30,7 +30,7 @@ from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.handset_corpus import analysed_band, chosen, open_handsets
 from handsetlab.study.core.sources import Remarks
 from handsetlab.study.core.takes import Take, audible
-from handsetlab.study.training.response_swap import long_term_db, recoloured
+from handsetlab.study.detector.response_swap import long_term_db, recoloured
 
 MAX_FRAMES = 1_000_000
 """Larger corpora are thinned evenly to this many frames, which bounds the memory."""
@@ -54,6 +54,7 @@ def train_detector(
     front_end: str | FrontEnd | None = None,
     band: str | Band | None = None,
     components: int = DETECTOR_COMPONENTS,
+    separate: bool = False,
     selection: Selection = EVERYONE,
     seed: int = 0,
     jobs: Jobs = None,
@@ -62,11 +63,12 @@ def train_detector(
 
     These name handsets in the tree `corpus`; or chains, if it is clean speech to `simulate` them
     on; or corpora of their own, if there is no `corpus`. By default they are those whose names
-    begin with cb or carbon, and with el or electret. A `front_end`, such as the paper's `1997`,
-    replaces the detector's own features.
+    begin with cb or carbon, and with el or electret. A `front_end` replaces the detector's own
+    features, and `separate` trains each mixture alone, where both are otherwise adapted from one.
+    The 1997 paper has `front_end="1997", components=1024, separate=True`.
     """
     require_components(components)
-    named = [[str(each) for each in names] for names in (carbon, electret)]
+    named = [list(map(str, names)) for names in (carbon, electret)]
     if both := {name.lower() for name in named[0]} & {name.lower() for name in named[1]}:
         raise UsageError(f"'{min(both)}' is given as both --carbon and --electret. Choose one.")
     heard: dict[str, tuple[Corpus, Chain | None]]
@@ -90,13 +92,15 @@ def train_detector(
     is_carbon = dict.fromkeys(named[0], True) | dict.fromkeys(named[1], False)
     corpora = [heard[name][0] for name in is_carbon]
     takes = [
-        Take(each, name, heard[name][1]) for name in is_carbon for each in heard[name][0].utterances
+        Take(spoken, name, heard[name][1])
+        for name in is_carbon
+        for spoken in heard[name][0].utterances
     ]
     band_hz = analysed_band(corpora, [chain for _, chain in heard.values() if chain])
     chosen_front_end = parse_front_end(front_end or FRONT_END.front_end, band)
     features = TransducerFeatures(chosen_front_end, equalise=front_end is None).within(band_hz)
-    detector, problems = detector_from(takes, is_carbon, features, components, seed, jobs)
-    simulated = simulate or any(is_simulated(each.root) for each in corpora)
+    detector, problems = detector_from(takes, is_carbon, features, components, seed, jobs, separate)
+    simulated = simulate or any(is_simulated(recorded.root) for recorded in corpora)
     problems = with_left_out(problems, corpora)
     return DetectorTraining(
         replace(detector, simulated=simulated), tuple(named[0]), tuple(named[1]), problems
@@ -133,6 +137,7 @@ def detector_from(
     components: int,
     seed: int,
     jobs: Jobs,
+    separate: bool = False,
 ) -> tuple[Detector, tuple[str, ...]]:
     """A detector from the takes whose handsets' types are known, and the takes that failed."""
     by_speaker = defaultdict(list)
@@ -144,7 +149,7 @@ def detector_from(
     problems = tuple(dict.fromkeys(problem for _, some in done for problem in some))
     try:
         examples = [example for found, _ in done for example in found]
-        return fit_detector(examples, front_end, components, seed), problems
+        return fit_detector(examples, front_end, components, seed, separate), problems
     except HandsetlabError as error:
         raise because(str(error), problems) from None
 

@@ -1,0 +1,1 @@
+"""Training the handset detector, which may learn from simulated handsets."""

@@ -1,1 +1,0 @@
-"""Training the models that learn from simulated handsets."""

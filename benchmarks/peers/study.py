@@ -69,7 +69,7 @@ def enrol(folder):
     for condition in CONDITIONS:
         features = [cepstra(degrade(each, condition, rng), condition) for each in sentences]
         model = GaussianMixture(
-            32, covariance_type="diag", max_iter=20, reg_covar=1e-3, random_state=0
+            32, covariance_type="diag", max_iter=4, reg_covar=1e-3, random_state=0
         )
         enrolled.append((model.fit(np.concatenate(features[:-2])), features[-2:]))
     return enrolled

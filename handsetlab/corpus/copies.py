@@ -39,7 +39,7 @@ _LIKE_SIGNATURES, _LIKE_WITHIN_SPEAKER = 0.7, 0.35
 # Two takes of the same words by one speaker reach 0.4 on AN4, and copies stay above 0.6.
 _SAME_WAVEFORM = 0.5
 # A steady tone or buzz matches any other of its pitch, at many delays. Its copy must be exact.
-_STEADY_CELLS, _CELL_SAMPLES, _SAME_STEADY_SOUND = 8, 80, 0.9999
+_STEADY_CELLS, _CELLS_PER_S, _SAME_STEADY_SOUND = 8, 100, 0.9999
 # Candidates are tried best first, so copies come before chance likenesses.
 _MOST_CANDIDATES, _MISSES_TO_STOP = 32, 2
 # Enough to tell two recordings apart, in the band that any copy has.
@@ -52,6 +52,8 @@ _SHARED_STRETCH = 0.25
 _BLOCK_VALUES = 1 << 22
 # An excerpt shares at least this much of the energy of one of the two, and matches this well there.
 _SHARED_ENERGY, _LIKE_STRETCHES, _SAME_STRETCH = 0.3, 0.8, 0.7
+# No two takes of speech match this well, so such a pair need not be read again.
+_SURE_STRETCH = 0.99
 # One vowel can match another for less than this.
 _SHORTEST_STRETCH_S = 0.4
 # Sliding costs a transform for each pair, which grows with the square when every file is a test.
@@ -102,8 +104,13 @@ def survey(tests: Sequence[Utterance], others: Sequence[Utterance], jobs: Jobs =
         others,
         signatures[[place[other] for other in others]],
     )
-    pairs = _confirmed_pairs(list(suspects), jobs)
-    pairs += [pair for _, _, excerpts in surveys for pair in excerpts]
+    excerpts = dict.fromkeys(pair for _, _, found in surveys for pair in found)
+    unsettled = [
+        (test, rest)
+        for test, alike in suspects
+        if (rest := [other for other in alike if (test, other) not in excerpts])
+    ]
+    pairs = [*_confirmed_pairs(unsettled, jobs), *excerpts]
     pauses = (spectrum for _, spectra, _ in surveys for spectrum in spectra)
     return Survey(
         list(dict.fromkeys([*pairs, *_overlapping(tests, others)])),
@@ -247,8 +254,11 @@ def _share_a_stretch(one: _Sketch, other: _Sketch) -> bool:
     energies = [float(part @ part) for part in parts]
     if max(energies[0] / one.energy, energies[1] / other.energy) < _SHARED_ENERGY:
         return False
-    if 2 * envelope[delay] * size**0.5 <= _LIKE_STRETCHES * (energies[0] * energies[1]) ** 0.5:
+    match = 2 * float(envelope[delay]) * (size / max(energies[0] * energies[1], 1e-300)) ** 0.5
+    if match <= _LIKE_STRETCHES:
         return False
+    if match > _SURE_STRETCH and not _is_steady(envelope, LOW_RATE_HZ):
+        return True
     stretches = (
         _excerpt(side.utterance, at / LOW_RATE_HZ, length / LOW_RATE_HZ)
         for side, at in zip((one, other), starts, strict=True)
@@ -310,8 +320,8 @@ def _same_waveform(one: Audio, other: Audio) -> bool:
     return bool(likeness.max() > (_SAME_STEADY_SOUND if _is_steady(likeness) else _SAME_WAVEFORM))
 
 
-def _is_steady(likeness: NDArray[np.float64]) -> bool:
-    cells = np.flatnonzero(likeness > likeness.max() / 2) // _CELL_SAMPLES
+def _is_steady(likeness: NDArray[np.floating], rate_hz: int = _RATE_HZ) -> bool:
+    cells = np.flatnonzero(likeness > likeness.max() / 2) * _CELLS_PER_S // rate_hz
     return len(np.unique(cells)) > _STEADY_CELLS
 
 
@@ -325,13 +335,13 @@ def _likeness_by_delay(one: Audio, other: Audio) -> NDArray[np.float64]:
     band = slice(size * 200 // _RATE_HZ, size * 3400 // _RATE_HZ)
     spectra = []
     for audio in (one, other):
-        spectrum = np.fft.rfft(audio.samples, size)[band].astype(complex)
+        spectrum = rfft(audio.samples, size)[band]
         edges = np.linspace(0, len(spectrum), min(64, len(spectrum)) + 1).astype(int)
-        power = np.add.reduceat(np.abs(spectrum) ** 2, edges[:-1])
+        power = np.add.reduceat(np.abs(spectrum) ** 2, edges[:-1], dtype=float)
         power += _WHITENING_RANGE * power.max() + 1e-30
-        spectrum /= np.repeat(np.sqrt(power), np.diff(edges))
+        spectrum *= np.repeat(power**-0.5, np.diff(edges)).astype(np.float32)
         spectra.append(spectrum / (np.linalg.norm(spectrum) or 1))
-    return np.abs(np.fft.ifft(spectra[0] * spectra[1].conj(), size, norm="forward"))
+    return np.abs(np.fft.ifft(spectra[0] * spectra[1].conj(), size, norm="ortho")) * size**0.5
 
 
 def _overlapping(tests: Sequence[Utterance], others: Sequence[Utterance]) -> Iterator[Pair]:

@@ -77,11 +77,15 @@ def log_density_coefficients(
     return np.concatenate([linear, precisions / -2, constant[..., None]], axis=-1)
 
 
-def moments(frames: Features, centre: Features) -> Features:
-    """A column (x, x squared, 1) for each frame. Centring keeps float32 exact enough."""
-    width = frames.shape[1]
-    columns = np.empty((2 * width + 1, len(frames)), np.float32)
-    np.subtract(frames.T, centre[:, None], out=columns[:width])
+def moments(frames: Features, centre: Features, length: int | None = None) -> Features:
+    """A column (x, x squared, 1) for each frame, and then for the centre up to `length`.
+
+    Centring keeps float32 exact enough.
+    """
+    count, width = frames.shape
+    columns = np.empty((2 * width + 1, length or count), np.float32)
+    np.subtract(frames.T, centre[:, None], out=columns[:width, :count])
+    columns[:width, count:] = 0
     np.square(columns[:width], out=columns[width:-1])
     columns[-1] = 1
     return columns

@@ -1,6 +1,6 @@
 """Log-likelihoods of many tests under many mixtures at once, in bounded memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -14,35 +14,52 @@ from handsetlab.recognize.gmm import (
     log_density_coefficients,
     moments,
 )
+from handsetlab.recognize.interface import Scores as Scores
 from handsetlab.runtime.errors import HandsetlabError
 
-Scores = NDArray[np.float64]
-"""Shaped (tests, models); higher is more alike."""
+SumPowers = Callable[[Features, Features], None]
 
-Exponentiate = Callable[[Features, float], None]
-
-_BLOCK_FRAMES = 512
+# OpenBLAS multiplies matrices of under a million products with no copying, a sixth faster.
+_ROWS_PER_PRODUCT, _BLOCK_FRAMES = 64, 320
+# Blocks are filled up to a multiple of this, so a frame's score owes nothing to its neighbours.
+_LANES = 64
+# A sum whose log is within this of zero lost nothing that counts to the limits of float32.
 _SAFE_LOG = 68
 _LEAST_LOG = -85.0  # exp is half as fast where its results are denormal
+_LOG_2 = float(np.log(2))
+
+
+def sum_powers(octaves: Features, sums: Features) -> None:
+    """Put in `sums` (models, frames) the sum of 2 to the `octaves` (models, components, frames)."""
+    octaves *= np.float32(_LOG_2)
+    exponentiate(octaves, _LEAST_LOG)
+    np.matmul(np.ones(octaves.shape[1], np.float32), octaves, out=sums)
 
 
 def mean_log_likelihoods(
-    models: Sequence[Gmm], tests: Sequence[Features], exp: Exponentiate = exponentiate
+    models: Sequence[Gmm], tests: Sequence[Features], summing: SumPowers = sum_powers
 ) -> Scores:
-    """The mean log-likelihood a frame of each test under each model; 0 for an empty test."""
-    sums = np.zeros((len(tests), len(models)))
-    if not len(models):
+    """The mean over each test's frames x of log sum_k w_k N(x; m_k, v_k), under each model.
+
+    An empty test gets 0.
+    """
+    sums, lengths = np.zeros((len(tests), len(models))), np.array(list(map(len, tests)), np.intp)
+    if not (len(models) and lengths.any()):
         return sums
-    bank = _bank(tuple(models))
-    for index, test in enumerate(tests):
-        if len(test) and test.shape[1] != len(bank.centre):
+    bank, spoken = _bank(tuple(models)), list(filter(len, tests))
+    for test in spoken:
+        if test.shape[1] != len(bank.centre):
             raise HandsetlabError(
                 f"a test has {test.shape[1]} features a frame and the models {len(bank.centre)}, "
                 "as happens when sample rates differ. Give one --band for both, such as 300-3400."
             )
-        for block in _even_blocks(test):
-            sums[index] += bank.summed(block, exp)
-    return sums / np.maximum(1, [len(test) for test in tests])[:, None]
+    frames, owners = np.concatenate(spoken), np.repeat(np.arange(len(tests)), lengths)
+    # With few models, a block of frames would be too little work for the calls that it takes.
+    size = _BLOCK_FRAMES * max(1, BLOCK_VALUES // (_BLOCK_FRAMES * bank.components * len(models)))
+    for first in range(0, len(frames), size):
+        present, starts = np.unique(owners[first : first + size], return_index=True)
+        sums[present] += bank.summed(frames[first : first + size], starts, summing)
+    return sums / np.maximum(1, lengths)[:, None]
 
 
 @lru_cache(maxsize=256)
@@ -51,14 +68,8 @@ def _bank(models: tuple[Gmm, ...]) -> "_Bank":
     return _Bank(models)
 
 
-def _even_blocks(frames: Features) -> Iterator[Features]:
-    count = -(-len(frames) // _BLOCK_FRAMES)
-    for index in range(count):
-        yield frames[index * len(frames) // count : (index + 1) * len(frames) // count]
-
-
 class _Bank:
-    """Models of one size, with their densities taken relative to one broad Gaussian.
+    """Models of one size, with their densities in octaves above that of one broad Gaussian.
 
     Those ratios nearly always fit in float32, which saves finding and subtracting each frame's
     largest term. The few frames where they do not are worked out again the careful way.
@@ -73,26 +84,35 @@ class _Bank:
         means -= self.centre
         spread = (shares * (variances + means**2)).sum(axis=(0, 1))
         self.broad = log_density_coefficients(np.ones(()), np.zeros_like(spread), spread)
-        relative = log_density_coefficients(weights, means, variances) - self.broad
-        self.rows = relative.astype(np.float32)
+        relative = (log_density_coefficients(weights, means, variances) - self.broad) / _LOG_2
+        self.count, self.components, width = relative.shape
+        self.together = max(1, _ROWS_PER_PRODUCT // self.components)
+        # The last product is filled up with copies of the first models.
+        shape = -(-self.count // self.together), self.together * self.components, width
+        self.rows = np.resize(relative.astype(np.float32), shape)
 
-    def summed(self, frames: Features, exp: Exponentiate) -> NDArray[np.float64]:
-        """Each model's log-likelihood of all these frames."""
-        columns = moments(frames, self.centre)
-        count, components, width = self.rows.shape
-        group = max(1, BLOCK_VALUES // (components * len(frames)))
-        ones = np.ones(components, np.float32)
-        logs = np.empty((count, len(frames)), np.float32)
+    def summed(self, frames: Features, starts: NDArray[np.intp], summing: SumPowers) -> Scores:
+        """Each model's log-likelihood of the frames from each of `starts` to the next."""
+        columns = moments(frames, self.centre, -(-len(frames) // _LANES) * _LANES)
+        products, height, width = self.rows.shape
+        step = max(1, BLOCK_VALUES // (height * columns.shape[1]))
+        octaves = np.empty((step, height, columns.shape[1]), np.float32)
+        by_model = octaves.reshape(-1, self.components, columns.shape[1])
+        sums = np.empty((products * self.together, columns.shape[1]), np.float32)
         with np.errstate(all="ignore"):
-            for first in range(0, count, group):
-                ratios = self.rows[first : first + group].reshape(-1, width) @ columns
-                exp(ratios.reshape(-1), _LEAST_LOG)
-                by_model = ratios.reshape(-1, components, len(frames))
-                np.matmul(ones, by_model, out=logs[first : first + group])
-            np.log(logs, out=logs)
-        unsafe = ~(np.abs(logs) < _SAFE_LOG)
-        for model in np.flatnonzero(unsafe.any(axis=1)):
-            terms = self.rows[model] @ columns[:, unsafe[model]]
-            largest = terms.max(axis=0)
-            logs[model, unsafe[model]] = largest + np.log(np.exp(terms - largest).sum(axis=0))
-        return logs.sum(axis=1, dtype=np.float64) + self.broad @ columns.sum(axis=1, dtype=float)
+            for first in range(0, products, step):
+                rows = self.rows[first : first + step]
+                np.matmul(rows, columns, out=octaves[: len(rows)])
+                part = sums[first * self.together : (first + step) * self.together]
+                summing(by_model[: len(part)], part)
+            logs = np.log(sums, out=sums)[: self.count, : len(frames)]
+        columns = columns[:, : len(frames)]
+        if not -_SAFE_LOG < logs.min() <= logs.max() < _SAFE_LOG:
+            unsafe = ~(np.abs(logs) < _SAFE_LOG)
+            for model in np.flatnonzero(unsafe.any(axis=1)):
+                own = self.rows.reshape(-1, self.components, width)[model]
+                terms = own @ columns[:, unsafe[model]] * np.float32(_LOG_2)
+                largest = terms.max(axis=0)
+                logs[model, unsafe[model]] = largest + np.log(np.exp(terms - largest).sum(axis=0))
+        relative = np.add.reduceat(logs, starts, axis=1, dtype=np.float64)
+        return (relative + np.add.reduceat(self.broad @ columns, starts)).T

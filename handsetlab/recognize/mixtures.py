@@ -95,11 +95,11 @@ class GmmRecognizer(MixtureRecognizer[Gmm]):
 class _WithQuickExp(GmmRecognizer):
     def score(self, models: Sequence[Gmm], tests: Sequence[Features]) -> Scores:
         try:
-            from handsetlab.recognize.quick_exp import exponentiate
+            from handsetlab.recognize.quick_exp import sum_powers
         except ImportError:
             # numba refuses a numpy that is newer than it knows, and a cluster's worker may lack it.
             return super().score(models, tests)
-        return mean_log_likelihoods(models, tests, exponentiate)
+        return mean_log_likelihoods(models, tests, sum_powers)
 
 
 @checked_fields

@@ -129,12 +129,11 @@ def test_scoring_on_the_best_components_is_close_to_scoring_on_all(components, t
 
 
 def test_the_compiled_exponential_is_exact_to_float32():
-    from handsetlab.recognize.quick_exp import exponentiate
+    from handsetlab.recognize.quick_exp import sum_powers
 
-    logs = np.linspace(-100, 87, 100_001, dtype="f4")
-    expected = np.exp(np.maximum(logs.astype(float), -85))
-    exponentiate(logs, -85.0)
-    np.testing.assert_allclose(logs, expected, rtol=3e-7)
+    octaves, sums = np.linspace(-150, 126, 100_001, dtype="f4"), np.empty((1, 100_001), "f4")
+    sum_powers(octaves[None, None], sums)
+    np.testing.assert_allclose(sums[0], 2 ** np.maximum(octaves.astype(float), -125), rtol=3e-7)
 
 
 def test_a_large_study_scores_as_scikit_learn_does():

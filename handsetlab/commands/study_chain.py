@@ -1,5 +1,6 @@
 """The studies of one chain on one corpus: `steps`, `population`, `blame` and `sweep`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +11,15 @@ from handsetlab.commands.output import Overwrite, publish, reporting
 from handsetlab.runtime.errors import UsageError
 
 app = typer.Typer()
+
+Trials = Annotated[
+    Path | None,
+    o.option("Verify speakers on this VoxCeleb or Kaldi trial list, for EER and DCF.", "FILE"),
+]
+TargetPrior = Annotated[
+    float | None,
+    o.option("The share of true claims that the minimum DCF assumes.  [default: 0.01]", "P"),
+]
 
 
 @app.command()
@@ -35,6 +45,8 @@ def steps(
     components: r.Components = None,
     recognizer: r.Recognizers = None,
     enrol: r.Enrol = "matched",
+    trials: Trials = None,
+    target_prior: TargetPrior = None,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
@@ -58,6 +70,8 @@ def steps(
             rotate=rotate,
             recognizer=r.recognizers(front_end, band, components, recognizer),
             enrol=enrol,
+            trials=trials,
+            target_prior=target_prior,
             speech_db=speech_db,
             seed=seed,
             jobs=o.workers(jobs, scheduler),
@@ -139,6 +153,8 @@ def blame(
     components: r.Components = None,
     recognizer: r.Recognizers = None,
     enrol: r.Enrol = "matched",
+    trials: Trials = None,
+    target_prior: TargetPrior = None,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
@@ -163,6 +179,8 @@ def blame(
             rotate=rotate,
             recognizer=r.recognizers(front_end, band, components, recognizer),
             enrol=enrol,
+            trials=trials,
+            target_prior=target_prior,
             speech_db=speech_db,
             seed=seed,
             jobs=o.workers(jobs, scheduler),
@@ -188,6 +206,8 @@ def sweep(
     components: r.Components = None,
     recognizer: r.Recognizers = None,
     enrol: r.Enrol = "matched",
+    trials: Trials = None,
+    target_prior: TargetPrior = None,
     speech_db: o.SpeechDb = None,
     seed: o.Seed = 0,
     jobs: o.JobsOption = None,
@@ -195,7 +215,7 @@ def sweep(
     cache: r.Cache = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Accuracy against one field of one step.
+    """A recogniser's figures against one field of one step.
 
     Example: handsetlab study sweep TIMIT --vary noise.snr_db=40,30,20 --out sweep
     """
@@ -212,6 +232,8 @@ def sweep(
             rotate=rotate,
             recognizer=r.recognizers(front_end, band, components, recognizer),
             enrol=enrol,
+            trials=trials,
+            target_prior=target_prior,
             speech_db=speech_db,
             seed=seed,
             jobs=o.workers(jobs, scheduler),

@@ -11,7 +11,7 @@ import os
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
@@ -62,8 +62,8 @@ _MISSING, _AMBIGUOUS = -1, -2
 class TrialList:
     """Trial `i` sets `tests[test[i]]` against a model enrolled on `models[model[i]]`.
 
-    `model_names` are as the list has them. `left_out` names what the list asks for and the corpus
-    cannot give, and `notes` count the trials that were dropped for it.
+    `model_names` are utterances' keys or speakers. `left_out` names what the list asks for and the
+    corpus cannot give, and `notes` count the trials that were dropped.
     """
 
     name: str
@@ -93,7 +93,7 @@ class TrialList:
             return self
         models, model = np.unique(self.model[kept], return_inverse=True)
         tests, test = np.unique(self.test[kept], return_inverse=True)
-        note = f"Left out of every condition: {np.sum(~kept):,} trials that {reason}."
+        note = f"Left out of every condition: the trials that {reason}, {np.sum(~kept):,} in all."
         return replace(
             self,
             model_names=[self.model_names[at] for at in models],
@@ -104,6 +104,17 @@ class TrialList:
             is_target=self.is_target[kept],
             notes=(*self.notes, note),
         )
+
+    def within(self, keys: Container[str], reason: str) -> "TrialList":
+        """Only the trials whose speech all has one of these keys."""
+        models = np.array([all(spoken.key in keys for spoken in model) for model in self.models])
+        tests = np.array([spoken.key in keys for spoken in self.tests])
+        return self.keeping(models[self.model] & tests[self.test], reason)
+
+    @cached_property
+    def keys(self) -> set[str]:
+        """Those of all the speech that it needs."""
+        return {spoken.key for spoken in chain(self.tests, *self.models)}
 
     def speakers(self) -> tuple[Indices, Indices]:
         """The claimed and the true speaker of each trial, numbered from 0.
@@ -150,14 +161,16 @@ def read_trials(source: TrialsLike, corpus: Corpus) -> TrialList:
     models = [finder.enrolment(spelt, tested) for spelt in model_names]
     lacking = [spelt for spelt, speech in zip(model_names, models, strict=True) if not speech]
     lacking += [spelt for spelt, at in zip(test_names, found, strict=True) if at < 0]
-    # Two spellings of one test become one.
+    # However the list spells and orders its names, the same speech gets the same name and place.
+    by_name = {_name_of(speech): speech for speech in sorted(models, key=_name_of)}
+    place = {known: at for at, known in enumerate(by_name)}
     places, test_of_spelling = np.unique(np.maximum(found, 0), return_inverse=True)
     trials = TrialList(
         name,
-        model_names,
-        models,
+        list(by_name),
+        list(by_name.values()),
         [corpus.utterances[at] for at in places],
-        model,
+        np.array([place[_name_of(speech)] for speech in models])[model],
         test_of_spelling[spelt_test],
         is_target,
         tuple(f"{name}: {finder.fault(spelt)}" for spelt in dict.fromkeys(lacking)),
@@ -174,6 +187,13 @@ def read_trials(source: TrialsLike, corpus: Corpus) -> TrialList:
     own = {spoken.key: at for at, spoken in enumerate(trials.tests)}
     itself = np.array([own.get(speech[0].key, _MISSING) for speech in trials.models])
     return trials.keeping(itself[trials.model] != trials.test, "test the very speech that enrols")
+
+
+def _name_of(speech: Sequence[Utterance]) -> str:
+    """The one utterance's key, or else the speaker of them all."""
+    if len(speech) == 1:
+        return speech[0].key
+    return speech[0].speaker if speech else ""
 
 
 def _refuse_contradictions(trials: TrialList) -> None:

@@ -1,31 +1,36 @@
 """The page of a study of several recognisers: their paired differences, and then each one's own."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
+from handsetlab.report.det import det_chart
 from handsetlab.report.figures import COLOURS, GREY, drawing
 from handsetlab.report.page import Block, Chart, Clips, Page, Section, Table
-from handsetlab.report.study import span
-from handsetlab.study.core.scores import Difference, StudyResult
+from handsetlab.report.study import DETECTION_COST, Scale, corpus_name, is_clear
+from handsetlab.study.core.scores import Difference, Measured, StudyResult
 
-_FIGURES = {"share": "Share of the loss", "loss": "Loss", "error": "Error"}
+_FIGURES = {"share": "Share", "loss": "Loss", "error": "Error", "min_dcf": "Min DCF"}
+"""In the order in which they answer a study's own question."""
+
 _MEANING = (
     "Every recogniser heard the very same audio, so differences are paired by speaker, and are "
     "surer than the recognisers' own intervals suggest. Below zero, the first named does better."
 )
+_NAMED_DIFFERENCES = 3
 
 
 def side_by_side_page(result: StudyResult, page_of_one: Callable[[Any], Page]) -> Page:
     """The first recogniser's files keep their usual names, and each other's get a folder."""
     results: list[StudyResult] = [replace(result, others=(), differences=()), *result.others]
-    names = [one.settings["recognizer"]["name"] for one in results]
-    pages = list(map(page_of_one, results))
-    sections = _differences(result.differences)
+    named = {one.settings["recognizer"]["name"]: one for one in results}
+    pages = {name: page_of_one(one) for name, one in named.items()}
+    verdicts, sections = _comparisons(named, result.differences)
     data: list[Table] = []
     files: dict[str, bytes] = {}
-    for number, (name, page) in enumerate(zip(names, pages, strict=True), start=1):
+    for number, (name, page) in enumerate(pages.items(), start=1):
         word = re.sub(r"\W+", "-", name)[-40:].strip("-")
         folder = f"{number}-{word}/" if number > 1 else ""
         for section in page.sections:
@@ -34,19 +39,26 @@ def side_by_side_page(result: StudyResult, page_of_one: Callable[[Any], Page]) -
                 for block in section.blocks
                 if not (folder and isinstance(block, Clips))
             ]
+            if section is page.sections[0]:
+                blocks.insert(0, page.finding)
             sections += [Section(f"{name}: {section.heading}", blocks)] if blocks else []
         data += [replace(table, name=folder + table.name) for table in page.data]
         files |= {folder + file: content for file, content in page.files.items()}
-    findings = [f"With {name}: {page.finding}" for name, page in zip(names, pages, strict=True)]
-    sentences = (text for page in pages for text in re.split(r"(?<=\.) (?=[A-Z])", page.notice))
+    findings = [f"With {name}: {_sentences(page.finding)[0]}" for name, page in pages.items()]
+    notices = (text for page in pages.values() for text in _sentences(page.notice))
+    title, *other_titles = {page.title for page in pages.values()}
     return Page(
-        pages[0].title,
-        " ".join([*_verdicts(result.differences), *findings]),
+        f"{', '.join(named)} side by side on {corpus_name(result)}" if other_titles else title,
+        " ".join([*verdicts, *findings]),
         sections,
-        " ".join(dict.fromkeys(sentences)),
+        " ".join(dict.fromkeys(notices)),
         data,
         files,
     )
+
+
+def _sentences(text: str) -> list[str]:
+    return re.split(r"(?<=\.) (?=[A-Z])", text)
 
 
 def _as_own(block: Block, recognizer: str, folder: str) -> Block:
@@ -57,10 +69,33 @@ def _as_own(block: Block, recognizer: str, folder: str) -> Block:
     return block if isinstance(block, str) else replace(block, name=folder + block.name)
 
 
-def _leading(differences: Sequence[Difference]) -> list[Difference]:
-    """Those of the kind that answers the study's own question."""
-    kind = next(kind for kind in _FIGURES if any(gap.figure == kind for gap in differences))
-    return [gap for gap in differences if gap.figure == kind]
+def _comparisons(
+    results: Mapping[str, StudyResult], differences: Sequence[Difference]
+) -> tuple[list[str], list[Section]]:
+    """The verdicts, and a section for each measure that several recognisers have."""
+    verdicts: list[str] = []
+    sections: list[Section] = []
+    for scale in dict.fromkeys(map(Scale.of, results.values())):
+        rivals = {name: one for name, one in results.items() if Scale.of(one) == scale}
+        by_kind = [
+            gaps
+            for kind in _FIGURES
+            if (gaps := [gap for gap in differences if gap.figure == kind and gap.than in rivals])
+        ]
+        if not by_kind:
+            continue
+        leading, *rest = by_kind
+        prefix = f"{scale.measure}-" if sections else ""
+        verdicts += _verdicts(leading, scale)
+        blocks: list[Block] = [
+            _MEANING,
+            _chart(f"{prefix}differences", leading, scale),
+            _table(f"{prefix}differences", leading, scale, printed=True),
+            *_det_charts(rivals),
+            *(_table(f"{prefix}{gaps[0].figure}-differences", gaps, scale) for gaps in rest),
+        ]
+        sections.append(Section(f"{scale.name}, side by side", blocks))
+    return verdicts, sections
 
 
 def _by_pair(differences: Sequence[Difference]) -> dict[tuple[str, str], list[Difference]]:
@@ -70,19 +105,16 @@ def _by_pair(differences: Sequence[Difference]) -> dict[tuple[str, str], list[Di
     return pairs
 
 
-def _is_clear(gap: Difference) -> bool:
-    return gap.interval_pts[0] * gap.interval_pts[1] > 0
-
-
-def _verdicts(differences: Sequence[Difference]) -> list[str]:
+def _verdicts(differences: Sequence[Difference], scale: Scale) -> list[str]:
     sentences = []
-    for (name, than), gaps in _by_pair(_leading(differences) if differences else ()).items():
+    for (name, than), gaps in _by_pair(differences).items():
         verb, where = ("errs", "on") if gaps[0].figure == "error" else ("loses", "to")
-        clear = sorted(filter(_is_clear, gaps), key=lambda gap: -abs(gap.difference_pts))
+        clear = [gap for gap in gaps if is_clear(gap.interval_pts)]
         parts = [
-            f"{abs(gap.difference_pts):.1f} points {'less' if gap.difference_pts < 0 else 'more'} "
-            + ("in total" if gap.name == "total" else f"{where} {gap.name}")
-            for gap in clear[:3]
+            f"{scale.amount(abs(gap.difference_pts))} "
+            f"{'less' if gap.difference_pts < 0 else 'more'} "
+            + ("in total" if gap.name == "total" else f"{where} {gap.name.replace(',', ' when')}")
+            for gap in sorted(clear, key=lambda gap: -abs(gap.difference_pts))[:_NAMED_DIFFERENCES]
         ]
         sentences.append(
             f"Beside {than}, {name} {verb} {', and '.join(parts)}."
@@ -93,43 +125,63 @@ def _verdicts(differences: Sequence[Difference]) -> list[str]:
     return sentences
 
 
-def _differences(differences: Sequence[Difference]) -> list[Section]:
-    if not differences:
-        return []
-    leading = _leading(differences)
-    rest = [gap for gap in differences if gap not in leading]
-    blocks: list[Block] = [_MEANING, _chart(leading), _table("differences", leading, True)]
-    blocks += [_table("error-differences", rest, False)] if rest else []
-    return [Section("Side by side", blocks)]
-
-
-def _table(name: str, differences: Sequence[Difference], printed: bool) -> Table:
-    figure = _FIGURES[differences[0].figure]
-    columns = [figure, "Recogniser", "Points", "Beside", "Its points", "Difference", "95% interval"]
+def _table(name: str, gaps: Sequence[Difference], scale: Scale, printed: bool = False) -> Table:
+    kind = gaps[0].figure
+    scale = DETECTION_COST if kind == "min_dcf" else scale
+    figure = scale.column if kind == "min_dcf" else scale.loss_label(_FIGURES[kind])
+    subject = "Impairment" if kind == "share" else "Condition"
+    columns = [subject, "Recogniser", figure, "Beside", "Its figure", "Difference", "95% interval"]
     rows = [
         (
             *(gap.name, gap.recognizer, gap.value, gap.than, gap.other_value),
-            *(gap.difference_pts, span(gap.interval_pts)),
+            *(gap.difference_pts, scale.span(gap.interval_pts)),
         )
-        for gap in differences
+        for gap in gaps
     ]
-    return Table(name, columns, rows, printed=printed)
+    return Table(name, columns, rows, decimals=scale.decimals, printed=printed)
 
 
-def _chart(differences: Sequence[Difference]) -> Chart:
+def _chart(name: str, differences: Sequence[Difference], scale: Scale) -> Chart:
+    """On the left each recogniser's own figures, and on the right the differences between them."""
     names, pairs = list(dict.fromkeys(gap.name for gap in differences)), _by_pair(differences)
-    with drawing(8, 1.4 + len(names) * (0.25 + 0.15 * len(pairs))) as figure:
-        axes = figure.subplots()
-        for at, ((name, than), gaps) in enumerate(pairs.items()):
-            rows = [names.index(gap.name) + 0.7 * ((at + 0.5) / len(pairs) - 0.5) for gap in gaps]
-            colour = COLOURS[at % len(COLOURS)]
-            axes.hlines(rows, *zip(*(gap.interval_pts for gap in gaps), strict=True), color=colour)
+    own: dict[str, dict[str, float]] = {}
+    for gap in differences:
+        own.setdefault(gap.than, {})[gap.name] = gap.other_value
+        own.setdefault(gap.recognizer, {})[gap.name] = gap.value
+
+    def rows(labels: Iterable[str], at: int, count: int) -> list[float]:
+        return [names.index(label) + 0.76 * ((at + 0.5) / count - 0.5) for label in labels]
+
+    height = 1.3 + 0.22 * (len(own) + len(pairs)) + len(names) * (0.25 + 0.1 * len(own))
+    with drawing(8, height) as figure:
+        left, right = figure.subplots(1, 2, sharey=True)
+        colours = cycle(COLOURS)
+        for at, (recognizer, values) in enumerate(own.items()):
+            places, widths = rows(values, at, len(own)), list(values.values())
+            left.barh(places, widths, 0.72 / len(own), color=next(colours), label=recognizer)
+        for at, ((first, than), gaps) in enumerate(pairs.items()):
+            places, colour = rows((gap.name for gap in gaps), at, len(pairs)), next(colours)
+            lows, highs = zip(*(gap.interval_pts for gap in gaps), strict=True)
+            right.hlines(places, lows, highs, color=colour)
             points = [gap.difference_pts for gap in gaps]
-            axes.plot(points, rows, "o", color=colour, label=f"{name} less {than}")
-        axes.axvline(0, color=GREY, linewidth=1)
-        axes.set_yticks(range(len(names)), names)
-        label = f"Difference in {_FIGURES[differences[0].figure].lower()}, points"
-        axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
-        axes.grid(axis="y", visible=False)
+            right.plot(points, places, "o", color=colour, label=f"{first} less {than}")
+        left.set_yticks(range(len(names)), [label.replace(", ", ",\n") for label in names])
+        left.set(xlabel=scale.loss_label(_FIGURES[differences[0].figure]))
+        right.set(xlabel=scale.loss_label("Difference"), ylim=(len(names) - 0.5, -0.5))
+        for axes in (left, right):
+            axes.axvline(0, color=GREY, linewidth=1)
+            axes.grid(axis="y", visible=False)
         figure.legend(loc="outside lower center")
-    return Chart("differences", figure, "Whiskers are 95% intervals, paired by speaker.")
+    return Chart(name, figure, "Whiskers are 95% intervals, paired by speaker.")
+
+
+def _det_charts(results: Mapping[str, Any]) -> list[Chart]:
+    """Every verifier's curve in the last condition, on one pair of axes."""
+    curves: dict[str, Measured] = {}
+    for name, result in results.items():
+        conditions = getattr(result, "conditions", None) or getattr(result, "points", ())
+        if result.measure == "verification":
+            end = getattr(result, "end", conditions[-1].name)
+            curves[f"{name}, {end}"] = next(row for row in conditions if row.name == end)
+    first = next(iter(results.values()))
+    return [replace(det_chart(first, curves), name="det-side-by-side")] if curves else []

@@ -6,20 +6,22 @@ import textwrap
 
 from handsetlab.report.page import Cell, Page, Table
 
+_CSV_DECIMALS = 6
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def to_csv(table: Table) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([_inert(cell) for cell in row] for row in (table.columns, *table.rows))
+    decimals, rows = max(_CSV_DECIMALS, table.decimals), (table.columns, *table.rows)
+    writer.writerows([_inert(cell, decimals) for cell in row] for row in rows)
     return text.getvalue().encode(errors="backslashreplace")
 
 
-def _inert(cell: Cell) -> Cell:
+def _inert(cell: Cell, decimals: int) -> Cell:
     """A cell that a spreadsheet cannot take for a formula."""
     if isinstance(cell, float):
-        return round(float(cell), 6) if cell == cell else None
+        return round(float(cell), decimals) if cell == cell else None
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from handsetlab.report.page import Cell, Table
-from handsetlab.study.core.scores import Marks, StudyResult
+from handsetlab.study.core.scores import Claims, Marks, StudyResult
 
 ERROR_KINDS = ("substitutions", "deletions", "insertions")
+# Past this a table is slow to write and too long for a spreadsheet, and scores.npz serves better.
+MAX_CSV_SCORES = 200_000
 
 
 def trial_tables(result: StudyResult) -> list[Table]:
@@ -19,6 +21,8 @@ def trial_tables(result: StudyResult) -> list[Table]:
         return []
     if isinstance(run, Marks):
         return [_marks_table(run)]
+    if isinstance(run, Claims):
+        return [_claims_table(run)] if run.scores.size <= MAX_CSV_SCORES else []
     training = [
         (speaker, fold, key)
         for speaker, folds in run.trained_on.items()
@@ -56,11 +60,37 @@ def _marks_table(run: Marks) -> Table:
     return Table("trials", ["condition", "speaker", "utterance", *headings, *judge.details], rows)
 
 
+def _claims_table(run: Claims) -> Table:
+    listed = run.listed
+    pairs = [
+        (listed.model_names[model], listed.tests[test].key, int(is_target))
+        for model, test, is_target in zip(listed.model, listed.test, listed.is_target, strict=True)
+    ]
+    rows = [
+        (name, *pair, score)
+        for name, scores in zip(run.experiments, run.scores.tolist(), strict=True)
+        for pair, score in zip(pairs, scores, strict=True)
+    ]
+    # With fewer decimals, scores that are close would tie, and give other error rates.
+    return Table("trials", ["condition", "enrolment", "test", "target", "score"], rows, decimals=12)
+
+
 def score_files(result: StudyResult) -> dict[str, bytes]:
-    """Every trial's score against every speaker, as arrays that load without pickle."""
+    """Every score, as arrays that load without pickle."""
     run = result.run
     if run is None or isinstance(run, Marks):
         return {}
+    if isinstance(run, Claims):
+        return scores_file(
+            result,
+            scores=run.scores,
+            conditions=result.experiments,
+            is_target=run.listed.is_target,
+            enrolments=run.listed.model_names,
+            utterances=[trial.key for trial in run.trials],
+            enrolment_index=run.listed.model,
+            utterance_index=run.listed.test,
+        )
     return scores_file(
         result,
         scores=run.scores,

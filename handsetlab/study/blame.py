@@ -8,6 +8,7 @@ from typing import Any
 from handsetlab.audio.signal import Band, common_band
 from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.corpus.trials import TrialsLike
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.recognize.catalogue import RecognizerLike
 from handsetlab.recognize.interface import Recognizer
@@ -20,7 +21,7 @@ from handsetlab.study.core.idle import idle_impairments
 from handsetlab.study.core.intervals import Estimate, Interval
 from handsetlab.study.core.protocols import Plan
 from handsetlab.study.core.recognizers import errors_alone, follows_band, side_by_side
-from handsetlab.study.core.scores import HeardResult
+from handsetlab.study.core.scores import HeardResult, Measured
 from handsetlab.study.core.shapley import ORDERS, Apportioning, Interaction, Share
 from handsetlab.study.core.sources import Source
 from handsetlab.study.steps import DEFAULT_CHAIN, require_free_names
@@ -29,20 +30,13 @@ UNEXPLAINED = "unexplained"
 REAL_BAND = "real-band"
 
 
-@dataclass(frozen=True)
-class Measured:
-    """A condition's accuracy and, for a recogniser of text, its errors by kind."""
-
-    name: str
-    accuracy_pct: float
-    substitutions: int | None = None
-    deletions: int | None = None
-    insertions: int | None = None
-
-
 @dataclass(frozen=True, kw_only=True)
 class BlameResult(HeardResult):
-    """The `shares` sum to `total_loss_pts`, which is `start_pct` less `end_pct`.
+    """The `shares` sum to `total_loss_pts`, the loss from the condition `start` to `end`.
+
+    `start_pct` and `end_pct` are their accuracies, where there are any. On a trial list, losses are
+    points of equal error rate, and `min_dcf_shares` sum to `min_dcf_total` in the same way. For a
+    quality score, they are in its own unit.
 
     `idle` names impairments that left every sentence as it was. `shared_band_hz` is set when the
     real corpus has a narrower band than the chain leaves. The share `real-band` is then the cost
@@ -54,8 +48,12 @@ class BlameResult(HeardResult):
     total_interval_pts: Interval | None
     shares: tuple[Share, ...]
     interactions: tuple[Interaction, ...]
-    start_pct: float
-    end_pct: float
+    start: str | None = None
+    end: str | None = None
+    start_pct: float | None
+    end_pct: float | None
+    min_dcf_shares: tuple[Share, ...] = ()
+    min_dcf_total: Share | None = None
     exact: bool
     idle: tuple[str, ...]
     shared_band_hz: Band | None
@@ -73,17 +71,20 @@ def study_blame(
     selection: Selection = EVERYONE,
     recognizer: RecognizerLike = None,
     enrol: str = "matched",
+    trials: TrialsLike | None = None,
+    target_prior: float | None = None,
     speech_db: float | None = None,
     rotate: bool = False,
     seed: int = 0,
     jobs: Jobs = None,
     cache: StrPath | None = None,
 ) -> BlameResult:
-    """Shapley shares of the accuracy that a chain costs, and with `real`, what it leaves over.
+    """Shapley shares of what a chain costs a recogniser, and with `real`, what it leaves over.
 
     Impairments named in `beyond` are on in every condition, and get no share. Past six
     impairments, shares are estimated from `orders` random orders. With `enrol` `clean`, speakers
-    are enrolled on clean speech. `recognizer` and `cache` are as for `study_steps`.
+    are enrolled on clean speech. `recognizer`, `trials`, `target_prior` and `cache` are as for
+    `study_steps`.
     """
     loaded = load_chain(chain, speech_db=speech_db)
     require_free_names(loaded)
@@ -99,7 +100,18 @@ def study_blame(
     if sharing.exact:
         refuse_unused("with so few impairments every order is tried", orders=orders != ORDERS)
     comparison = Comparison.open(
-        corpus, real, loaded, selection, recognizer, rotate, seed, jobs, enrol, cache
+        corpus,
+        real,
+        loaded,
+        selection,
+        recognizer,
+        rotate,
+        seed,
+        jobs,
+        enrol,
+        cache,
+        trials,
+        target_prior,
     )
 
     idle = idle_impairments(comparison, names)
@@ -142,9 +154,9 @@ def study_blame(
     results = []
     for system, run in comparison.run(plan):
         *shares, total = shares_and_total(run.errors)
+        of_cost = shares_and_total(run.costs) if run.costs else []
         conditions = {
-            name: Measured(name, run.tally(at).pct, **run.details(at))
-            for at, name in enumerate(run.experiments)
+            name: Measured(name=name, **run.figures(at)) for at, name in enumerate(run.experiments)
         }
         results.append(
             BlameResult(
@@ -153,6 +165,10 @@ def study_blame(
                 total_interval_pts=total.interval_pts,
                 shares=tuple(shares),
                 interactions=tuple(sharing.interactions(by_condition(run.errors))),
+                start=start.name,
+                end=end.name,
+                min_dcf_shares=tuple(of_cost[:-1]),
+                min_dcf_total=of_cost[-1] if of_cost else None,
                 start_pct=conditions[start.name].accuracy_pct,
                 end_pct=conditions[end.name].accuracy_pct,
                 exact=sharing.exact,

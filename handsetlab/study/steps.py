@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.corpus.trials import TrialsLike
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.recognize.catalogue import RecognizerLike
@@ -49,6 +50,8 @@ def study_steps(
     selection: Selection = EVERYONE,
     recognizer: RecognizerLike = None,
     enrol: str = "matched",
+    trials: TrialsLike | None = None,
+    target_prior: float | None = None,
     speech_db: float | None = None,
     rotate: bool = False,
     seed: int = 0,
@@ -60,11 +63,26 @@ def study_steps(
     A condition is `clean`, or impairments joined by `+`. By default they are the paper's, or with
     a `chain`, its impairments added one at a time. `recognizer` may be a list, and a slow one's
     work is kept in the folder `cache`, so that a rerun does only what is new.
+
+    With `trials`, a VoxCeleb or Kaldi trial list or its rows, each condition gets an equal error
+    rate and a minimum detection cost instead. That cost takes the share `target_prior` of claims
+    to be true, which is 0.01 by default, and `enrol` says which speech enrols.
     """
     loaded = load_chain(DEFAULT_CHAIN if chain is None else chain, speech_db=speech_db)
     require_free_names(loaded)
     comparison = Comparison.open(
-        corpus, real, loaded, selection, recognizer, rotate, seed, jobs, enrol, cache
+        corpus,
+        real,
+        loaded,
+        selection,
+        recognizer,
+        rotate,
+        seed,
+        jobs,
+        enrol,
+        cache,
+        trials,
+        target_prior,
     )
     if conditions is None and chain is not None:
         added = [loaded.impairments[:count] for count in range(len(loaded.impairments) + 1)]
@@ -82,7 +100,8 @@ def study_steps(
         measure_conditions(comparison, sources, conditions=list(sources)),
         strict=True,
     ):
-        if _is_papers(loaded) and system == GmmRecognizer() and comparison.enrol == "matched":
+        is_its_protocol = comparison.enrol == "matched" and not comparison.trials
+        if _is_papers(loaded) and system == GmmRecognizer() and is_its_protocol:
             measured = [replace(row, paper_pct=_paper_pct(sources[row.name])) for row in measured]
         results.append(StepsResult(**common, conditions=tuple(measured)))
     return side_by_side(results, errors_and_losses)

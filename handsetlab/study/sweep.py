@@ -1,10 +1,11 @@
-"""Accuracy against one field of one step."""
+"""A recogniser's figures against one field of one step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.corpus.trials import TrialsLike
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.varying import parse_values, varied
 from handsetlab.recognize.catalogue import RecognizerLike
@@ -47,6 +48,8 @@ def study_sweep(
     selection: Selection = EVERYONE,
     recognizer: RecognizerLike = None,
     enrol: str = "matched",
+    trials: TrialsLike | None = None,
+    target_prior: float | None = None,
     speech_db: float | None = None,
     rotate: bool = False,
     seed: int = 0,
@@ -56,8 +59,8 @@ def study_sweep(
     """Accuracy through the whole chain at each value of one field, with the same draws at each.
 
     `vary` is `noise.snr_db=40,30,20`, or `noise.snr_db` with the `values` apart. With `enrol`
-    `clean`, speakers are enrolled on clean speech. `recognizer` and `cache` are as for
-    `study_steps`.
+    `clean`, speakers are enrolled on clean speech. `recognizer`, `trials`, `target_prior` and
+    `cache` are as for `study_steps`.
     """
     loaded = load_chain(chain, speech_db=speech_db)
     field, _, listed = (part.strip() for part in vary.partition("="))
@@ -75,7 +78,18 @@ def study_sweep(
             for text, value in chosen.items()
         }
     comparison = Comparison.open(
-        corpus, None, loaded, selection, recognizer, rotate, seed, jobs, enrol, cache
+        corpus,
+        None,
+        loaded,
+        selection,
+        recognizer,
+        rotate,
+        seed,
+        jobs,
+        enrol,
+        cache,
+        trials,
+        target_prior,
     )
     sources = {"clean": CLEAN} | {
         name: comparison.through(replace(point, name=name)) for name, point in chains.items()

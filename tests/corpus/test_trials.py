@@ -99,8 +99,8 @@ def test_missing_speech_is_named_and_never_taken_for_another_speakers(tmp_path):
     assert listed(trials) == TRIALS
     assert "'id10009/v_A/00001.wav' is not in the corpus" in trials.left_out[0]
     assert "'00001.wav' could be any of several" in trials.left_out[1]
-    assert "2 trials that name speech" in trials.notes[0]
-    assert "1 trials that test the very speech" in trials.notes[1]
+    assert "cannot give, 2 in all" in trials.notes[0]
+    assert "the very speech that enrols, 1 in all" in trials.notes[1]
 
 
 @pytest.mark.parametrize(

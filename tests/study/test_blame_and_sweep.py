@@ -207,7 +207,7 @@ def test_steps_reports_word_errors_and_no_training(cli, whistles, hear, tmp_path
     ).stdout
     clean = json.loads((tmp_path / "out/results.json").read_text())["conditions"][0]
     assert (clean["wer_pct"], clean["clean_trained_pct"], clean["paper_pct"]) == (0, None, None)
-    assert "The word error rate is 0.0%" in printed
+    assert "Word error rate is 0.0%" in printed
 
 
 def test_accuracy_falls_with_the_noise(voices):

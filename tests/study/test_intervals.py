@@ -28,7 +28,7 @@ def test_with_equal_trials_and_no_skew_a_difference_has_the_paired_t_interval():
 def test_the_mean_of_scores_has_the_t_interval():
     scores = [1.0, 2.5, 3.0, 3.5, 5.0]
     expected = ttest_1samp(scores, 0).confidence_interval()
-    assert Estimate.mean(list("abcde"), scores).interval == pytest.approx(expected)
+    assert Estimate.mean(Tally.of(list("abcde"), scores)).interval == pytest.approx(expected)
 
 
 def test_only_a_measurement_less_itself_is_certainly_zero():

@@ -1,17 +1,28 @@
 """The page of `study sweep`."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from handsetlab.report.det import det_sections
 from handsetlab.report.figures import COLOURS, GREY, drawing
 from handsetlab.report.page import Chart, Page, Section
 from handsetlab.report.study import (
+    DETECTION_COST,
     Scale,
     audio_section,
     chain_name,
     conditions_table,
     corpus_name,
+    enrolment,
+    has_both_enrolments,
     method,
     study_page,
 )
+from handsetlab.study.core.intervals import Interval
 from handsetlab.study.sweep import SweepResult
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def page(result: SweepResult) -> Page:
@@ -20,13 +31,14 @@ def page(result: SweepResult) -> Page:
         f"Each point is the whole of {chain} with {result.field} set to its value. All points "
         "share their other random draws."
     )
-    table = conditions_table(result, [result.clean, *result.points])
+    conditions = [result.clean, *result.points]
     return study_page(
         result,
         f"{scale.name} against {result.field} on {corpus_name(result)}",
         _finding(result, scale),
         [
-            Section(scale.name, [_chart(result, scale), table]),
+            Section(scale.name, [_chart(result, scale), conditions_table(result, conditions)]),
+            *det_sections(result, conditions),
             audio_section(result),
             Section("Method", [pairing, method(result)]),
         ],
@@ -35,43 +47,56 @@ def page(result: SweepResult) -> Page:
 
 
 def _finding(result: SweepResult, scale: Scale) -> str:
-    best, *_, worst = sorted(result.points * 2, key=lambda each: -each.accuracy_pct)
-    best_pct, worst_pct, clean_pct = (
-        f"{scale.shown(each.accuracy_pct):.1f}%" for each in (best, worst, result.clean)
-    )
-    if best.accuracy_pct == worst.accuracy_pct:
-        spread = f"{best_pct} at every value of {result.field} that was tried"
+    ranked = sorted(result.points, key=lambda point: point.loss_pts)
+    best, worst = ranked[0], ranked[-1]
+    if best.loss_pts == worst.loss_pts:
+        spread = f"{scale.text(best)} at every value of {result.field} that was tried"
     else:
         spread = (
-            f"best at {best.name}, with {best_pct}, and worst at {worst.name}, with {worst_pct}"
+            f"best at {best.name}, with {scale.text(best)}, and worst at {worst.name}, with "
+            f"{scale.text(worst)}"
         )
-    return f"{scale.name} is {spread}. On clean speech it is {clean_pct}."
+    return f"{scale.name} is {spread}. On clean speech it is {scale.text(result.clean)}."
 
 
-def _chart(result: SweepResult, scale: Scale) -> Chart:
-    numeric = all(isinstance(each.value, float) for each in result.points)
-    points = sorted(result.points, key=lambda each: each.value) if numeric else result.points
-    places = [float(each.value) if numeric else at for at, each in enumerate(points)]
-    lows, highs = zip(*(scale.interval(each.interval_pct) for each in points), strict=True)
-    line = "-" if numeric else "none"
+def _chart(result: SweepResult, own: Scale) -> Chart:
+    numeric = all(isinstance(point.value, float) for point in result.points)
+    points = sorted(result.points, key=lambda point: point.value) if numeric else result.points
+    places = [float(point.value) if numeric else at for at, point in enumerate(points)]
+    joined = numeric and len(points) > 1
+    scales = [own, DETECTION_COST] if own.measure == "verification" else [own]
     with drawing() as figure:
-        axes = figure.subplots()
-        heights = [scale.shown(each.accuracy_pct) for each in points]
-        label = "through the chain" if scale.of_text else "models retrained"
-        axes.plot(places, heights, marker="o", linestyle=line, label=label)
-        if numeric and len(points) > 1:
-            axes.fill_between(places, lows, highs, alpha=0.15, linewidth=0)
-        else:
-            axes.vlines(places, lows, highs)
-            axes.margins(x=0.5 / len(points))
-        if not scale.of_text:
-            unadapted = [each.clean_trained_pct or 0 for each in points]
-            label = "models trained clean"
-            axes.plot(places, unadapted, marker="s", linestyle=line, color=COLOURS[1], label=label)
-        clean_pct = scale.shown(result.clean.accuracy_pct)
-        axes.axhline(clean_pct, color=GREY, linestyle="--", label="clean speech")
-        if not numeric:
-            axes.set_xticks(places, [each.name.partition(" = ")[2] for each in points])
-        axes.set(xlabel=result.field, ylabel=f"{scale.name}, %")
-        figure.legend(loc="outside lower center", ncols=3)
-    return Chart("sweep", figure, "With 95% intervals from resampling speakers.")
+        panels = figure.subplots(1, len(scales), squeeze=False)[0]
+        for axes, scale in zip(panels, scales, strict=True):
+            figures = [(scale.value(point), scale.interval(point)) for point in points]
+            label = enrolment(result).lower() or "through the chain"
+            _series(axes, places, figures, joined, 0, label)
+            if has_both_enrolments(result):
+                figures = [(p.clean_trained_pct or 0, p.clean_trained_interval_pct) for p in points]
+                _series(axes, places, figures, joined, 1, "enrolled clean")
+            axes.axhline(
+                scale.value(result.clean), color=GREY, linestyle="--", label="clean speech"
+            )
+            if not numeric:
+                axes.set_xticks(places, [point.name.partition(" = ")[2] for point in points])
+            axes.set(xlabel=result.field, ylabel=scale.label)
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return Chart("sweep", figure, "With 95% intervals, from the differences among speakers.")
+
+
+def _series(
+    axes: "Axes",
+    places: Sequence[float],
+    figures: Sequence[tuple[float, Interval | None]],
+    joined: bool,
+    number: int,
+    label: str,
+) -> None:
+    colour, style = COLOURS[number], "os"[number] + ("-" if joined else "")
+    axes.plot(places, [value for value, _ in figures], style, color=colour, label=label)
+    lows, highs = zip(*(interval or (value, value) for value, interval in figures), strict=True)
+    if joined:
+        axes.fill_between(places, lows, highs, color=colour, alpha=0.15, linewidth=0)
+    else:
+        axes.vlines(places, lows, highs, color=colour)
+        axes.margins(x=0.5 / len(places))

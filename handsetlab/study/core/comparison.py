@@ -6,42 +6,52 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from handsetlab.audio.signal import Audio, Band, common_band
 from handsetlab.corpus.layouts import CorpusLike, open_corpus
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import Selection
 from handsetlab.corpus.split import SpeakerSplit, group_notes, split_speakers
+from handsetlab.corpus.trials import TrialList, TrialsLike, read_trials
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.files.journal import made_by
 from handsetlab.recognize.catalogue import RecognizerLike, mixture_options
 from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.recognize.interface import Judge, Recognizer
 from handsetlab.recognize.speech import shared_band
-from handsetlab.runtime.errors import refuse_unused, unknown
+from handsetlab.runtime.errors import UsageError, refuse_unused, unknown
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
+from handsetlab.study.core.detection import TARGET_PRIOR
 from handsetlab.study.core.engine import Engine, Experiment
 from handsetlab.study.core.protocols import (
     Plan,
     identification,
     marking,
     spoken_texts,
+    verification,
     whole_sentences,
 )
 from handsetlab.study.core.provenance import findings, simulated_notes, synthetic_note
 from handsetlab.study.core.real_band import carried_band
 from handsetlab.study.core.recognizers import follows_band, listed, open_recognizers
-from handsetlab.study.core.scores import Run
+from handsetlab.study.core.scores import Claims, Marks, Run
 from handsetlab.study.core.sources import CLEAN, Source, hear
 
 REAL = Source(corpus=1)
 ENROLMENTS = ("matched", "clean")
 _EXAMPLE_S = 3.0
+# With fewer speakers than this, intervals were not checked in simulation.
+_FEW_SPEAKERS = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """`enrol` says which speech enrols: that of each condition, or the clean."""
+    """`enrol` says which speech enrols: that of each condition, or the clean.
+
+    With `trials`, speakers are verified on that list, and the corpus holds only its speech.
+    """
 
     corpora: Sequence[Corpus]
     chain: Chain
@@ -52,6 +62,8 @@ class Comparison:
     jobs: Jobs = 1
     enrol: str = "matched"
     cache: Path | None = None
+    trials: TrialList | None = None
+    target_prior: float = TARGET_PRIOR
 
     @classmethod
     def open(
@@ -66,23 +78,43 @@ class Comparison:
         jobs: Jobs = 1,
         enrol: str = "matched",
         cache: StrPath | None = None,
+        trials: TrialsLike | None = None,
+        target_prior: float | None = None,
     ) -> "Comparison":
         if (enrol := enrol.strip().lower()) not in ENROLMENTS:
             raise unknown("--enrol", enrol, ENROLMENTS)
         # Judges need no speakers, and only trying a user's recogniser shows that it is one.
         may_judge = not any(map(mixture_options, listed(recognizer)))
         corpus = list(corpus) if isinstance(corpus, Iterator) else corpus
-        clean = selection.open(corpus, anonymous=may_judge)
+        if trials is None:
+            refuse_unused("there is no --trials", target_prior=target_prior is not None)
+            clean, trial_list = selection.open(corpus, anonymous=may_judge), None
+        else:
+            refuse_unused("the trial list says what is tested", rotate=rotate)
+            clean, trial_list = _listed_speech(corpus, selection, trials)
+        if not 0 < (prior := TARGET_PRIOR if target_prior is None else target_prior) < 1:
+            raise UsageError(f"--target-prior {prior:g}: give a share from 0 to 1, such as 0.05.")
         recognizers = open_recognizers(recognizer, clean)
         if only_judges := all(isinstance(system, Judge) for system in recognizers):
             reason = f"{recognizers[0].name} enrols nobody and is tested on every sentence"
-            refuse_unused(reason, rotate=rotate, enrol=enrol == "clean")
-        elif may_judge:
+            refuse_unused(reason, rotate=rotate, enrol=enrol == "clean", trials=trial_list)
+        elif may_judge and not trial_list:
             clean = selection.open(corpus)
-        paired = [selection.with_channel(open_corpus(real, anonymous=only_judges))] if real else []
-        folder = None if cache is None else Path(cache).absolute()
-        corpora = [clean, *paired]
-        return cls(corpora, chain, selection, recognizers, rotate, seed, jobs, enrol, folder)
+        anonymous = only_judges or bool(trial_list)
+        paired = [selection.with_channel(open_corpus(real, anonymous=anonymous))] if real else []
+        return cls(
+            [clean, *paired],
+            chain,
+            selection,
+            recognizers,
+            rotate,
+            seed,
+            jobs,
+            enrol,
+            None if cache is None else Path(cache).absolute(),
+            trial_list,
+            prior,
+        )
 
     @property
     def has_real(self) -> bool:
@@ -99,6 +131,8 @@ class Comparison:
 
     @cached_property
     def splits(self) -> list[SpeakerSplit]:
+        if self.trials:
+            return whole_sentences(self.corpora, None)
         if all(isinstance(system, Judge) for system in self.recognizers):
             return self._whole_sentences
         return split_speakers(self.corpora, rotate=self.rotate, jobs=self.jobs)
@@ -146,7 +180,12 @@ class Comparison:
         runs: dict[Recognizer[Any], Run] = {}
         if enrolling:
             engine, plans = Engine(self.seed, self.jobs, self.cache), list(map(plan, enrolling))
-            runs.update(zip(enrolling, identification(engine, self.splits, plans), strict=True))
+            scored = (
+                verification(engine, self.splits, self.trials, self.target_prior, plans)
+                if self.trials
+                else identification(engine, self.splits, plans)
+            )
+            runs.update(zip(enrolling, scored, strict=True))
         if judges:
             engine, plans = Engine(self.seed, self.jobs, self.cache), list(map(plan, judges))
             marks = marking(engine, self._whole_sentences, texts, plans)
@@ -177,9 +216,15 @@ class Comparison:
             *synthetic_note(self.corpora),
             *simulated_notes(self.corpora),
             *group_notes(splits),
-            *self._unpaired(splits, isinstance(recognizer, Judge)),
+            *(
+                _trial_notes(run)
+                if isinstance(run, Claims)
+                else self._unpaired(splits, isinstance(recognizer, Judge))
+            ),
             *self._narrowed(recognizer),
         ]
+        if self.trials:
+            settings |= {"trials": self.trials.name, "target_prior": self.target_prior}
         return {
             "seed": self.seed,
             "chain": self.chain.to_table(),
@@ -192,16 +237,14 @@ class Comparison:
                 "enrol": self.enrol,
                 **settings,
             },
-            "speakers": len(run.speakers),
-            "trials": len(run.trials),
-            "words": run.words,
+            **run.facts,
             **findings(self.corpora, run.problems, copies, run.clipping, caveats),
             "experiments": run.experiments,
             "run": run,
         }
 
     def _splits_of(self, run: Run) -> list[SpeakerSplit]:
-        return self.splits if run.trained_on else self._whole_sentences
+        return self._whole_sentences if isinstance(run, Marks) else self.splits
 
     def _narrowed(self, recognizer: Recognizer[Any]) -> list[str]:
         if not follows_band(recognizer) or self._clean_band is None:
@@ -224,6 +267,27 @@ class Comparison:
             for what, count in counts.items()
             if count
         ]
+
+
+def _listed_speech(
+    corpus: CorpusLike, selection: Selection, trials: TrialsLike
+) -> tuple[Corpus, TrialList]:
+    """The trials that lie within the selection, and a corpus of their speech alone."""
+    whole = open_corpus(corpus, anonymous=True)
+    chosen = {spoken.key for spoken in selection.open(whole).utterances}
+    whole = selection.with_channel(whole)
+    kept = read_trials(trials, whole).within(chosen, "need speech which was not selected")
+    return whole.where(lambda spoken: spoken.key in kept.keys), kept
+
+
+def _trial_notes(run: Claims) -> list[str]:
+    notes = list(run.listed.notes)
+    if len(np.unique(run.design.claimed[run.design.is_target])) < _FEW_SPEAKERS:
+        notes.append(
+            f"Fewer than {_FEW_SPEAKERS} speakers have target trials, so the intervals say little "
+            "about other people."
+        )
+    return notes
 
 
 def rate_band(corpus: Corpus) -> Band | None:

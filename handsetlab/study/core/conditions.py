@@ -1,42 +1,37 @@
-"""Accuracy in each of several named conditions, beside the first."""
+"""The figures in each of several named conditions, beside the first."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from handsetlab.audio.signal import Band
-from handsetlab.recognize.interface import Judge, Recognizer
+from handsetlab.recognize.interface import Recognizer
 from handsetlab.study.core.comparison import Comparison
 from handsetlab.study.core.intervals import Estimate, Interval
 from handsetlab.study.core.protocols import Plan
 from handsetlab.study.core.recognizers import follows_band
-from handsetlab.study.core.scores import Run
+from handsetlab.study.core.scores import Measured, Run
 from handsetlab.study.core.shapley import Share
 from handsetlab.study.core.sources import CLEAN, Source
 
-_TRAINED_CLEAN = ", trained clean"
+_ENROLLED_CLEAN = ", enrolled clean"
 
 
-@dataclass(frozen=True)
-class Condition:
+@dataclass(frozen=True, kw_only=True)
+class Condition(Measured):
     """`loss_pts` is from the first condition. `paper_pct` is the 1995 paper's own figure.
 
-    For a recogniser of text, accuracy is 100 less `wer_pct`, and nothing is trained. Its errors
-    are then also counted by kind.
+    In identification, the `clean_trained` figures are with speakers enrolled on clean speech, and
+    their loss too is from the first condition's own accuracy.
     """
 
-    name: str
-    accuracy_pct: float
-    interval_pct: Interval
-    clean_trained_pct: float | None
     loss_pts: float
     loss_interval_pts: Interval
     band_hz: Band | None
+    clean_trained_pct: float | None = None
+    clean_trained_interval_pct: Interval | None = None
+    clean_trained_loss_interval_pts: Interval | None = None
     paper_pct: float | None = None
-    wer_pct: float | None = None
-    substitutions: int | None = None
-    deletions: int | None = None
-    insertions: int | None = None
 
 
 def measure_conditions(
@@ -48,8 +43,10 @@ def measure_conditions(
         experiments = {}
         for name, source in sources.items():
             experiments[name] = comparison.experiment(recognizer, source)
-            if (clean := comparison.experiment(recognizer, source, CLEAN)) != experiments[name]:
-                experiments[name + _TRAINED_CLEAN] = clean
+            clean = comparison.experiment(recognizer, source, CLEAN)
+            # A trial list may be long, so it is enrolled only in the way that was asked for.
+            if clean != experiments[name] and comparison.trials is None:
+                experiments[name + _ENROLLED_CLEAN] = clean
         return experiments
 
     return [
@@ -66,18 +63,23 @@ def _condition(
     comparison: Comparison, recognizer: Recognizer[Any], run: Run, name: str, source: Source
 ) -> Condition:
     place = {name: at for at, name in enumerate(run.experiments)}
-    tally, clean = run.tally(place[name]), run.tally(place.get(name + _TRAINED_CLEAN, place[name]))
-    loss = run.errors[name] - run.errors[run.experiments[0]]
+    first = run.errors[run.experiments[0]]
+    figures = run.figures(place[name])
+    if run.measure == "identification":
+        enrolled_clean = name + _ENROLLED_CLEAN if name + _ENROLLED_CLEAN in place else name
+        right = run.tally(place[enrolled_clean]).estimate
+        figures |= {
+            "clean_trained_pct": right.value,
+            "clean_trained_interval_pct": right.interval,
+            "clean_trained_loss_interval_pts": (run.errors[enrolled_clean] - first).interval,
+        }
+    loss = run.errors[name] - first
     return Condition(
-        name,
-        tally.pct,
-        tally.estimate.interval,
-        None if isinstance(recognizer, Judge) else clean.pct,
-        loss.value,
-        loss.interval,
-        comparison.band_hz(source) if follows_band(recognizer) else None,
-        wer_pct=None if run.words is None else 100 - tally.pct,
-        **run.details(place[name]),
+        name=name,
+        loss_pts=loss.value,
+        loss_interval_pts=loss.interval,
+        band_hz=comparison.band_hz(source) if follows_band(recognizer) else None,
+        **figures,
     )
 
 

@@ -18,6 +18,9 @@ Mask = NDArray[np.bool_]
 Scores = NDArray[np.floating]
 # The cost is cross-validated in this many parts; fewer would overstate how much a threshold errs.
 _FOLDS = 10
+# As in Kaldi's and VoxCeleb's scoring.
+TARGET_PRIOR = 0.01
+DET_FALSE_ACCEPT_PCT = tuple(np.geomspace(0.01, 80, 72).round(4).tolist())
 
 
 @dataclass(frozen=True, eq=False)

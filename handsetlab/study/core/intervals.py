@@ -40,11 +40,8 @@ class Estimate:
     sampling: tuple[float, int] = (0.0, 1)
 
     @classmethod
-    def mean(
-        cls, speakers: ArrayLike, values: ArrayLike, bounds: Interval = (-math.inf, math.inf)
-    ) -> "Estimate":
-        """The mean of some scores, given the speaker of each."""
-        tally = Tally.of(speakers, values)
+    def mean(cls, tally: "Tally", bounds: Interval = (-math.inf, math.inf)) -> "Estimate":
+        """The mean of some scores, from each speaker's sum and count of them."""
         mean = float(tally.hits.sum() / tally.counts.sum())
         return cls(mean, ratio_pulls(tally.hits, tally.counts, mean, tally.counts.sum()), bounds)
 
@@ -185,7 +182,7 @@ class Tally:
     def interval_pct(self, seed: object = None) -> Interval:
         return self.estimate.interval
 
-    def above(self, other: "Tally", seed: object = None) -> tuple[float, Interval]:
+    def above(self, other: "Tally") -> tuple[float, Interval]:
         """How many points this lies above `other`, with the paired interval."""
         own = self.estimate
         difference = own - (own if other is self else other.estimate)

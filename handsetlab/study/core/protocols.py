@@ -1,18 +1,21 @@
-"""The two ways in which a corpus tests a recogniser: by identifying speakers, or by marking it."""
+"""The ways in which a corpus tests a recogniser: identification, a trial list, or marking."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from handsetlab.corpus.labels import transcripts
-from handsetlab.corpus.model import Corpus
+from handsetlab.corpus.model import Corpus, Utterance
 from handsetlab.corpus.split import Sentence, SpeakerSplit
+from handsetlab.corpus.trials import TrialList
 from handsetlab.runtime.errors import HandsetlabError, because
 from handsetlab.study.core.clipping import summed_up
+from handsetlab.study.core.detection import Design
 from handsetlab.study.core.engine import Engine, Experiment
 from handsetlab.study.core.features import View, distinct
-from handsetlab.study.core.scores import Marks, Run, Trial
+from handsetlab.study.core.scores import Claims, Marks, Run, Trial
 
 Plan = Mapping[str, Experiment]
 """One recogniser's experiments, by name. The protocols run several plans on the same audio."""
@@ -91,6 +94,45 @@ def _can_train(split: SpeakerSplit, problems: list[str]) -> bool:
     return True
 
 
+def verification(
+    engine: Engine,
+    splits: Sequence[SpeakerSplit],
+    trials: TrialList,
+    target_prior: float,
+    plans: Sequence[Plan],
+) -> list[Run]:
+    """For each plan, the score of every trial of the list. `splits` hold the list's speech."""
+    experiments, place_of = distinct(one for plan in plans for one in plan.values())
+    sentences = {one.key: one for split in splits for one in _paired(split, split.folds[0])}
+    trials = trials.within(sentences, "need speech which only one of the corpora has")
+    models = {
+        name: [sentences[spoken.key] for spoken in speech]
+        for name, speech in zip(trials.model_names, trials.models, strict=True)
+    }
+    tests = [sentences[spoken.key] for spoken in trials.tests]
+    scores = engine.score_trials(experiments, models, tests, trials.model, trials.test)
+    usable = ~np.isnan(scores[0])
+    problems = tuple(dict.fromkeys([*trials.left_out, *engine.remarks.problems]))
+    trials = replace(trials, left_out=problems).keeping(usable, "need speech which cannot be used")
+    design, places = Design(trials.is_target, *trials.speakers()), iter(place_of)
+    tested = tuple(Trial(spoken.speaker, spoken.key, 0) for spoken in trials.tests)
+    return [
+        Claims(
+            tuple(map(str, range(design.speakers))),
+            tested,
+            scores[np.ix_(list(islice(places, len(plan))), usable)],
+            {},
+            problems,
+            summed_up(engine.remarks.overloads),
+            tuple(plan),
+            listed=trials,
+            design=design,
+            target_prior=target_prior,
+        )
+        for plan in plans
+    ]
+
+
 def spoken_texts(corpus: Corpus) -> dict[str, str]:
     if texts := transcripts(corpus):
         return texts
@@ -104,11 +146,17 @@ def spoken_texts(corpus: Corpus) -> dict[str, str]:
 def whole_sentences(
     corpora: Sequence[Corpus], texts: Mapping[str, str] | None
 ) -> list[SpeakerSplit]:
-    """Every sentence, or every one in `texts`, uncut and as a test, since nobody is enrolled."""
+    """Every sentence, or every one in `texts`, uncut and as a test, for judges and lists."""
+    # A search for a counterpart is slow where thousands of files share a name, as in VoxCeleb.
+    others = [({one.key: one for one in other.utterances}, other) for other in corpora[1:]]
+
+    def recordings(own: Utterance) -> tuple[Utterance | None, ...]:
+        return own, *(same.get(own.key) or other.counterpart(own.key) for same, other in others)
+
     splits = []
     for speaker, utterances in corpora[0].speakers.items():
         sentences = tuple(
-            Sentence(own.sentence, (own, *(other.counterpart(own.key) for other in corpora[1:])))
+            Sentence(own.sentence, recordings(own))
             for own in utterances
             if texts is None or own.key in texts
         )

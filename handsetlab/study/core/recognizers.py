@@ -19,7 +19,8 @@ from handsetlab.study.core.shapley import Share
 from handsetlab.study.core.sources import hear_alone
 
 R = TypeVar("R", bound=StudyResult)
-Figures = Callable[[Mapping[str, Estimate]], Mapping[str, Sequence[Share]]]
+Estimates = Mapping[str, Estimate]
+Figures = Callable[[Estimates], Mapping[str, Sequence[Share]]]
 """From the error in each experiment to a study's figures of each kind, which are linear in them."""
 
 # Two show whether embeddings keep their length, and more would be slow with a large model.
@@ -74,7 +75,7 @@ def follows_band(recognizer: Recognizer[Any]) -> bool:
     return recognizer.within(TELEPHONE_BAND_HZ) is not recognizer
 
 
-def errors_alone(errors: Mapping[str, Estimate]) -> dict[str, list[Share]]:
+def errors_alone(errors: Estimates) -> dict[str, list[Share]]:
     return {"error": [Share.of(name, error) for name, error in errors.items()]}
 
 
@@ -87,12 +88,16 @@ def side_by_side(results: Sequence[R], figures: Figures = errors_alone) -> R:
         for described in [result.settings["recognizer"]]
     ]
     runs = {name: result.run for name, result in zip(names, results, strict=True) if result.run}
+
+    def all_figures(errors: Estimates, costs: Estimates) -> Mapping[str, Sequence[Share]]:
+        return {**figures(errors), "min_dcf": errors_alone(costs)["error"]}
+
     differences = []
     for (than, base), (name, run) in combinations(runs.items(), 2):
         if run.measure != base.measure:
             continue
-        gaps = figures({key: run.errors[key] - base.errors[key] for key in run.errors})
-        own, other = figures(run.errors), figures(base.errors)
+        gaps = all_figures(_less(run.errors, base.errors), _less(run.costs, base.costs))
+        own, other = all_figures(run.errors, run.costs), all_figures(base.errors, base.costs)
         differences += [
             Difference(
                 name, than, kind, gap.name, mine.loss_pts, theirs.loss_pts, gap.loss_pts, span
@@ -105,6 +110,10 @@ def side_by_side(results: Sequence[R], figures: Figures = errors_alone) -> R:
     return replace(
         results[0], others=tuple(results[1:]), differences=tuple(differences), left_out=left_out
     )
+
+
+def _less(first: Estimates, second: Estimates) -> Estimates:
+    return {name: first[name] - second[name] for name in first}
 
 
 def _unique(names: Sequence[str]) -> list[str]:

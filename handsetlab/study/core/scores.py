@@ -1,5 +1,6 @@
 """The scores of a set of experiments, and the figures that follow from them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,9 +11,16 @@ from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.split import Copy
+from handsetlab.corpus.trials import TrialList
 from handsetlab.recognize.interface import Judge
 from handsetlab.runtime.results import Result, attached
 from handsetlab.study.core.clipping import Clipping
+from handsetlab.study.core.detection import (
+    DET_FALSE_ACCEPT_PCT,
+    Design,
+    equal_error_rate,
+    least_cost,
+)
 from handsetlab.study.core.intervals import Estimate, Interval, Tally
 
 
@@ -45,8 +53,9 @@ class Run:
         return "identification"
 
     @property
-    def words(self) -> int | None:
-        return None
+    def facts(self) -> dict[str, Any]:
+        """The fields of a `StudyResult` that say what was measured, and on how much."""
+        return {"measure": self.measure, "speakers": len(self.speakers), "trials": len(self.trials)}
 
     @cached_property
     def truth(self) -> NDArray[np.intp]:
@@ -74,9 +83,15 @@ class Run:
     def errors(self) -> dict[str, Estimate]:
         return {name: self.error(at) for at, name in enumerate(self.experiments)}
 
-    def details(self, experiment: int) -> dict[str, Any]:
-        """Further counts, such as those of substitutions, deletions and insertions."""
+    @property
+    def costs(self) -> dict[str, Estimate]:
+        """The minimum detection cost in each experiment, which only a trial list has."""
         return {}
+
+    def figures(self, experiment: int) -> dict[str, Any]:
+        """The fields of a `Measured` that this kind of run has."""
+        right = self.tally(experiment).estimate
+        return {"accuracy_pct": right.value, "interval_pct": right.interval}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -95,8 +110,9 @@ class Marks(Run):
         return self.judge.measure
 
     @property
-    def words(self) -> int | None:
-        return int(self.scores[0, :, 1].sum(dtype=float)) if self.judge.needs_text else None
+    def facts(self) -> dict[str, Any]:
+        words = int(self.scores[0, :, 1].sum(dtype=float)) if self.judge.needs_text else None
+        return super().facts | {"words": words}
 
     @property
     def groups(self) -> NDArray[np.intp]:
@@ -111,19 +127,93 @@ class Marks(Run):
         """The word error rate, or else the mean merit with its sign turned."""
         if self.judge.needs_text:
             return super().error(experiment)
-        return Estimate.mean(self.groups, -self.scores[experiment, :, 0])
+        return -1 * self._mean(experiment)
 
-    def details(self, experiment: int) -> dict[str, Any]:
+    def _mean(self, experiment: int) -> Estimate:
+        bounds = getattr(self.judge, "bounds", (-math.inf, math.inf))
+        return Estimate.mean(self.tally(experiment), bounds)
+
+    def figures(self, experiment: int) -> dict[str, Any]:
+        if not self.judge.needs_text:
+            mean = self._mean(experiment)
+            return {"score": mean.value, "score_interval": mean.interval}
         counts = self.scores[experiment, :, 2:].sum(axis=0, dtype=float).astype(int).tolist()
-        return dict(zip(self.judge.details, counts, strict=True))
+        kinds = dict(zip(self.judge.details, counts, strict=True))
+        return super().figures(experiment) | kinds | {"wer_pct": self.error(experiment).value}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Claims(Run):
+    """A run of a trial list. Its `scores` are shaped (experiments, rows of `listed`).
+
+    `trials` are the distinct tests, and `speakers` are only numbered, as the `design` has them.
+    """
+
+    listed: TrialList
+    design: Design = field(repr=False)
+    target_prior: float
+
+    @property
+    def measure(self) -> str:
+        return "verification"
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return super().facts | {
+            "trials": len(self.listed),
+            "target_trials": int(self.listed.is_target.sum()),
+            "det_fa_pct": DET_FALSE_ACCEPT_PCT,
+        }
+
+    def error(self, experiment: int) -> Estimate:
+        return equal_error_rate(self.design, self.scores[experiment])
+
+    @cached_property
+    def costs(self) -> dict[str, Estimate]:
+        named = zip(self.experiments, self.scores, strict=True)
+        return {name: least_cost(self.design, scores, self.target_prior) for name, scores in named}
+
+    def figures(self, experiment: int) -> dict[str, Any]:
+        name, curve = self.experiments[experiment], self.design.curve(self.scores[experiment])
+        return {
+            "eer_pct": self.errors[name].value,
+            "eer_interval_pct": self.errors[name].interval,
+            "min_dcf": self.costs[name].value,
+            "min_dcf_interval": self.costs[name].interval,
+            "det_fr_pct": tuple(round(curve.fr_pct_at(pct), 4) for pct in DET_FALSE_ACCEPT_PCT),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured:
+    """A condition's figures, with 95% intervals. Those of other measures than its own are None.
+
+    Identification has `accuracy_pct`. So has a recogniser of text, where it is 100 less `wer_pct`.
+    A trial list has `eer_pct`, `min_dcf` and the DET curve `det_fr_pct`, and quality has `score`.
+    """
+
+    name: str
+    accuracy_pct: float | None = None
+    interval_pct: Interval | None = None
+    wer_pct: float | None = None
+    substitutions: int | None = None
+    deletions: int | None = None
+    insertions: int | None = None
+    eer_pct: float | None = None
+    eer_interval_pct: Interval | None = None
+    min_dcf: float | None = None
+    min_dcf_interval: Interval | None = None
+    det_fr_pct: tuple[float, ...] | None = None
+    score: float | None = None
+    score_interval: Interval | None = None
 
 
 @dataclass(frozen=True)
 class Difference:
     """How much worse one `recognizer` does `than` another, on the very same trials.
 
-    `figure` is the `error` in the condition `name`, the `loss` to that condition from the first, or
-    the `share` of the impairment `name`. Below zero, `recognizer` does better.
+    `figure` is the `error` or the `min_dcf` in the condition `name`, the `loss` to that condition
+    from the first, or the `share` of the impairment `name`. Below zero, `recognizer` does better.
     """
 
     recognizer: str
@@ -140,17 +230,23 @@ class Difference:
 class StudyResult(Result):
     """What every study adds. `trials` counts one condition's; `caveats` say what is synthetic.
 
-    `run` holds every score, and `experiments` names its experiments in order. For a recogniser of
-    text, `words` counts the words that were said. `copies` are kept out of training, and `clipping`
-    says where speech overloaded a step.
+    `measure` is `identification`, `verification`, `words`, or the name of a quality score. For a
+    recogniser of text, `words` counts the words that were said. On a trial list, `target_trials`
+    counts the true claims, and DET curves are given at the false acceptances `det_fa_pct`.
+
+    `run` holds every score, and `experiments` names its experiments in order. `copies` are kept out
+    of training, and `clipping` says where speech overloaded a step.
 
     With several recognisers, these are the first one's figures. `others` has a whole result for
     each of the rest, and `differences` compares each pair.
     """
 
+    measure: str = "identification"
     speakers: int
     trials: int
     words: int | None = None
+    target_trials: int | None = None
+    det_fa_pct: tuple[float, ...] = ()
     left_out: tuple[str, ...] = ()
     copies: tuple[Copy, ...] = ()
     clipping: tuple[Clipping, ...] = ()

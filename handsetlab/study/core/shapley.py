@@ -48,9 +48,6 @@ class Share:
     def of(cls, name: str, loss: Estimate, alone: Estimate | None = None) -> "Share":
         return cls(name, *_figures(loss), *(_figures(alone) if alone else ()))
 
-    def doubted(self, trials: object) -> "Share":
-        return self
-
 
 @dataclass(frozen=True)
 class Interaction:
@@ -208,7 +205,3 @@ def _sampling(share: Estimate, by_order: Sequence[Estimate]) -> tuple[float, int
 
 def _figures(loss: Estimate) -> tuple[float, Interval | None]:
     return loss.value, loss.interval if len(loss.pulls) > 1 else None
-
-
-def paired_loss(added: ArrayLike, trials: ArrayLike) -> tuple[float, Interval | None]:
-    return _figures(replace(_rate(added, trials), trials=None, bounds=(-100, 100)))

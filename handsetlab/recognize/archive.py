@@ -20,7 +20,7 @@ from handsetlab.runtime.writing import StrPath, write_bytes
 FORMAT_VERSION = 2
 MAX_BYTES = 4_000_000_000
 _CHECKSUM_BYTES = 8
-_ARRAY = 1
+_ARRAY, _TUPLE = 1, 2
 _NUMERIC_KINDS = "biufc"
 
 
@@ -33,6 +33,16 @@ def is_plain(value: object) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in _NUMERIC_KINDS
     return value is None or type(value) in (bool, int, float, str, bytes)
+
+
+def untyped(value: Any) -> Any:
+    """Plain data with its tuples marked, since they would otherwise come back as lists."""
+    if isinstance(value, dict):
+        return {key: untyped(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        items = msgspec.msgpack.encode(untyped(list(value)), enc_hook=_pack)
+        return msgspec.msgpack.Ext(_TUPLE, items)
+    return list(map(untyped, value)) if isinstance(value, list) else value
 
 
 def sealed(value: object) -> bytes:
@@ -54,11 +64,18 @@ def decode(packed: Any, kind: Any) -> Any:
 
 
 def _pack(array: Any) -> msgspec.msgpack.Ext:
+    if not is_plain(array):
+        raise UsageError(
+            f"a {type(array).__name__} cannot be stored, since a file never holds code. Use "
+            "arrays, numbers and text, or dataclasses of those."
+        )
     parts = array.dtype.str, array.shape, array.tobytes()
     return msgspec.msgpack.Ext(_ARRAY, msgspec.msgpack.encode(parts))
 
 
-def _unpack(_: int, packed: memoryview) -> Any:
+def _unpack(code: int, packed: memoryview) -> Any:
+    if code == _TUPLE:
+        return tuple(decode(packed, list))
     dtype, shape, content = msgspec.msgpack.decode(packed, type=tuple[str, list[int], bytearray])
     return np.frombuffer(content, dtype).reshape(shape)[()]
 

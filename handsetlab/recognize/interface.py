@@ -56,10 +56,10 @@ class Recognizer(ABC, Generic[F]):
         """
 
     def fingerprint(self) -> str | None:
-        """A text that changes whenever `features` might; None if they are too quick to keep.
+        """A text that changes whenever its results might; None if features are too quick to keep.
 
-        With one, features are cached on disk by the audio's content, so that no utterance is done
-        twice and a study resumes. They must then be arrays, numbers or text, or lists of those.
+        With one, its work is cached on disk by content, so that nothing is done twice and a study
+        resumes. Only arrays, numbers and text are kept, and lists, tuples and dicts of those.
         """
         return None
 

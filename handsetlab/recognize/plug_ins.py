@@ -5,6 +5,7 @@ import pickle
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,8 @@ _MODEL_RUNTIMES = {"torch", "tensorflow", "jax", "onnxruntime", "ctranslate2", "
 class PlugIn(Recognizer[Any]):
     """`given` is the user's object, or a reference to it. It hears audio whole, in any band.
 
-    `tried` is a hash of what it gave when it was tried out, if that was plain data. It shows a
-    change that the code does not, such as new weights in a file.
+    `tried` is a hash of what it gave when it was tried out. That shows a change which the code
+    does not, such as new weights in a file.
     """
 
     label: str
@@ -57,10 +58,14 @@ class PlugIn(Recognizer[Any]):
         return not isinstance(self.given, Reference) or self._takes_batches or _has_model_runtime()
 
     def fingerprint(self) -> str | None:
-        if self.tried is None:
-            return None
+        return self.tried and f"{self.tried} {self._code}"
+
+    @cached_property
+    def _code(self) -> str:
+        """Taken once, since an object's state may change as it works."""
         named = isinstance(self.given, Reference)
-        return " ".join([self.tried, *(self.given.sources() if named else spelt_out(self.given))])
+        parts = self.given.sources() if named else spelt_out(self.given)
+        return content_hash(ascii(list(parts)).encode())
 
     @property
     def _takes_batches(self) -> bool:
@@ -182,9 +187,11 @@ def _tried_out(plug_in: PlugIn, audios: Sequence[Audio]) -> PlugIn:
         plug_in = TextPlugIn(plug_in.label, plug_in.given)
         plug_in.phrases("a trial")
     features = plug_in.checked(answers)
+    given: list[Any] = [features]
     if isinstance(plug_in, SpeakerRecognizer):
-        plug_in.score([plug_in.enrol("on trial", features, 0)], features[:1])
-    return replace(plug_in, tried=content_hash(sealed(features)) if is_plain(features) else None)
+        model = plug_in.enrol("on trial", features, 0)
+        given += [model, plug_in.score([model], features[:1])]
+    return replace(plug_in, tried=content_hash(sealed(list(filter(is_plain, given)))))
 
 
 def _has_model_runtime() -> bool:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from handsetlab.audio.signal import Audio, require_audio
-from handsetlab.recognize.archive import Archived, decode, is_plain
+from handsetlab.recognize.archive import Archived, decode, is_plain, untyped
 from handsetlab.recognize.catalogue import RecognizerLike, built_in, open_recognizer
 from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.filterbank import Features
@@ -89,8 +89,8 @@ class SpeakerModels(Archived):
 
     def score(self, audio: Audio) -> dict[str, float]:
         """Each speaker's score for `audio`, best first. Above 0 favours them over the others."""
-        tests = list(filter(self.recognizer.frames, self._features(require_audio(audio))))
-        if not tests:
+        found = self.recognizer.features_in_parts([require_audio(audio).mono()])
+        if not (tests := list(filter(self.recognizer.frames, found))):
             raise no_speech(audio)
         scores = self.recognizer.score([voice.model for voice in self.voices], tests)
         if len(self.voices) > 1:
@@ -103,9 +103,6 @@ class SpeakerModels(Archived):
     def identify(self, audio: Audio) -> str:
         """The enrolled speaker whom `audio` is most like."""
         return next(iter(self.score(audio)))
-
-    def _features(self, audio: Audio) -> Any:
-        return self.recognizer.features_in_parts([audio.mono()])
 
     def as_ubm(self) -> Self:
         """The same speakers as adapted from the universal background model."""
@@ -126,20 +123,29 @@ class SpeakerModels(Archived):
         )
 
     def _stored(self) -> object:
-        recognizer, voice = self.recognizer, self.voices[0]
-        untyped = [voice.model] if recognizer.model_type is Any else []
-        if recognizer.feature_type is Any:
-            untyped += [sample.features for sample in voice.samples]
-        if not is_plain(untyped):
-            raise UsageError(
-                f"{recognizer.name}: a models file never holds code, so the models and features "
-                "must be arrays, numbers and text, or lists and dicts of those."
+        system = self.recognizer
+
+        def storable(value: Any, kind: Any) -> Any:
+            if kind is Any and not is_plain(value):
+                raise UsageError(
+                    f"{system.name}: a models file never holds code, so the models and features "
+                    "must be arrays, numbers and text, or lists, tuples and dicts of those."
+                )
+            return untyped(value) if kind is Any else value
+
+        def stored(voice: Voice[Any, Any]) -> Voice[Any, Any]:
+            samples = tuple(
+                replace(sample, features=storable(sample.features, system.feature_type))
+                for sample in voice.samples
             )
-        has_state = recognizer.background_utterances or built_in(recognizer.name)
-        stored = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-        return stored | {
-            "name": recognizer.name,
-            "recognizer": recognizer.stored() if has_state else None,
+            return replace(voice, model=storable(voice.model, system.model_type), samples=samples)
+
+        has_state = system.background_utterances or built_in(system.name)
+        return {entry.name: getattr(self, entry.name) for entry in fields(self)} | {
+            "name": system.name,
+            "recognizer": system.stored() if has_state else None,
+            "voices": list(map(stored, self.voices)),
+            "background": list(map(stored, self.background)),
         }
 
     @classmethod
@@ -167,9 +173,9 @@ class SpeakerModels(Archived):
 
     def _require_sound(self) -> None:
         """Parts that do not fit together fail here, and not in the middle of the work."""
-        models = [voice.model for voice in (*self.voices, *self.background)]
-        tests = [sample.features for sample in self.voices[0].samples[:1]]
-        if not np.isfinite(self.recognizer.score(models[:: len(models) - 1 or 1], tests)).all():
+        models = [voice.model for voice in (self.voices[0], self.impostors[-1])]
+        tests = [sample.features for _, sample in self.cohort[:1]]
+        if tests and not np.isfinite(self.recognizer.score(models, tests)).all():
             raise ValueError("its models give no scores")
         shape = len(self.cohort), len(self.impostors)
         if self.cohort_scores is not None and self.cohort_scores.shape != shape:

@@ -12,9 +12,11 @@ import pytest
 
 import handsetlab as hl
 from handsetlab.corpus.split import Sentence
+from handsetlab.recognize.catalogue import built_in
 from handsetlab.runtime.errors import UsageError
 from handsetlab.study.core import engine as engine_module
 from handsetlab.study.core.engine import Engine, Experiment
+from handsetlab.study.core.recognizers import open_recognizers
 from handsetlab.study.core.sources import CLEAN, Source
 
 # `up` moves each whistler onto the next one's note, and `nudge` leaves them nearest their own.
@@ -55,11 +57,11 @@ class Large:
 class Nearest:
     def enrol(self, audios):
         note("enrol")
-        return {"pitch": np.mean([vector(audio).argmax() for audio in audios])}
+        return {"pitch": (np.mean([vector(audio).argmax() for audio in audios]),)}
 
     def score(self, model, audio):
         note("score")
-        return -abs(model["pitch"] - vector(audio).argmax())
+        return -abs(sum(model["pitch"] + (0,)) - vector(audio).argmax())
 """
 
 
@@ -161,6 +163,45 @@ def test_a_rerun_does_only_what_is_new(whistlers, calls, tmp_path):
     assert run(["clean"], "embed")[1] == {"embed": 12}
 
 
+def test_models_and_scores_are_kept_too(whistlers, calls):
+    def run(*conditions):
+        options = {"recognizer": "mine:Nearest", "cache": "kept", "enrol": "clean", "jobs": 1}
+        scores = hl.study_steps(whistlers, CHAIN, conditions=conditions, **options).run.scores
+        noted = [what for what, _ in calls()]
+        # Trying it out takes one of each.
+        return scores, (noted.count("enrol") - 1, noted.count("score") - 1)
+
+    (first, made), (second, added) = run("clean"), run("clean", "up")
+    assert (made, added) == ((4, 8 * 4), (0, 8 * 4))
+    np.testing.assert_array_equal(second[:1], first)
+
+
+@pytest.mark.parametrize("name", ["gmm", "ubm", "robust"])
+def test_a_built_in_recogniser_resumes_with_the_same_scores(voices, tmp_path, monkeypatch, name):
+    few = hl.Selection(speakers=3)
+    options = {"conditions": ["band"], "recognizer": name, "selection": few, "jobs": 1}
+    first = hl.study_steps(voices, cache=tmp_path, **options)
+    np.testing.assert_array_equal(first.run.scores, hl.study_steps(voices, **options).run.scores)
+    kind = built_in(name)[0]
+    for method in ("fit", "score"):
+        monkeypatch.setattr(kind, method, pytest.fail)
+    again = hl.study_steps(voices, cache=tmp_path, **options)
+    np.testing.assert_array_equal(again.run.scores, first.run.scores)
+
+
+@pytest.mark.parametrize("name", ["ubm", "robust"])
+def test_a_built_in_recogniser_enrols_identifies_and_verifies(voices, tmp_path, name):
+    corpus = hl.Selection(speakers=4).open(voices)
+    tests = {speaker: own[-1] for speaker, own in corpus.speakers.items()}
+    training = corpus.where(lambda spoken: spoken not in tests.values())
+    path = hl.enrol(training, recognizer=name, jobs=1).save(tmp_path / "models")
+    files = [spoken.path for spoken in tests.values()]
+    assert [match.speaker for match in hl.identify(path, files, jobs=1).matches] == list(tests)
+    for options in ({}, {"against": "bkg", "norm": "znorm"}, {"norm": "tnorm"}):
+        own, *others = hl.verify(path, next(iter(tests)), files, jobs=1, **options).decisions
+        assert own.score > max(other.score for other in others)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="it kills a process group")
 def test_a_killed_study_goes_on_to_the_same_results(whistlers, calls, cli, tmp_path):
     options = ["study", "steps", whistlers, "--conditions", "clean,band", "--jobs", 2]
@@ -259,9 +300,7 @@ def test_no_fold_learns_its_background_from_its_own_tests(whistlers):
 def test_listed_trials_embed_each_utterance_once_for_each_condition(
     whistlers, calls, monkeypatch, models_at_once
 ):
-    from handsetlab.study.core.recognizers import open_recognizers
-
-    monkeypatch.setattr(engine_module, "_MODELS_AT_ONCE", models_at_once)
+    monkeypatch.setattr(engine_module, "_EMBEDDINGS_AT_ONCE", models_at_once)
     corpus = hl.open_corpus(whistlers)
     [system] = open_recognizers("mine:embed", corpus)
     items = [Sentence(spoken.sentence, (spoken,)) for spoken in corpus.utterances]

@@ -1,13 +1,18 @@
 """What slow recognisers have done, kept on disk by the content that they did it on."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
 from handsetlab.audio.signal import Audio
-from handsetlab.recognize.archive import sealed, unsealed
+from handsetlab.recognize.archive import is_plain, sealed, unsealed, untyped
+from handsetlab.recognize.catalogue import built_in
+from handsetlab.recognize.interface import Embedder, Scores, SpeakerRecognizer
+from handsetlab.recognize.mixtures import MixtureRecognizer
 from handsetlab.runtime.version import __version__
 from handsetlab.runtime.writing import write_bytes
 
@@ -42,11 +47,77 @@ class Shelf:
         except (OSError, ValueError):
             return MISSING
 
-    def put(self, key: str, value: Any, kind: Any = Any) -> Any:
-        """Keep `value`, and return it as a later run will find it."""
-        content = sealed(value)
-        write_bytes(self._file(key), content)
-        return unsealed(content, kind)
+    def put(self, key: str, value: Any, kind: Any = Any) -> None:
+        """Keep `value`, unless it could not be read back as `kind`."""
+        if kind is not Any or is_plain(value):
+            write_bytes(self._file(key), sealed(untyped(value) if kind is Any else value))
 
     def _file(self, key: str) -> Path:
         return self.folder / key[:2] / key[2:]
+
+
+class _Keyed(NamedTuple):
+    """A model, and a key for all that it was made from; None if that could not be told."""
+
+    key: str | None
+    model: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Remembering:
+    """A speaker recogniser whose backgrounds, models and scores are taken from a shelf if there.
+
+    `background` is the key of what it was fitted to.
+    """
+
+    inner: SpeakerRecognizer[Any, Any]
+    shelf: Shelf
+    background: str | None = ""
+
+    @classmethod
+    def around(cls, recognizer: SpeakerRecognizer[Any, Any], cache: Path | None) -> Any:
+        """The recogniser itself where nothing can be kept, or where only its features are slow."""
+        if cache is None or isinstance(recognizer, Embedder):
+            return recognizer
+        fingerprint = recognizer.fingerprint()
+        if (found := built_in(recognizer.name)) and type(recognizer) is found[0]:
+            fingerprint = f"{recognizer.name} {sealed(recognizer.stored()).hex()}"
+        return cls(recognizer, Shelf.of(cache, fingerprint)) if fingerprint else recognizer
+
+    def fit(self, speakers: Mapping[str, Sequence[Any]], seed: int) -> "Remembering":
+        key = self._key("fit", list(speakers.values()), seed, *speakers)
+        # Only our own backgrounds are known to be all in their fields.
+        kept = key if built_in(self.inner.name) else None
+        fitted = self._once(kept, lambda: self.inner.fit(speakers, seed).stored(), type(self.inner))
+        return replace(self, inner=fitted, background=key)
+
+    def enrol(self, speaker: str, features: Sequence[Any], seed: int) -> _Keyed:
+        key = self._key("enrol", features, seed, speaker)
+        # A mixture takes as long to store as to make.
+        kept = None if isinstance(self.inner, MixtureRecognizer) else key
+        make = partial(self.inner.enrol, speaker, features, seed)
+        return _Keyed(key, self._once(kept, make, self.inner.model_type))
+
+    def score(self, models: Sequence[_Keyed], tests: Sequence[Any]) -> Scores:
+        keys, own = zip(*models, strict=True)
+        key = self._key("score", tests, *keys) if all(keys) else None
+        return self._once(key, partial(self.inner.score, own, tests), Any)
+
+    def for_workload(self, scores: int) -> "Remembering":
+        return replace(self, inner=self.inner.for_workload(scores))
+
+    def _key(self, job: str, features: Sequence[Any], *given: object) -> str | None:
+        if self.background is None or (self.inner.feature_type is Any and not is_plain(features)):
+            return None
+        content = xxhash.xxh3_128_hexdigest(sealed(features))
+        return key_of(job, type(self.inner).__name__, self.background, content, *given)
+
+    def _once(self, key: str | None, make: Callable[[], Any], kind: Any) -> Any:
+        if key is None:
+            return make()
+        if (value := self.shelf.get(key, kind)) is MISSING:
+            value = make()
+            # A bare number or name stands for state in the recogniser, which a new run would lack.
+            if not isinstance(value, int | str | None):
+                self.shelf.put(key, value, kind)
+        return value

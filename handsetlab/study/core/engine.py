@@ -5,7 +5,7 @@ only the models and the scores. Speech that cannot be used in one experiment is 
 that their trials stay paired.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,13 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.recognize.interface import Judge, SpeakerRecognizer
+from handsetlab.recognize.interface import Embedder, Judge, SpeakerRecognizer
 from handsetlab.recognize.normalisation import Indices, t_norm
 from handsetlab.runtime.cluster import Cluster
 from handsetlab.runtime.errors import HandsetlabError, because, concerning, noting
 from handsetlab.runtime.sequences import spread, tapering
 from handsetlab.runtime.workers import Jobs, one_blas_thread, parallel_map, worker_count
-from handsetlab.study.core.features import Extraction, Found, Hear, View, distinct, stays_here
+from handsetlab.study.core.cache import Remembering
+from handsetlab.study.core.features import Extraction, Found, Hear, R, U, View, distinct, stays_here
 from handsetlab.study.core.sources import CLEAN, Remarks, Source, hear
 
 Array = NDArray[np.float32]
@@ -32,8 +33,9 @@ Speakers = Mapping[str, Sequence[Any]]
 TESTS_PER_BATCH = 16
 # A background learns how a voice varies only from several utterances of it.
 _SAMPLED_PER_SPEAKER = 4
-# 400 MB of embeddings with 512 values each.
-_MODELS_AT_ONCE = 200_000
+# 400 MB either way, with embeddings of 512 values or with models of 20 kB.
+_EMBEDDINGS_AT_ONCE, _MODELS_AT_ONCE = 200_000, 20_000
+# Enough for the mean and the spread of impostors' scores to within a tenth.
 _COHORT_MODELS = 50
 
 
@@ -77,13 +79,17 @@ class _Tests(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Engine:
-    """`remarks` gathers what could not be used. Slow recognisers' work is kept in `cache`."""
+    """`remarks` gathers what could not be used. Slow recognisers' work is kept in `cache`.
+
+    Without `keeps_models`, only their features are kept there.
+    """
 
     seed: int = 0
     jobs: Jobs = None
     cache: Path | None = None
     hear: Hear = hear
     remarks: Remarks = field(default_factory=Remarks)
+    keeps_models: bool = True
 
     def enrol(
         self, views: Sequence[View], sets: Sequence[Speakers], background: Speakers | None = None
@@ -93,7 +99,7 @@ class Engine:
         A recogniser that learns a background learns it from each set alone, or from `background`.
         """
         views, speakers = list(dict.fromkeys(views)), _speakers_of(sets)
-        fitted = {view: [view.recognizer] * len(sets) for view in views}
+        fitted = {view: [self._remembering(view)] * len(sets) for view in views}
         passes: list[tuple[list[View], list[_Enrolled]]] = []
         if direct := [view for view in views if not view.recognizer.background_utterances]:
             enrolled = self._enrol(direct, [fitted[view] for view in direct], speakers)
@@ -133,7 +139,7 @@ class Engine:
         views, scorers = _scorers(experiments, workload)
         batches = [_Tests(batch) for batch in tapering(tests, TESTS_PER_BATCH, 4)]
         first = 0
-        for blocks in self._map(partial(_score, scorers), batches, views, "scoring"):
+        for blocks in self._map(partial(_score, scorers), batches, views):
             for whole, block in zip(scores, blocks, strict=True):
                 whole[first : first + len(block)] = block
             first += len(blocks[0])
@@ -159,7 +165,8 @@ class Engine:
                 return engine.score_trials(experiments, models, tests, model_index, test_index)
         scores = np.full((len(experiments), len(test_index)), np.nan, np.float32)
         views, view_of = distinct(View(one.train, one.recognizer) for one in experiments)
-        size = max(1, _MODELS_AT_ONCE // len(models))
+        is_small = all(isinstance(view.recognizer, Embedder) for view in views)
+        size = max(1, (_EMBEDDINGS_AT_ONCE if is_small else _MODELS_AT_ONCE) // len(models))
         for first in range(0, len(views), size):
             rows = [row for row, view in enumerate(view_of) if first <= view < first + size]
             chosen = [experiments[row] for row in rows]
@@ -185,19 +192,29 @@ class Engine:
         units = [_Tests([test], [text]) for test, text in zip(tests, texts, strict=True)]
         marks = [np.full((len(tests), 2 + len(j.details)), np.nan, np.float32) for j in judges]
         heard = [[""] * len(tests) for _ in judges]
-        for row, found in enumerate(self._map(partial(_mark, plan), units, views, "scoring")):
+        for row, found in enumerate(self._map(partial(_mark, plan), units, views)):
             for at, (mark, text) in enumerate(found):
                 marks[at][row], heard[at][row] = mark, text
         return marks, list(heard)
 
-    def _map(self, use: Any, units: Sequence[Any], views: Sequence[View], label: str) -> Any:
-        extraction = Extraction.of(views, self.hear, self.seed, self.cache, label != "scoring")
+    def _remembering(self, view: View) -> Any:
+        return Remembering.around(view.recognizer, self.cache if self.keeps_models else None)
+
+    def _map(
+        self,
+        use: Callable[[U, list[Found], Remarks], R],
+        units: Sequence[U],
+        views: Sequence[View],
+        training: bool = False,
+    ) -> Iterator[R]:
+        extraction = Extraction.of(views, self.hear, self.seed, self.cache, training)
+        label = "enrolling" if training else "scoring"
         return extraction.map(use, units, self.remarks, jobs=self.jobs, label=label)
 
     def _enrol(
         self, views: Sequence[View], fitted: Sequence[Sequence[Any]], speakers: Sequence[_Speaker]
     ) -> list[_Enrolled]:
-        return list(self._map(partial(_enrol, fitted, self.seed), speakers, views, "enrolling"))
+        return list(self._map(partial(_enrol, fitted, self.seed), speakers, views, training=True))
 
     def _fit_each(
         self, views: Sequence[View], teachers: Sequence[Speakers], speakers: Sequence[_Speaker]
@@ -225,7 +242,8 @@ class Engine:
         test_index: Indices,
     ) -> Array:
         views = [View(experiment.train, experiment.recognizer) for experiment in experiments]
-        galleries = self.enrol(views, [models])
+        # A list has too many models, and too few scores for each, to keep a file for every one.
+        galleries = replace(self, keeps_models=False).enrol(views, [models])
         column = {name: at for at, name in enumerate(galleries[views[0]][0].models)}
         columns = np.array([column.get(name, -1) for name in models])[model_index]
         trials = np.flatnonzero(columns >= 0)
@@ -243,7 +261,7 @@ class Engine:
         test_views, scorers = _scorers(pairs, len(pairs) * len(trials))
         scores = np.full((len(experiments), len(test_index)), np.nan, np.float32)
         first = 0
-        for block in self._map(partial(_score_claims, scorers), batches, test_views, "scoring"):
+        for block in self._map(partial(_score_claims, scorers), batches, test_views):
             scores[:, trials[first : first + block.shape[1]]] = block
             first += block.shape[1]
         return scores
@@ -298,7 +316,9 @@ def _fit_and_enrol(
     thinned: dict[Any, Any] = {}
     whole: dict[Any, Found] = {}
     for speaker, kept in zip(
-        sampled, engine._map(partial(_thinned, recognizer), sampled, [view], "reading"), strict=True
+        sampled,
+        engine._map(partial(_thinned, recognizer), sampled, [view], training=True),
+        strict=True,
     ):
         for item, (features, is_whole) in zip(speaker.items, kept, strict=True):
             if features is not None:
@@ -315,7 +335,7 @@ def _fit_and_enrol(
         if not speech:
             raise because("no training sentence can be used.", engine.remarks.problems)
         with one_blas_thread():
-            fitted.append(recognizer.fit(speech, engine.seed))
+            fitted.append(engine._remembering(view).fit(speech, engine.seed))
 
     # A speaker whose speech was all in the sample need not be heard again.
     held = [who for who in speakers if all(item in whole for item in who.items)]

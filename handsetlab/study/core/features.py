@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from handsetlab.audio.signal import Audio
-from handsetlab.recognize.archive import is_plain
 from handsetlab.recognize.front_end import features_together
 from handsetlab.recognize.interface import Recognizer, SpeakerRecognizer
 from handsetlab.recognize.mixtures import MixtureRecognizer
@@ -192,7 +191,8 @@ class Extraction:
         known = {key: shelf.get(key) for key in keys}
         new = {key: audio for key, audio in zip(keys, audios, strict=True) if known[key] is MISSING}
         for key, features in zip(new, extract(list(new.values())) if new else (), strict=True):
-            known[key] = shelf.put(key, features) if is_plain(features) else features
+            shelf.put(key, features)
+            known[key] = features
         return [known[key] for key in keys]
 
 

@@ -16,8 +16,8 @@ MAX_FACTOR = 32
 _DISTORTION_EDGE_HZ = 600
 # In samples at twice the rate: how far the gentle filter reaches, and one row of its matrix.
 _REACH, _HOP = 6, 16
-# This many samples stay in the nearest cache, and are too few for BLAS to start threads.
-_RAISED_AT_ONCE = 8192
+# This many samples stay in a core's cache, and are too few for BLAS to start threads.
+_RAISED_AT_ONCE = 16384
 
 
 class AtRate(Processor):

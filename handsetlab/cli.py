@@ -49,7 +49,7 @@ def build_app(word: str | None = None) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     words = [word] if word in COMMANDS or word in GROUPS else [*COMMANDS, *GROUPS]
-    for module in dict.fromkeys(COMMANDS[each] for each in words if each in COMMANDS):
+    for module in dict.fromkeys(COMMANDS[name] for name in words if name in COMMANDS):
         app.add_typer(_commands_in(module))
     for name, (about, modules) in GROUPS.items():
         if name in words:

@@ -25,7 +25,7 @@ from handsetlab.audio.signal import Samples
 from handsetlab.runtime.threads import MOST_THREADS
 
 
-class Crew:
+class BlockThreads:
     """The threads that all the processors of one recording share."""
 
     def __init__(self, threads: int) -> None:
@@ -81,24 +81,24 @@ class Crew:
 class InBackground(Processor):
     """Runs `inner` a few blocks behind, while the caller goes on."""
 
-    def __init__(self, inner: Processor, crew: Crew) -> None:
-        self._inner, self._crew, self.out_rate_hz = inner, crew, inner.out_rate_hz
+    def __init__(self, inner: Processor, threads: BlockThreads) -> None:
+        self._inner, self._threads, self.out_rate_hz = inner, threads, inner.out_rate_hz
         self._running: deque[Future[Samples]] = deque()
         self._latest: dict[int, Future[Samples]] = {}
 
     def process(self, block: Samples, last: bool = False) -> Samples:
         # The steps inside a choice come here on one of the threads, which must never wait.
-        if self._crew.includes_this_thread:
+        if self._threads.includes_this_thread:
             return self._inner.process(block, last)
         if isinstance(self._inner, Divisible):
             self._running.append(self._divided(self._inner.work_for(block, last)))
         else:
             self._running.append(self._through(self._inner, _ready(block), last))
-        self._crew.spare_blocks -= len(self._running) > 1
+        self._threads.spare_blocks -= len(self._running) > 1
         outputs = []
-        while len(self._running) > 1 and (last or self._crew.spare_blocks < 0):
+        while len(self._running) > 1 and (last or self._threads.spare_blocks < 0):
             outputs.append(self._running.popleft().result())
-            self._crew.spare_blocks += 1
+            self._threads.spare_blocks += 1
         if last:
             outputs.append(self._running.popleft().result())
         return joined(outputs)
@@ -107,10 +107,10 @@ class InBackground(Processor):
         """The caller is one of the threads, since moving a block to another core's cache costs
         half as much as filtering it. Each of the others has a block, and one more waits."""
         busy = [future for future in self._running if not future.done()]
-        if len(busy) >= self._crew.size:
+        if len(busy) >= self._threads.size:
             return _ready(work())
-        is_free = len(busy) < self._crew.size - 1
-        return self._crew.after(lambda _: work(), _ready(NO_SAMPLES) if is_free else busy[0])
+        is_free = len(busy) < self._threads.size - 1
+        return self._threads.after(lambda _: work(), _ready(NO_SAMPLES) if is_free else busy[0])
 
     def _through(self, part: Processor, block: Future[Samples], last: bool) -> Future[Samples]:
         if isinstance(part, Series):
@@ -127,7 +127,7 @@ class InBackground(Processor):
     ) -> Future[Samples]:
         """`task`, once `part` has done with the block before."""
         earlier = self._latest.get(id(part)) or _ready(NO_SAMPLES)
-        out = self._latest[id(part)] = self._crew.after(
+        out = self._latest[id(part)] = self._threads.after(
             lambda _, *blocks: task(*blocks), earlier, *needs
         )
         return out

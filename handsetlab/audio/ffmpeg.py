@@ -19,7 +19,7 @@ import numpy as np
 from handsetlab.audio.encodings import Encoding, Storage
 from handsetlab.audio.headerless import CODECS, Raw, whole_frames
 from handsetlab.audio.reader import (
-    BLOCK_SAMPLES,
+    READ_SAMPLES,
     STARTS,
     AudioReader,
     after_id3,
@@ -43,11 +43,13 @@ _TAKEN = ",".join(av.formats_available - _NOT_TAKEN)
 _STATE_THEIR_LENGTH = {"mov", "matroska", "aiff", "flac", "wv", "ape", "tta", "flv"}
 # These give each packet's time, and never start their clock again.
 _TIMED = {"matroska", "mov", "flv", "asf", "flac", "ogg"}
+# Time stamps from a wall clock jitter by a few frames, so a smaller jump is no pause.
 _SHORTEST_PAUSE_S = 0.1
 # More than a container puts between one packet and the next.
 _FRAMING_BYTES = 512
 # A stated length may count a codec's delay and padding, which are a few frames.
 _LENGTH_SLACK_S = 0.25
+# Padding is less than a frame, and no frame of AAC or Vorbis adds more samples than this.
 _LONGEST_FRAME = 4096
 _PACKET_BYTES = 1 << 15
 _OPUS_RATES_HZ = (8000, 12_000, 16_000, 24_000, 48_000)
@@ -318,7 +320,7 @@ def _silence(codec: Any, seconds: float) -> Iterator[Any]:
 
 def _gathered(frames: Iterable[Any], codec: Any) -> Iterator[Any]:
     """A codec's short frames as long ones, since each costs as much to turn into an array."""
-    fifo, rate_hz, block = av.AudioFifo(), codec.sample_rate, BLOCK_SAMPLES // codec.channels
+    fifo, rate_hz, block = av.AudioFifo(), codec.sample_rate, READ_SAMPLES // codec.channels
     for frame in frames:
         frame.pts = None
         try:

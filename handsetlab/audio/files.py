@@ -49,7 +49,9 @@ _MARK = re.compile(
 )
 # The first bytes of MP3 and AAC frames, and of three MPEG transport packets.
 _SYNC = re.compile(rb"\xff[\xe2\xe3\xf0-\xf5\xf8-\xfd]|(G.{187}){2}G", re.DOTALL)
+# Two transport packets of 188 bytes, and the first byte of a third.
 _OPENING_BYTES = 377
+# A larger compressed file may have many segments, so what opening it finds out is kept.
 _QUICK_TO_OPEN_BYTES = 1 << 18
 
 

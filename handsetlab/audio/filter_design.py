@@ -12,16 +12,22 @@ from handsetlab.audio.signal import Audio, join_channels, require_audio, require
 from handsetlab.audio.spectra import fade
 from handsetlab.runtime.errors import UsageError
 
+# At 8 kHz this keeps the telephone band flat up to its edge at 3400 Hz.
 FLAT_SHARE = 0.85
 WIDE_SHARE = 0.95
 """For a change of rate that is only a means to an end, and should take as little as it can."""
+# Kaiser's formula is approximate, so 6 dB are added to the 80 that resampling promises.
 STOP_DB = 86.0
 
 
 def windowed_band(
     low_hz: float, high_hz: float, edge_hz: float, stop_db: float, rate_hz: int
 ) -> Filter:
-    """A Kaiser band-pass, 6 dB down at `low_hz` and `high_hz`, with slopes `edge_hz` wide."""
+    """A Kaiser band-pass, 6 dB down at `low_hz` and `high_hz`, with slopes `edge_hz` wide.
+
+    The ideal response is cut by a Kaiser window. For a stop band A dB down, Kaiser (1974) gives the
+    length as (A - 7.95) / (14.36 edge_hz / rate_hz), and the shape as 0.1102 (A - 8.7).
+    """
     half = math.ceil((stop_db - 7.95) / 14.36 * rate_hz / edge_hz / 2)
     lags = np.arange(-half, half + 1)
     low, high = 2 * max(0, low_hz) / rate_hz, min(1, 2 * high_hz / rate_hz)
@@ -30,7 +36,10 @@ def windowed_band(
 
 
 def from_gains(gains: NDArray[np.inexact], rate_hz: int) -> Filter:
-    """The filter with these gains, real or complex, on an even grid up to the Nyquist frequency."""
+    """The filter with these gains, real or complex, on an even grid up to the Nyquist frequency.
+
+    This is design by frequency sampling: the inverse transform, centred, under a Tukey window.
+    """
     half = len(gains) - 1
     centred = np.fft.fftshift(np.fft.irfft(gains))
     return Filter(centred * _taper(len(centred)), half, rate_hz)
@@ -60,7 +69,12 @@ def resampler(from_hz: int, to_hz: int, flat_share: float = FLAT_SHARE) -> Filte
 
 
 def resample(audio: Audio, rate_hz: int, flat_share: float = FLAT_SHARE) -> Audio:
-    """Audio at another rate, with its timing kept."""
+    """Audio at another rate, with its timing kept.
+
+    The filter is a Kaiser-windowed sinc of linear phase. It is flat up to `flat_share` of the lower
+    of the two Nyquist frequencies, and at least 80 dB down from that frequency on. The length is
+    the nearest whole number of samples to the same duration.
+    """
     require_size(0, require_audio(audio).channel_count, rate_hz)
     if not (isinstance(flat_share, Real) and 0 < flat_share <= 0.999):
         raise UsageError(f"flat_share must lie between 0 and 1, not {flat_share!r}.")
@@ -73,7 +87,11 @@ def resample(audio: Audio, rate_hz: int, flat_share: float = FLAT_SHARE) -> Audi
 
 
 def minimum_phase(gains: NDArray[np.floating]) -> NDArray[np.complex128]:
-    """The causal response of least delay with these gains, on an even grid up to Nyquist."""
+    """The causal response of least delay with these gains, on an even grid up to Nyquist.
+
+    The real cepstrum of the gains is folded onto positive time (Oppenheim and Schafer,
+    Discrete-Time Signal Processing, chapter 13).
+    """
     cepstrum = np.fft.irfft(np.log(gains))
     cepstrum[1 : len(gains) - 1] *= 2
     cepstrum[len(gains) :] = 0

@@ -12,9 +12,11 @@ from handsetlab.audio.processors import NO_SAMPLES, Divisible, Fifo, Parallel, P
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import fast_size, frames, irfft, rfft
 
-# numpy transforms this many rows at once, in the time of two by themselves.
+# numpy transforms this many rows at once, in the time of under two by themselves.
 LANES = 4
+# What a row that fills no set of lanes costs, against one that does.
 _LONE_ROW_COST = 2.5
+# The usual packet of a call.
 _LIVE_BLOCK_S = 0.02
 
 
@@ -54,6 +56,10 @@ def resampled_length(length: int, from_hz: int, to_hz: int) -> int:
 
 class Filtering(Divisible):
     """Audio at `rate_hz` through all the filters at once, by overlap-save.
+
+    Overlapping rows of the input are transformed, multiplied by the product of the filters'
+    spectra, and transformed back; the ends, where the convolution has wrapped around, are dropped
+    (Stockham, 1966). Transforming back at another size changes the rate.
 
     Its latency is that of the taps before time zero. The transform is sized to each block, so a
     short block costs little and a long one is done in the most efficient size.

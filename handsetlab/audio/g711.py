@@ -19,7 +19,11 @@ def expand(codes: NDArray[np.uint8], law: Law) -> NDArray[np.int16]:
 
 @cache
 def _codes(law: Law) -> NDArray[np.uint8]:
-    """The code of each 16-bit pattern."""
+    """The code of each 16-bit pattern: a sign, a segment of three bits and a step of four.
+
+    Each of the eight segments is twice as wide as the last, which approximates a logarithm
+    (ITU-T G.711, tables 1 and 2).
+    """
     magnitude = np.arange(32768, dtype=np.int32)
     if law == "ulaw":
         biased = np.minimum(magnitude // 4 + 33, 8191)

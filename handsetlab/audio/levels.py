@@ -16,8 +16,10 @@ from handsetlab.audio.spectra import FRAME_S, HOP_S, frame_powers, frames
 FULL_SCALE_DB = 114.0
 """The sound pressure level of 0 dBov, which puts speech at -26 dBov at the papers' 88 dB."""
 
+# Even a closely trimmed sentence has this share of frames with no speech in them.
 PAUSE_SHARE = 0.1
 _SUMMED_AT_ONCE = 1 << 16
+# The time constant, the hangover and the margin are those of ITU-T P.56.
 _TIME_CONSTANT_S = 0.03
 _ENVELOPE_HZ = 1000
 _HANGOVER_S = 0.2
@@ -34,7 +36,7 @@ def to_db(power: float) -> float:
 
 
 def sine_amplitude(level_db: float) -> float:
-    """The peak of a sine whose RMS is `level_db` on the sound pressure scale."""
+    """The peak of a sine whose RMS is `level_db` in dB SPL: sqrt(2) 10^((level_db - 114) / 20)."""
     return math.sqrt(2) * 10 ** ((level_db - FULL_SCALE_DB) / 20)
 
 
@@ -95,6 +97,10 @@ def active_level_dbov(audio: Audio) -> float | None:
 def active_level_of(blocks: Iterable[Samples], rate_hz: int) -> float | None:
     """The active speech level by ITU-T P.56 method B, or None where nothing is active.
 
+    The envelope is |x| through two one-pole smoothers of 30 ms. At a threshold c, speech is active
+    while the envelope has reached c within the last 200 ms, and its level A(c) is the energy over
+    the active time. The result is the A(c) that lies 15.9 dB above its own threshold.
+
     The envelope is followed once a millisecond, which agrees with the standard's sample-by-sample
     version within 0.02 dB. The thresholds go on beyond the standard's range, so very faint and
     very loud files are measured as well as ordinary ones.
@@ -137,7 +143,10 @@ def gain_to_active_db(audio: Audio, active_dbov: float) -> float:
 
 @cache
 def _smoother(step_s: float) -> Filter:
-    """The impulse response of P.56's two one-pole smoothers in a row."""
+    """The impulse response of P.56's two one-pole smoothers in a row: (1 - g)^2 (n + 1) g^n.
+
+    scipy's `lfilter` would do, but importing it takes longer than a whole one-file command.
+    """
     decay = math.exp(-step_s / _TIME_CONSTANT_S)
     lags = np.arange(round(14 * _TIME_CONSTANT_S / step_s))
     return Filter((1 - decay) ** 2 * (lags + 1) * decay**lags, 0, _ENVELOPE_HZ)
@@ -161,7 +170,11 @@ def snr_of_frames_db(powers: Samples) -> float:
 
 
 def measured_snr_db(audio: Audio) -> float:
-    """The SNR of a recording, estimated from the recording alone."""
+    """The SNR of a recording, estimated from the recording alone.
+
+    It is 10 log10 of the power of the loudest 20 ms frame over the mean power of the quietest tenth
+    of the frames.
+    """
     return snr_of_frames_db(frame_powers(centred(audio)))
 
 
@@ -169,7 +182,7 @@ def centred(audio: Audio) -> Audio:
     """Mono audio less its DC offset. Digital silence is padding, with no offset, and stays."""
     sounding = audio.samples != 0
     offset = audio.samples.sum() / max(1, int(np.count_nonzero(sounding)))
-    return audio.with_samples(audio.samples - offset * sounding)
+    return audio.with_samples(np.where(sounding, audio.samples - offset, 0))
 
 
 def decibels(power: ArrayLike) -> NDArray[np.float64]:

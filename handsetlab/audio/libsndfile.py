@@ -14,7 +14,7 @@ import soundfile
 
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage, quantise
 from handsetlab.audio.reader import (
-    BLOCK_SAMPLES,
+    READ_SAMPLES,
     AudioReader,
     after_id3,
     block_spans,
@@ -44,6 +44,7 @@ _MENDED_SIZE = re.compile(
     r"^ *(?:SSND|riff|data|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE
 )
 _TAG = re.compile(rb"ID3[\2-\4]\0|APETAGEX")
+# Taggers and editors leave a little after the last frame. More than this is lost audio.
 _PADDING_BYTES = 1024
 # A first frame with all four fields of Xing's tag (frames, bytes, a table of 100 and the quality),
 # and then the name of an encoder that states its delay and padding.
@@ -158,7 +159,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _blocks(path: Path) -> Blocks:
     with _opened(path) as sound:
-        while len(block := sound.read(BLOCK_SAMPLES // sound.channels, dtype="float32")):
+        while len(block := sound.read(READ_SAMPLES // sound.channels, dtype="float32")):
             yield block
 
 

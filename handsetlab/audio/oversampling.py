@@ -12,6 +12,7 @@ from handsetlab.audio.signal import Samples
 from handsetlab.audio.spectra import frames
 from handsetlab.runtime.limits import MAX_RATE_HZ
 
+# From 8 kHz, this leaves room for harmonics up to the 63rd of any tone.
 MAX_FACTOR = 32
 _DISTORTION_EDGE_HZ = 600
 # In samples at twice the rate: how far the gentle filter reaches, and one row of its matrix.

@@ -26,7 +26,7 @@ STARTS = {
 }
 
 # A megabyte of float32: it stays in the processor's cache, and Python's share of the work is small.
-BLOCK_SAMPLES = 1 << 18
+READ_SAMPLES = 1 << 18
 
 Decoder = Callable[[int, int | None], Iterator[Samples]]
 """Gives the frames from one index up to another, or to the end, in blocks."""
@@ -59,7 +59,7 @@ def unsupported(cause: str) -> HandsetlabError:
     return HandsetlabError(f"unsupported: {cause}. Convert it to WAV, FLAC or SPHERE.")
 
 
-def joined(kind: str) -> HandsetlabError:
+def concatenated(kind: str) -> HandsetlabError:
     return HandsetlabError(
         f"several {kind} files are joined end to end in it. Join them with sox or ffmpeg."
     )
@@ -68,7 +68,7 @@ def joined(kind: str) -> HandsetlabError:
 def require_no_other(kind: str, content: bytes | mmap.mmap, start: int = 0) -> None:
     """Refuse a file if another of its kind begins in `content`, which is from its end."""
     if kind in STARTS and re.compile(STARTS[kind]).search(content, start):
-        raise joined({"mov": "MP4", "asf": "WMA"}.get(kind, kind.upper()))
+        raise concatenated({"mov": "MP4", "asf": "WMA"}.get(kind, kind.upper()))
 
 
 def after_id3(start: bytes) -> int:
@@ -156,7 +156,7 @@ def shaped(interleaved: Samples, channels: int) -> Samples:
 
 def block_spans(start: int, stop: int, channels: int) -> Iterator[tuple[int, int]]:
     """The first frame and the length of each block of a stretch."""
-    step = BLOCK_SAMPLES // channels
+    step = READ_SAMPLES // channels
     return ((first, min(step, stop - first)) for first in range(start, stop, step))
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from handsetlab.audio.reader import BLOCK_SAMPLES, Decoder, shaped
+from handsetlab.audio.reader import READ_SAMPLES, Decoder, shaped
 from handsetlab.audio.signal import Samples
 from handsetlab.runtime.errors import HandsetlabError
 
@@ -81,7 +81,7 @@ def seeking(path: Path, form: Hashable, channels: int, blocks: Callable[[], Bloc
     def from_copy(start: int, stop: int | None) -> Iterator[Samples]:
         # A forked worker must not share the position in its parent's files.
         key = (os.getpid(), path, version_of(path), form)
-        step = BLOCK_SAMPLES // channels
+        step = READ_SAMPLES // channels
         for first in count(start, step) if stop is None else range(start, stop, step):
             frames = step if stop is None else min(step, stop - first)
             # It is taken out while in use, so one whose decoder fails never goes back.

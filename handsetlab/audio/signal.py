@@ -16,6 +16,7 @@ from handsetlab.runtime.errors import HandsetlabError, UsageError
 Samples = NDArray[np.float32]
 Band = tuple[float, float]
 
+# The band of an analogue telephone channel (ITU-T G.712).
 TELEPHONE_BAND_HZ = (300.0, 3400.0)
 
 

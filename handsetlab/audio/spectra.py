@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio, Samples
 
+# The frames of the papers' front end, over which speech is about steady.
 FRAME_S = 0.02
 HOP_S = 0.01
 
@@ -64,6 +65,9 @@ def fast_size(length: int) -> int:
 
 
 def vertex(left: float, middle: float, right: float) -> float:
-    """Where the parabola through three evenly spaced values peaks, in steps from the middle."""
+    """Where the parabola through three evenly spaced values peaks, in steps from the middle.
+
+    That is (left - right) / (2 (left - 2 middle + right)), held within one step.
+    """
     bend = left - 2 * middle + right
     return float(np.clip(0.5 * (left - right) / bend, -1, 1)) if bend < 0 else 0.0

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage, quantise
-from handsetlab.audio.reader import Header, damaged, joined, require_whole, unsupported
+from handsetlab.audio.reader import Header, concatenated, damaged, require_whole, unsupported
 
 MAGIC = b"NIST_1A"
 _BLOCK = 1024
@@ -52,7 +52,7 @@ def read_header(file: BinaryIO, size: int) -> Header:
         require_whole(promised // frame_bytes, (size - offset) // frame_bytes, "samples")
         file.seek(offset + promised)
         if file.read(len(MAGIC)) == MAGIC:
-            raise joined("SPHERE")
+            raise concatenated("SPHERE")
         # A count that falls short by more than padding would lose the rest of the audio.
         if size - offset - promised > _BLOCK:
             promised = size - offset

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage
-from handsetlab.audio.reader import Header, damaged, joined, require_whole
+from handsetlab.audio.reader import Header, concatenated, damaged, require_whole
 
 MAGICS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
 _EXTENSIBLE = 0xFFFE
@@ -24,7 +24,9 @@ _ENCODINGS = {(tag, WIDTHS[encoding]): encoding for encoding, tag in _TAGS.items
 # A program writing to a pipe cannot go back for the size, so it leaves one near 2 or 4 GiB.
 _UNKNOWN_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
 _MAX_RIFF_BYTES = 0xFFFF0000
+# Some writers fill a file up to a disk's block, and that is no audio.
 _MAX_PADDING = 4096
+# Real files have a handful. This keeps a damaged one from being searched for long.
 _MAX_CHUNKS = 1000
 _SKIP_BYTES = 1 << 20
 FOLLOWING_BYTES = 9
@@ -88,7 +90,7 @@ def audio_goes_on(following: bytes, promised: int, available: int) -> bool:
     A recorder that crashes leaves the size at 0, or where it last wrote it, with audio beyond.
     """
     if b"RIFF" in following[:5]:
-        raise joined("WAV")
+        raise concatenated("WAV")
     padded = promised % 2 and _is_chunk(following[1:], available)
     return not (padded or _is_chunk(following[:8], available) or following.startswith(b"ID3"))
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import xxhash
 
-from handsetlab.audio.background import Crew
+from handsetlab.audio.background import BlockThreads
 from handsetlab.audio.signal import (
     Audio,
     Band,
@@ -138,7 +138,7 @@ class Chain:
         It is read now for each level that a step needs. Given the same blocks, the stream then
         gives exactly what `run` would.
         """
-        resources = Resources(Crew(threads) if threads > 1 else None)
+        resources = Resources(BlockThreads(threads) if threads > 1 else None)
         sides = [Reread.of_channel(read, rate_hz, number, resources) for number in range(channels)]
         return self._stream(sides, seed, key, channel)
 
@@ -161,7 +161,8 @@ class Chain:
         names: list[str] = []
         runs: Counter[str] = Counter()
         for index, step in enumerate(self.steps):
-            runs[step.label] += index == 0 or step.label != self.steps[index - 1].label
+            if index == 0 or step.label != self.steps[index - 1].label:
+                runs[step.label] += 1
             names.append(
                 step.label if runs[step.label] == 1 else f"{step.label}-{runs[step.label]}"
             )

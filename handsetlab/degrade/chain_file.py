@@ -87,15 +87,15 @@ def chain_from_table(table: Mapping[str, Any], folder: Path, name: str = "chain"
             raise unknown("top-level key", key, _TOP_KEYS)
     tables = top.get("step")
     tables = [tables] if isinstance(tables, dict) else tables
-    if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
+    if not isinstance(tables, list) or not all(isinstance(fields, dict) for fields in tables):
         raise UsageError("no steps. Start each with a line [[step]], or write step = [] for none.")
     limits.require_at_most(len(tables), limits.MAX_STEPS, "steps")
     steps = []
-    for number, each in enumerate(tables, start=1):
+    for number, fields in enumerate(tables, start=1):
         with concerning(f"step {number}"):
-            if "speech_db" in each:
+            if "speech_db" in fields:
                 raise UsageError("speech_db belongs at the top of the file, above every [[step]].")
-            steps.append(Step.from_table(each, folder))
+            steps.append(Step.from_table(fields, folder))
     return Chain(
         steps, top.get("speech_db"), str(top.get("name", name)), str(top.get("description", ""))
     )

@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from handsetlab.audio.background import Crew, InBackground
+from handsetlab.audio.background import BlockThreads, InBackground
 from handsetlab.audio.filter_design import from_gains, gain_grid_hz, resample
 from handsetlab.audio.gaussian import GaussianNoise
 from handsetlab.audio.levels import (
@@ -155,7 +155,7 @@ class Held(Incoming):
 class Resources:
     """What the channels of one long recording share: threads, and room in temporary files."""
 
-    crew: Crew | None = None
+    threads: BlockThreads | None = None
     spare_bytes: int = _SPOOLED_BYTES
 
 
@@ -212,8 +212,8 @@ class Reread(Incoming):
     def _paced(self, processor: Processor) -> Processor:
         if isinstance(processor, Gain):
             return processor
-        crew = self._resources.crew
-        return InBlocks(InBackground(processor, crew) if crew else processor)
+        threads = self._resources.threads
+        return InBlocks(InBackground(processor, threads) if threads else processor)
 
     def processor_from(self, earlier: Incoming) -> Processor:
         known = len(earlier.processors) if isinstance(earlier, Reread) else 0

@@ -22,6 +22,7 @@ from handsetlab.runtime.errors import HandsetlabError, UsageError, refuse_unused
 from handsetlab.runtime.results import Result, attached
 from handsetlab.runtime.writing import StrPath
 
+# The page holds the sound of every stage, so the length sets its size.
 USUAL_S = 20.0
 MAX_S = 120.0
 

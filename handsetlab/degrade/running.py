@@ -21,7 +21,7 @@ _Route = tuple[tuple[int, ...], ...]
 """For each processor in turn, the positions of its steps. One with no steps is the levelling."""
 
 
-class Use(NamedTuple):
+class SettledStep(NamedTuple):
     """A step as one channel of one utterance meets it, with its drawn fields `settled`."""
 
     position: int
@@ -129,7 +129,7 @@ class Runner:
                 incoming, gain_db = self.levelled(incoming)
             for at, (step, draw) in enumerate(then, start=len(self._steps)):
                 place = concerning(f"then {step.label}")
-                uses.append(Use(at, step, draw.identity, draw.values, place))
+                uses.append(SettledStep(at, step, draw.identity, draw.values, place))
             for joined in joined_runs(uses):
                 incoming = self.after(incoming, joined, draws)
         for at, (_, draw) in enumerate(then, start=len(self._steps)):
@@ -137,27 +137,29 @@ class Runner:
         log = self.log(range(len(self._steps)), origin, draws, gain_db)
         return unlevelled(incoming, gain_db), log
 
-    def uses(self, origin: Origin) -> list[Use]:
+    def uses(self, origin: Origin) -> list[SettledStep]:
         """The steps that chance gives to this channel of this utterance."""
         uses = []
         for at, step in enumerate(self._steps):
             identity, place = origin + self._names[at], self._places[at]
             if step.is_certain:
-                uses.append(Use(at, step, identity, {}, place))
+                uses.append(SettledStep(at, step, identity, {}, place))
                 continue
             draw = Draw(*identity)
             if step.probability == 1 or draw.stream("applies").random() < step.probability:
                 with place:
-                    uses.append(Use(at, step.settled(draw), identity, draw.values, place))
+                    uses.append(SettledStep(at, step.settled(draw), identity, draw.values, place))
         return uses
 
-    def needs_levelling(self, uses: Iterable[Use]) -> bool:
+    def needs_levelling(self, uses: Iterable[SettledStep]) -> bool:
         return bool(self._speech_db) and any(use.step.depends_on_level() for use in uses)
 
     def levelled(self, incoming: Incoming) -> tuple[Incoming, float]:
         return incoming.levelled((self._speech_db or 0) - FULL_SCALE_DB)
 
-    def after(self, incoming: Incoming, joined: Sequence[Use], draws: dict[int, Draw]) -> Incoming:
+    def after(
+        self, incoming: Incoming, joined: Sequence[SettledStep], draws: dict[int, Draw]
+    ) -> Incoming:
         """What comes out of steps that share one processor. Their draws are put into `draws`."""
         processor = _open(incoming, joined, draws)
         latest: dict[int, Draw] = {}
@@ -176,7 +178,7 @@ class Runner:
         return Log([] if gain_db is None else [gain_db], used)
 
 
-def _open(incoming: Incoming, joined: Sequence[Use], draws: dict[int, Draw]) -> Processor:
+def _open(incoming: Incoming, joined: Sequence[SettledStep], draws: dict[int, Draw]) -> Processor:
     drawn = []
     for at, step, identity, settled, place in joined:
         draws[at] = draw = Draw(*identity)
@@ -196,9 +198,9 @@ def _open(incoming: Incoming, joined: Sequence[Use], draws: dict[int, Draw]) -> 
         return _HeldToContract(processor, incoming.rate_hz)
 
 
-def joined_runs(uses: Iterable[Use]) -> list[list[Use]]:
+def joined_runs(uses: Iterable[SettledStep]) -> list[list[SettledStep]]:
     """The steps, grouped into those that share a processor."""
-    runs: list[list[Use]] = []
+    runs: list[list[SettledStep]] = []
     for use in uses:
         if runs and _joins(runs[-1][-1].step, use.step):
             runs[-1].append(use)

@@ -32,6 +32,7 @@ PLUG_IN_GROUP = "handsetlab.steps"
 
 _BUILT_IN_KINDS: dict[str, type["Step"]] = {}
 _USERS_KINDS: dict[str, type["Step"]] = {}
+# Each combination of drawn fields is checked on loading, which must stay quick.
 _MAX_VARIANTS = 10_000
 
 

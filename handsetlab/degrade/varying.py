@@ -55,7 +55,7 @@ def _key(text: str) -> str:
 
 
 def _step_with(chain: Chain, owner: str, name: str) -> int:
-    named = [each for each in chain.impairments if _key(each) == _key(owner)]
+    named = [label for label in chain.impairments if _key(label) == _key(owner)]
     of_kind = [at for at, step in enumerate(chain.steps) if _key(step.kind) == _key(owner)]
     candidates = chain.indices_of(named) or of_kind
     if not candidates:
@@ -64,8 +64,8 @@ def _step_with(chain: Chain, owner: str, name: str) -> int:
     kinds: list[type] = [type(step) for step in chain.steps]
     having = [at for at in candidates if name in field_types(kinds[at])]
     if not having or name == "name":
-        offered = (each for at in candidates for each in field_types(kinds[at]))
-        raise unknown("field", name, dict.fromkeys(each for each in offered if each != "name"))
+        offered = (field for at in candidates for field in field_types(kinds[at]))
+        raise unknown("field", name, dict.fromkeys(field for field in offered if field != "name"))
     if len(having) > 1:
         raise UsageError(
             f"steps {' and '.join(str(at + 1) for at in having)} both answer to {owner}. Give the "

@@ -13,6 +13,7 @@ from handsetlab.runtime.errors import HandsetlabError, import_extra
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.user_modules import forget, user_modules
 
+# A scheduler that is there answers at once. A batch system may take a minute to start a worker.
 CONNECT_S = 10
 WAIT_FOR_WORKER_S = 60
 _sources_last_used: dict[str, str] = {}

@@ -10,7 +10,7 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from types import MappingProxyType
@@ -19,7 +19,6 @@ from typing import NamedTuple
 from handsetlab.runtime.errors import HandsetlabError, UsageError, WriteError
 from handsetlab.runtime.hashing import content_hash, file_hash
 from handsetlab.runtime.inheriting import LISTING_FILE, earlier_owner, inherit
-from handsetlab.runtime.locking import locked
 from handsetlab.runtime.record import RECORD_FILE, Entry, Record, is_record
 from handsetlab.runtime.writing import StrPath, unique_name, write_bytes, writing_to
 
@@ -249,7 +248,7 @@ def _opened(
         raise UsageError(f"{out}: this is a file, and a folder is needed. Choose another name.")
     home = out.absolute()
     file, scratch = home / RECORD_FILE, home / _SCRATCH_FOLDER
-    with _made(out), locked(home / _LOCK_FILE, out), _explaining(file), ExitStack() as stack:
+    with _made(out), _locked(home / _LOCK_FILE, out), _explaining(file), ExitStack() as stack:
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         shutil.rmtree(scratch, ignore_errors=True)
         with writing_to(out):
@@ -370,7 +369,7 @@ def hold_file(
         yield
         return
     lock = file.absolute().with_name(f".{content_hash(os.fsencode(file.name))}{_LOCK_FILE}")
-    with _made(file.parent), locked(lock, file), ExitStack() as stack:
+    with _made(file.parent), _locked(lock, file), ExitStack() as stack:
         if file.exists() and not file.is_file():
             raise UsageError(f"{file}: this is not a plain file. Choose another name.")
         if file.exists() and not (overwrite or file.stat().st_size == 0 or ours(file)):
@@ -394,3 +393,42 @@ def write_sealed(path: StrPath, text: str, *, overwrite: bool = False) -> None:
 def _sealed(content: bytes) -> bytes:
     seal = f"Checksum {content_hash(content)}. An edited file is not saved over unasked."
     return b"%s\n# %s\n" % (content, seal.encode())
+
+
+@contextmanager
+def _locked(file: Path, subject: Path) -> Iterator[None]:
+    """Hold the lock `file`, which guards `subject`, or refuse at once if another run holds it.
+
+    The lock is an exclusive transaction on an empty SQLite database. SQLite takes it with each
+    system's own calls, so it holds between threads as well as processes, is not passed on to forked
+    workers, and ends with its process. A file that a killed run left is therefore no obstacle.
+    """
+    busy = UsageError(
+        f"{subject}: another run is writing here. Wait for it to end, or choose another place."
+    )
+    try:
+        database = sqlite3.connect(file, timeout=0, isolation_level=None)
+    except sqlite3.OperationalError:
+        raise WriteError(f"{subject}: cannot be written. Choose another place.") from None
+    with closing(database):
+        try:
+            opened = file.stat()
+            database.execute("PRAGMA journal_mode = OFF")
+            database.execute("BEGIN EXCLUSIVE")
+            # A run that was just ending may have removed the file that we opened.
+            if not os.path.samestat(opened, file.stat()):
+                raise busy
+        except FileNotFoundError:
+            raise busy from None
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise busy from None
+            raise WriteError(f"{file}: cannot be _locked: {error}. Choose another place.") from None
+        try:
+            yield
+        finally:
+            # Windows removes only a file that nobody has open. Elsewhere it goes while we hold it.
+            if os.name == "nt":
+                database.close()
+            with suppress(OSError):
+                file.unlink()

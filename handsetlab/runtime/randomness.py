@@ -33,6 +33,7 @@ def derive_seed(seed: int, *labels: object) -> int:
 
 
 def generator(seed: int, *labels: object) -> np.random.Generator:
+    """The stream for one purpose, which `labels` name. The same labels give the same stream."""
     return np.random.Generator(np.random.SFC64(derive_seed(seed, *labels)))
 
 

@@ -23,6 +23,7 @@ _OVER_FLOOR = 10 ** (7 / 10)  # frames of steady noise scatter by less than this
 # loudest frame yet, or be too faint for speech on a call.
 _UNDER_LOUDEST = 10 ** (-20 / 10)
 _FAINT_POWER = 10 ** (-50 / 10)
+# That of the narrowband codecs' own predictors.
 _ORDER = 10
 _CROSS_FADE_S = 0.002
 

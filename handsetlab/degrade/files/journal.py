@@ -16,7 +16,7 @@ LOG_FILE, UNFINISHED_FILE = DEGRADE_LOGS
 FORMAT_VERSION = 1
 
 
-class Origin(msgspec.Struct, frozen=True):
+class Provenance(msgspec.Struct, frozen=True):
     """The part of a line that decides the file. The folder's record keeps the line as its note."""
 
     recipe: str
@@ -26,7 +26,7 @@ class Origin(msgspec.Struct, frozen=True):
     listing_hash: str | None = None
 
 
-origin_of = msgspec.json.Decoder(Origin).decode
+provenance_of = msgspec.json.Decoder(Provenance).decode
 
 
 def has_log(corpus: Path) -> bool:

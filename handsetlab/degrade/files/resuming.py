@@ -39,7 +39,7 @@ def require_resumable(folder: Folder, plan: Plan, recipe: str) -> None:
 
 
 def _recipe_of(entry: Entry) -> str | None:
-    return journal.origin_of(entry.note).recipe if entry.note else None
+    return journal.provenance_of(entry.note).recipe if entry.note else None
 
 
 def leftovers(folder: Folder, plan: Plan) -> Iterator[Entry]:
@@ -59,7 +59,7 @@ def _is_another_corpus(folder: Folder, plan: Plan) -> bool:
     jobs = islice(plan, _SEARCHED_JOBS if is_home else None)
     entries = ((job, folder.record.get(job.output)) for job in jobs)
     hashes = (
-        (source_hash(job.recording.path), journal.origin_of(entry.note).source_hash)
+        (source_hash(job.recording.path), journal.provenance_of(entry.note).source_hash)
         for job, entry in entries
         if entry and entry.note
     )

@@ -39,6 +39,7 @@ from handsetlab.runtime.writing import StrPath, writing_to
 
 # Files are entered in the record this often, and not one by one, which would halve the speed.
 _PLACING_S = 0.05
+# So that memory stays level when a million files fail. The log names them all.
 _MOST_NAMED = 1000
 # Up to this many files of up to this many samples go through each stage together. Filtering a file
 # empties the processor's cache, and then each line of Python around it costs several times as much.
@@ -209,7 +210,7 @@ class _Task:
         if (
             earlier
             and earlier.note
-            and journal.origin_of(earlier.note) == journal.origin_of(to_json(line))
+            and journal.provenance_of(earlier.note) == journal.provenance_of(to_json(line))
             and earlier.hash == file_hash(f"{self.out}/{job.output}")
         ):
             text, line = earlier.note, msgspec.json.decode(earlier.note)

@@ -25,11 +25,16 @@ from handsetlab.degrade.parts.sources import audio_files, read_once, version
 from handsetlab.degrade.step import Draw
 from handsetlab.runtime.errors import HandsetlabError
 
+# A talker says this much at a time, so that a long recording is never read whole.
 _LONGEST_TURN_S = 5
+# Up to 20 s, a recording is taken to be speech throughout. A longer one is sampled.
 _PARTS_OF_A_SENTENCE = 4
 _SAMPLED_PARTS = 12
+# One talker's sentences differ by less than this, and the background lies further down.
 _PAUSE_DB = 15
+# Just enough that the joints do not click.
 _FADE_S = 0.01
+# Even if nine parts in ten are pauses, one talker in 200 draws this many in a row.
 _SILENT_TURNS_IN_A_ROW = 50
 _WORD_BREAK = re.compile(r"[-_. ]")
 

@@ -22,6 +22,7 @@ from handsetlab.degrade.parts.sources import read_once, version
 from handsetlab.degrade.step import Draw
 from handsetlab.runtime.errors import HandsetlabError
 
+# A mean spectrum has settled by this many files, of up to this length, so no more are read.
 COLOUR_FILES = 64
 _COLOUR_S = 120
 

@@ -18,8 +18,10 @@ from handsetlab.degrade.parts.sources import audio_files, drawn_file, read_once
 from handsetlab.degrade.step import Draw
 from handsetlab.runtime.errors import HandsetlabError
 
+# Each worker holds a collection of up to this size in memory.
 KEPT_BYTES = 64_000_000
 _READ_AT_ONCE_S = 30
+# More than the resampler holds back.
 _SPARE_S = 0.1
 _LIVE_S = 10
 

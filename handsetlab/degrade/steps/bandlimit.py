@@ -10,6 +10,7 @@ from handsetlab.degrade.strength import Within
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.limits import MAX_RATE_HZ
 
+# A ripple of -56 dB and slopes this wide meet the step's promise with room to spare.
 EDGE_HZ = 200.0
 STOP_DB = 56.0
 

@@ -19,14 +19,18 @@ from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 
+# The level of ordinary speech at the mouthpiece in Reynolds et al. (1995).
 NOMINAL_DB = 88.0
 SPAN_DB = 20.0
 """Each strength is what happens this far from the nominal level: at 68 dB or at 108 dB."""
 
+# Eleven ticks under a Hann window follow the level over about 10 ms.
 _TICK_S = 0.002
 _ENVELOPE = np.hanning(13)[1:-1] / 6
 """The weights of the ticks in a level."""
+# At this rate, harmonics up to the seventh of a 4 kHz tone leave no alias in the telephone band.
 _SHAPING_RATE_HZ = 32_000
+# Our choice for the line's transformer: below the pitch of nearly any voice.
 _COUPLING_HZ = 75
 
 
@@ -102,6 +106,7 @@ def _agitation(tick: int, draw: Draw, samples: Samples) -> Samples:
     """The grain's RMS. It follows the granules' motion, but falls more slowly than that does."""
     loudness = _loudness(samples, tick)
     motion_db = SPAN_DB * loudness + _gain_db(loudness, draw)
+    # Our choice: 0.8 dB for each dB, so that faint speech is the grainier.
     level_dbov = NOMINAL_DB - FULL_SCALE_DB + draw["grain_db"] + 0.8 * motion_db
     return glide(10 ** (level_dbov / 20), tick, len(samples))
 

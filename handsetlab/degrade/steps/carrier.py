@@ -58,7 +58,10 @@ def angle(turns: NDArray[np.float64]) -> Samples:
 
 
 def phase_turning(rate_hz: int, radians: OfTime) -> Processor:
-    """Advances every component's phase by `radians`, as a wandering carrier does."""
+    """Advances every component's phase by `radians`, as a wandering carrier does.
+
+    The output is x cos(radians) - H(x) sin(radians), where H is the Hilbert transform.
+    """
     done = 0
 
     def turned(in_phase: Samples, quadrature: Samples) -> Samples:

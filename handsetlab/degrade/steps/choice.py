@@ -21,6 +21,7 @@ from handsetlab.degrade.strength import Within
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import UsageError, concerning
 
+# Far deeper than any real chain, and so the sign of a file that names itself.
 _MAX_DEPTH = 10
 _depth = ContextVar("depth", default=0)
 

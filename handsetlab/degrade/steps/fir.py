@@ -25,8 +25,10 @@ _COLUMNS = {
 }
 # A line or a microphone has died away long before this, and a room has not.
 _LATE_S, _LATE_SHARE = 0.015, 0.005
+# A bank's lines share a band, which a few of them show.
 _SAMPLED_FILES = 16
 
+# Room for the ringing of a change of rate, which would otherwise wrap around.
 _GUARD_S = 0.01
 
 

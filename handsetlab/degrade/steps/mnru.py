@@ -14,6 +14,7 @@ from handsetlab.degrade.incoming import Incoming
 from handsetlab.degrade.step import Draw, Step
 from handsetlab.degrade.strength import Strength, Within
 
+# That of the DC filter in the ITU's own program.
 _DC_POLE = 0.985
 _EDGE_HZ = 200
 

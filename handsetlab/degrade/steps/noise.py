@@ -32,6 +32,7 @@ from handsetlab.runtime.errors import UsageError
 
 Colour = Literal["white", "pink", "brown", "telephone"]
 
+# Without a floor, most of the power of pink or brown noise would lie below hearing.
 _LOWEST_HZ = 50.0
 
 

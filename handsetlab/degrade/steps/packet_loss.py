@@ -135,6 +135,9 @@ def lost_packets(
     """Gilbert's two-state chain with that loss rate and mean burst, from the last packet's state
     or else from its steady state.
 
+    A burst ends with the probability r = 1 / mean_burst, and one begins with the probability
+    p = r rate / (1 - rate), so that the share lost, p / (p + r), is `rate` (Gilbert, 1960).
+
     One number is drawn for each packet, so that with one seed a higher rate loses more of the
     same packets. Bursts too short to reach the rate are lengthened.
     """

@@ -23,8 +23,10 @@ from handsetlab.runtime.tables import read_table
 
 Modes = tuple[tuple[float, ...], ...]
 
+# Few enough that the random curve is as smooth as a line's, with no peaks like a formant's.
 RIPPLE_TERMS = 4
 MAX_GAIN_DB = 120
+# No sound is this loud, so a larger figure is a frequency in the wrong column.
 _MAX_LEVEL_DB = 200
 # A curve that peaks beyond these is a measured level, such as dB SPL, and no gain. Speech at its
 # usual level would clip, or be lost in 16 bits.
@@ -65,6 +67,7 @@ _G712: Points = (
 # fmt: on
 
 PROBE_HZ = np.arange(100.0, 7001, 50)
+# Our choice: this far down, a line's noise hides what is left of the speech.
 _OUT_OF_BAND_DB = 30
 
 

@@ -16,7 +16,9 @@ from handsetlab.degrade.twin.model import Twin, load_twin, parse_twin
 from handsetlab.runtime.errors import UsageError
 
 _SILENT_DBOV = -150.0
+# A channel that ends below this is a telephone's, whose band ends at 4 kHz at most.
 _NARROW_HZ = 4600
+# Sentences of one talker differ by about this much, so less is not logged as outside.
 _SEEN_WITHIN_DB = 3.0
 
 

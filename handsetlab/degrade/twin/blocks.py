@@ -19,11 +19,14 @@ from handsetlab.audio.signal import Samples
 Values = NDArray[np.floating[Any]]
 Response = NDArray[np.inexact[Any]]
 
+# Wide enough for any telephone, wideband ones included.
 RATE_HZ = 16_000
 TICK = 16
 """The samples in a millisecond, which is how often levels and gains are worked out."""
+# A second, which holds a small room.
 MAX_TAPS = 16_384
 SIDECHAIN_HZ = (80.0, 250.0, 700.0, 1800.0, 4500.0)
+# -100 dBov, about the rounding of 16 bits. It keeps logarithms finite.
 _SILENT_POWER = 1e-10
 _RUN = 8
 

@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from handsetlab.corpus import kaldi
-from handsetlab.degrade.files.lists.figures import figure
-from handsetlab.degrade.files.lists.paths import Paths
+from handsetlab.degrade.files.lists.paths import Paths, figure
 from handsetlab.degrade.files.one_file import output_name
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.lookup import Lookup

@@ -3,8 +3,7 @@
 from typing import Any
 
 from handsetlab.corpus.decoders import Recording, parse_command
-from handsetlab.degrade.files.lists.figures import figure
-from handsetlab.degrade.files.lists.paths import Paths
+from handsetlab.degrade.files.lists.paths import Paths, figure
 from handsetlab.runtime.errors import HandsetlabError
 
 Row = dict[str, Any]

@@ -28,8 +28,7 @@ from handsetlab.corpus.manifests import (
     parse_json,
 )
 from handsetlab.degrade.files.lists import kaldi, lhotse
-from handsetlab.degrade.files.lists.figures import true_figures
-from handsetlab.degrade.files.lists.paths import EMBEDDED, Paths
+from handsetlab.degrade.files.lists.paths import EMBEDDED, Paths, true_figures
 
 # A line of more words is prose, and stays even if it speaks of a file that is not in the output.
 _LIST_WORDS = 4

@@ -72,7 +72,9 @@ def test_a_log_of_degrade_opens(tmp_path):
     shutil.copy(SAMPLES / "degrade.jsonl", tmp_path)
     with hold(tmp_path, "degrade") as folder:
         made = [entry for entry in folder.record.entries() if entry.note]
-    assert [(entry.name, journal.origin_of(entry.note).key) for entry in made] == [("a.wav", "a")]
+    assert [(entry.name, journal.provenance_of(entry.note).key) for entry in made] == [
+        ("a.wav", "a")
+    ]
 
 
 def test_a_loaded_fit_does_not_pass_for_its_model():

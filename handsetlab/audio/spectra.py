@@ -1,5 +1,7 @@
 """Frames, their energies and their spectra."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,7 +35,7 @@ def frame_powers(audio: Audio) -> Samples:
 
 
 def rfft(
-    samples: Samples, size: int | None = None, out: NDArray[np.complex64] | None = None
+    samples: Samples, size: int | None = None, out: NDArray[Any] | None = None
 ) -> NDArray[np.complex64]:
     """The unitary transform along the last axis.
 
@@ -42,7 +44,7 @@ def rfft(
     return np.fft.rfft(samples, size, norm="ortho", out=out).astype(np.complex64, copy=False)
 
 
-def irfft(spectrum: NDArray[np.complex64], size: int, out: Samples | None = None) -> Samples:
+def irfft(spectrum: NDArray[np.complex64], size: int, out: NDArray[Any] | None = None) -> Samples:
     return np.fft.irfft(spectrum, size, norm="ortho", out=out).astype(np.float32, copy=False)
 
 

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -35,7 +35,9 @@ _IN_WORDS = {
     "Path": "a path",
     "array": "a list in square brackets",
 }
-_FAULT = re.compile(r"Expected `(?P<kind>\w+)`(?: of length (?P<length>\d+)| (?P<bound>[<>]=))?")
+_FAULT = re.compile(
+    r"Expected `(?P<kind>\w+)`(?: of length (?P<length>\d+)| (?P<bound>[<>]= \S+))?"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,7 +132,7 @@ def _convert(value: Any, wanted: FieldType, folder: Path) -> Any:
         raise unknown("value", value, map(str, get_args(base)))
     if get_origin(base) is tuple:
         kinds = get_args(base)
-        shape = tuple[*(kind if kind is ... else Any for kind in kinds)]  # type: ignore[misc]
+        shape = GenericAlias(tuple, tuple(kind if kind is ... else Any for kind in kinds))
         items = _checked(value, shape)
         return tuple(
             _convert(item, field_type(kinds[0 if ... in kinds else at]), folder)
@@ -158,7 +160,7 @@ def _schema(wanted: FieldType) -> Any:
     if get_origin(base) is tuple:
         parts = [kind if kind is ... else _schema(field_type(kind)) for kind in get_args(base)]
         has_gaps = any(kind is not ... and field_type(kind).optional for kind in get_args(base))
-        return tuple[*parts] if all(parts) and not has_gaps else None  # type: ignore[misc]
+        return GenericAlias(tuple, tuple(parts)) if all(parts) and not has_gaps else None
     return base if base in (bool, str, Path) else None
 
 
@@ -197,8 +199,9 @@ def _explained(fault: str, value: Any, within: Within | None) -> str:
     found = _FAULT.match(fault)
     if found is None or found["kind"] not in _IN_WORDS:
         return f"{_shown(value)} cannot be used: {fault}."
-    if found["bound"] and within and abs(value) < math.inf:
-        return f"{value:g} is outside the range {within.low:g} to {within.high:g}."
+    if found["bound"] and abs(value := float(value)) < math.inf:
+        span = f"{within.low:g} to {within.high:g}" if within else found["bound"]
+        return f"{value:g} is outside the range {span}."
     expected = f"{found['length']} values" if found["length"] else _IN_WORDS[found["kind"]]
     return f"expected {expected}, not {_shown(value)}."
 

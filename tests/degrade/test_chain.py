@@ -3,6 +3,7 @@ import tomllib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal
 
 import numpy as np
 import pytest
@@ -261,3 +262,24 @@ def test_what_plainly_stands_for_the_right_argument_works():
         np.testing.assert_array_equal(got.samples, hl.resample(side, 8000).samples)
     assert hl.Option(step=[hl.Echo()]) == hl.Option(step=hl.Echo()) == hl.Option(step=(hl.Echo(),))
     assert hl.Mnru(q_db=np.array(3.0), wideband=np.True_) == hl.Mnru(q_db=3, wideband=True)
+
+
+def test_the_fields_of_a_users_step_may_be_of_any_type():
+    @dataclass(frozen=True, kw_only=True)
+    class Mixed(hl.Step):
+        taps: np.ndarray
+        shape: object = abs
+        gains: tuple[Annotated[float, hl.Within(0, 1)], ...] = ()
+        files: tuple[Path, ...] = ()
+        modes: tuple[Literal["up", "down"], int | None] = ("up", None)
+
+    taps = np.ones(3)
+    step = Mixed(taps=taps, gains=[np.float32(0.5), 1], files=["a.wav"], modes=["Down", 2.0])
+    assert step.taps is taps and step.shape is abs
+    assert (step.gains, step.files, step.modes) == (
+        (0.5, 1.0),
+        (Path.cwd() / "a.wav",),
+        ("down", 2),
+    )
+    with pytest.raises(hl.HandsetlabError, match="gains: 2 is outside the range <= 1"):
+        Mixed(taps=taps, gains=[0, 2])

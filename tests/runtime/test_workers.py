@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from sounds import put, tone, tree
@@ -22,19 +23,35 @@ if __name__ == "__main__":
     multiprocessing.set_start_method("spawn")
     main()
 """
-STUDY = ["--conditions", "clean,band+noise", "--components", "4"]
+STUDY = ["--conditions", "clean,band+noise", "--components", "4", "--speakers", "3"]
 
 
-def test_workers_start_by_spawn(voices, tmp_path, cli):
+@pytest.fixture(scope="module")
+def local_study(voices, tmp_path_factory, cli):
+    out = tmp_path_factory.mktemp("study")
+    cli("study", "steps", voices, *STUDY, "--out", out, "--jobs", 1)
+    return tree(out)
+
+
+def test_workers_start_by_spawn(voices, tmp_path, local_study):
     (script := tmp_path / "by_spawn.py").write_text(BY_SPAWN)
-    for name, words in {
-        "degrade": ["degrade", voices],
-        "study": ["study", "steps", voices, *STUDY, "--out"],
-    }.items():
-        cli(*words, tmp_path / name, "--jobs", 1)
-        command = [sys.executable, script, *words, tmp_path / "spawn" / name, "--jobs", "2"]
-        subprocess.run(command, check=True, capture_output=True)
-        assert tree(tmp_path / "spawn" / name) == tree(tmp_path / name)
+    for words in (
+        ("degrade", voices, "degraded"),
+        ("study", "steps", voices, *STUDY, "--out", "study"),
+    ):
+        command = [sys.executable, script, *words, "--jobs", "2"]
+        subprocess.run(command, check=True, capture_output=True, cwd=tmp_path)
+    hl.degrade_corpus(voices, tmp_path / "here", jobs=1)
+    assert tree(tmp_path / "degraded") == tree(tmp_path / "here")
+    assert tree(tmp_path / "study") == local_study
+
+
+def test_a_callers_executor_gives_the_same_bytes_and_stays_open(voices, tmp_path):
+    with ProcessPoolExecutor(2) as executor:
+        hl.degrade_corpus(voices, tmp_path / "there", jobs=executor)
+        assert executor.submit(abs, -1).result() == 1
+    hl.degrade_corpus(voices, tmp_path / "here", jobs=1)
+    assert tree(tmp_path / "there") == tree(tmp_path / "here")
 
 
 @pytest.fixture
@@ -64,13 +81,14 @@ def cluster(tmp_path):
             process.wait()
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_local_bytes(cluster, voices, tmp_path, cli):
+def test_a_cluster_gives_the_local_bytes_until_its_last_worker_is_lost(
+    cluster, voices, tmp_path, cli, local_study, monkeypatch
+):
     address, workers = cluster
-    cli("study", "steps", voices, *STUDY, "--out", tmp_path / "study")
     cli(
         "study", "steps", voices, *STUDY, "--out", "far-study", "--scheduler", address, cwd=tmp_path
     )
-    assert tree(tmp_path / "far-study") == tree(tmp_path / "study")
+    assert tree(tmp_path / "far-study") == local_study
 
     put(tmp_path, *(f"in/{number}.wav" for number in range(200)), audio=tone(500))
     words = [sys.executable, "-m", "handsetlab", "degrade", "in", "far", "--chain", "ntimit-carbon"]
@@ -83,6 +101,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_bytes(cluster, voices, tm
     hl.degrade_corpus(tmp_path / "in", tmp_path / "near", "ntimit-carbon")
     assert tree(tmp_path / "far") == tree(tmp_path / "near")
     assert [path.name for path in tmp_path.glob("far/.*")] == [".handsetlab"]
+
+    monkeypatch.setattr("handsetlab.runtime.cluster.WAIT_FOR_WORKER_S", 1)
+    naps = parallel_map(time.sleep, [0, 3, 3, 3], jobs=hl.Cluster(address), label="naps")
+    next(naps)
+    monkeypatch.setattr("handsetlab.runtime.cluster.CONNECT_S", 0.5)
+    workers[1].kill()
+    with pytest.raises(hl.HandsetlabError, match="Check its workers"):
+        list(naps)
 
 
 def test_a_missing_scheduler_is_reported(voices, tmp_path, monkeypatch):
@@ -98,18 +124,6 @@ def test_a_missing_extra_says_how_to_install_it(voices, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(hl.HandsetlabError, match=r'pip install "\.\[cluster\]"'):
         hl.degrade_corpus(voices, tmp_path, jobs=hl.Cluster("unused"))
-
-
-def test_a_cluster_that_loses_every_worker_is_reported(cluster, monkeypatch):
-    address, workers = cluster
-    monkeypatch.setattr("handsetlab.runtime.cluster.WAIT_FOR_WORKER_S", 1)
-    naps = parallel_map(time.sleep, [0, 3, 3, 3], jobs=hl.Cluster(address), label="naps")
-    next(naps)
-    monkeypatch.setattr("handsetlab.runtime.cluster.CONNECT_S", 0.5)
-    for worker in workers:
-        worker.kill()
-    with pytest.raises(hl.HandsetlabError, match="Check its workers"):
-        list(naps)
 
 
 def test_windows_gets_no_more_workers_than_it_can_wait_for(monkeypatch):

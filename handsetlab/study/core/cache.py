@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
 
 from handsetlab.audio.signal import Audio
@@ -101,7 +102,7 @@ class Remembering:
     def score(self, models: Sequence[_Keyed], tests: Sequence[Any]) -> Scores:
         keys, own = zip(*models, strict=True)
         key = self._key("score", tests, *keys) if all(keys) else None
-        return self._once(key, partial(self.inner.score, own, tests), Any)
+        return self._once(key, lambda: np.asarray(self.inner.score(own, tests), np.float32), Any)
 
     def for_workload(self, scores: int) -> "Remembering":
         return replace(self, inner=self.inner.for_workload(scores))

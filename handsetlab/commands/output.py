@@ -23,9 +23,14 @@ def reporting(
 ) -> Iterator[None]:
     """Hold `--out` during the work, so that a wrong one is refused first."""
     from handsetlab.runtime.folders import hold
+    from handsetlab.runtime.workers import import_meanwhile
 
     with hold(out, command, filter(None, inputs), overwrite=overwrite) as folder:
         folder.require_replaceable()
+        if command.startswith("study"):
+            import_meanwhile(
+                "matplotlib.figure", "matplotlib.backends.backend_agg", "scipy.special"
+            )
         yield
 
 

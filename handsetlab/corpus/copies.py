@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.filter_design import resample
-from handsetlab.audio.filters import excerpt
+from handsetlab.audio.filters import LANES, excerpt
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import fast_size, rfft
 from handsetlab.corpus.model import Utterance
@@ -202,16 +202,22 @@ def _survey_speaker(
     read_whole = lru_cache(maxsize=1)(Utterance.read)
     tests = {test: _Sketch(test, read_whole) for test in compress(utterances, is_test)}
     signatures, pauses, excerpts = [], [], []
+    waiting: dict[int, list[tuple[_Sketch, _Sketch]]] = defaultdict(list)
     for utterance, is_wanted in zip(utterances, is_other, strict=True):
         sketch = tests.get(utterance) or _Sketch(utterance, read_whole)
         signatures.append(signature(folded_envelope(sketch.samples)))
         pauses.append(sketch.pauses)
-        if is_wanted and len(tests) <= _MOST_SLID_TESTS:
-            excerpts += [
-                (test, utterance)
-                for test, its_sketch in tests.items()
-                if test is not utterance and _share_a_stretch(its_sketch, sketch)
-            ]
+        if not (is_wanted and sketch.energy and len(tests) <= _MOST_SLID_TESTS):
+            continue
+        # Pairs wait for others of their size, since numpy transforms four rows as fast as one.
+        for test in tests.values():
+            if test.energy and test is not sketch:
+                size = fast_size(len(test.samples) + len(sketch.samples))
+                waiting[size].append((test, sketch))
+                if len(waiting[size]) == LANES:
+                    excerpts += _sharing_a_stretch(waiting.pop(size), size)
+    for size, pairs in waiting.items():
+        excerpts += _sharing_a_stretch(pairs, size)
     return signatures, pauses, excerpts
 
 
@@ -238,13 +244,22 @@ class _Sketch:
         return self._spectra[size]
 
 
-def _share_a_stretch(one: _Sketch, other: _Sketch) -> bool:
+def _sharing_a_stretch(pairs: Sequence[tuple[_Sketch, _Sketch]], size: int) -> list[Pair]:
+    """Each is judged by the envelope of its cross-correlation, which a filter's phase spares."""
+    crosses = np.zeros((len(pairs), size), np.complex64)
+    for cross, (one, other) in zip(crosses, pairs, strict=True):
+        np.multiply(one.spectrum(size), other.spectrum(size).conj(), out=cross[: size // 2 + 1])
+    envelopes = np.abs(np.fft.ifft(crosses, norm="ortho"))
+    return [
+        (one.utterance, other.utterance)
+        for (one, other), envelope in zip(pairs, envelopes, strict=True)
+        if _share_a_stretch(one, other, envelope)
+    ]
+
+
+def _share_a_stretch(one: _Sketch, other: _Sketch, envelope: Samples) -> bool:
     """Whether the two are the same recording where they overlap, at the delay that suits best."""
-    if not (one.energy and other.energy):
-        return False
-    size = fast_size(len(one.samples) + len(other.samples))
-    cross = one.spectrum(size) * other.spectrum(size).conj()
-    envelope = np.abs(np.fft.ifft(cross, size, norm="ortho"))
+    size = len(envelope)
     delay = int(np.argmax(envelope))
     starts = (delay, 0) if delay < len(one.samples) else (0, size - delay)
     length = min(len(one.samples) - starts[0], len(other.samples) - starts[1])

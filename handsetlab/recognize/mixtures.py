@@ -1,7 +1,6 @@
 """The papers' recognisers: a Gaussian mixture for each speaker, trained alone or adapted."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -23,6 +22,7 @@ from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.runtime.arguments import checked, checked_fields
 from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.randomness import generator
+from handsetlab.runtime.workers import import_meanwhile
 
 COMPONENTS = 32
 # With tests of three seconds, this many densities a frame take as long as compiling does.
@@ -86,9 +86,8 @@ class GmmRecognizer(MixtureRecognizer[Gmm]):
     def for_workload(self, scores: int) -> "GmmRecognizer":
         if scores * self.components < _WORTH_COMPILING:
             return self
-        # Compiled here, it is inherited by forked workers, which would otherwise each compile it.
-        with suppress(ImportError):
-            import handsetlab.recognize.quick_exp  # noqa: F401
+        # Loaded in this process, it is inherited by the workers that are forked later.
+        import_meanwhile("handsetlab.recognize.quick_exp")
         return _WithQuickExp(self.front_end, self.components)
 
 

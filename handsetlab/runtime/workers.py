@@ -1,5 +1,6 @@
 """One ordered parallel map, on any `concurrent.futures.Executor`."""
 
+import importlib
 import multiprocessing
 import os
 import signal
@@ -7,7 +8,13 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -31,6 +38,7 @@ MAX_BATCH = 64
 _BATCHES_A_WORKER, _BATCHES_IN_HAND = 16, 4
 # Windows waits on at most 63 handles at once, and the pool keeps two for itself.
 MAX_WINDOWS_WORKERS = 61
+_wanted_later: list[str] = []
 _inherited_task: Callable[[Any], Any]
 
 
@@ -57,6 +65,14 @@ def parallel_batches(
 
 def _each(task: Callable[[T], R], batch: Sequence[T]) -> list[R]:
     return [task(item) for item in batch]
+
+
+def import_meanwhile(*modules: str) -> None:
+    """Import these while this process next waits for workers, and not later on one core alone.
+
+    numba and matplotlib take 1.3 s, so on two cores this saves a twentieth of a large study.
+    """
+    _wanted_later.extend(name for name in modules if name not in _wanted_later)
 
 
 def worker_count(jobs: Jobs) -> int:
@@ -96,11 +112,15 @@ def _results(
         else:
             executor, sent = _local_executor(task, workers), None
             stack.callback(executor.shutdown, cancel_futures=True)
+        # The importing thread starts after the fork and ends with the map, so it meets no fork.
+        importer = stack.enter_context(ThreadPoolExecutor(1))
         try:
             size = min(most_sent, len(items) // (_BATCHES_A_WORKER * workers))
             for batch in tapering(items, size, 2 * workers):
                 waiting.append(executor.submit(_run_batch, sent, Opaque(batch)))
                 if len(waiting) > _BATCHES_IN_HAND * workers:
+                    while _wanted_later:
+                        importer.submit(importlib.import_module, _wanted_later.pop())
                     yield from waiting.popleft().result()
             while waiting:
                 yield from waiting.popleft().result()

@@ -91,7 +91,7 @@ def test_a_table_of_roles_cannot_train_on_a_copy_of_a_test(speech):
     (speech / "roles.csv").write_text("\n".join(["file,speaker,handset,role", *rows]))
     result = hl.study_compensation(speech / "roles.csv", systems=["cep"], components=4, jobs=1)
     assert [copy.key for copy in result.copies] == [f"{folder.name}/again.wav"]
-    assert len(result.design.run.trained_on[0][folder.name]) == 5
+    assert len(result.design.trained_on[0][folder.name]) == 5
 
 
 @pytest.mark.parametrize("place", ["gone", "gone.wav", "{speaker}/gone", "{speaker}/a.wav"])

@@ -8,7 +8,7 @@ import numpy as np
 
 from handsetlab.corpus.labels import transcripts
 from handsetlab.corpus.model import Corpus, Utterance
-from handsetlab.corpus.split import Sentence, SpeakerSplit
+from handsetlab.corpus.split import TESTS_PER_FOLD, Sentence, SpeakerSplit
 from handsetlab.corpus.trials import TrialList
 from handsetlab.runtime.errors import HandsetlabError, because
 from handsetlab.study.core.clipping import summed_up
@@ -33,6 +33,9 @@ def identification(
         {split.speaker: _paired(split, split.training(fold % len(split.folds))) for split in splits}
         for fold in range(max((len(split.folds) for split in splits), default=1))
     ]
+    # Told of the work to come, a recogniser can get ready for it while the speakers enrol.
+    for view in views:
+        view.recognizer.for_workload(len(views) * len(splits) ** 2 * TESTS_PER_FOLD)
     galleries = engine.enrol(views, sets)
     folds = galleries[views[0]]
     splits = [split for split in splits if split.speaker in folds[0].models]

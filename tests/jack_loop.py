@@ -50,11 +50,13 @@ def jack_loop(behaviour="quadratic", rate_hz=48_000, speech=None, listening=None
     server = ["jackd", "-n", name, "--no-realtime", "-S", "-t", "1000"]
     server += ["-d", "dummy", "-r", str(rate_hz), "-p", "1024"]
     with ExitStack() as running:
-        jackd = running.enter_context(_process(server, env, subprocess.DEVNULL))
+        jackd = running.enter_context(_process(server, env, subprocess.DEVNULL, 1.5))
         subprocess.run(["jack_wait", "-w", "-t", "20"], env=env, check=True, capture_output=True)
         assert jackd.poll() is None, f"another JACK server is named {name}"
         client = [sys.executable, __file__, behaviour, str(speech), str(listening or "")]
-        device = running.enter_context(_process(client, env, subprocess.PIPE))
+        device = running.enter_context(
+            _process(client, env, subprocess.PIPE, 8 if listening else 0.5)
+        )
         assert device.stdout.readline() == b"ready\n"
         yield Loop(env, jackd, device)
 
@@ -75,7 +77,7 @@ def wait_for(condition, seconds=120):
 
 
 @contextmanager
-def _process(command, env, stdout):
+def _process(command, env, stdout, patience_s=0.5):
     with subprocess.Popen(command, env=env, stdout=stdout, stderr=subprocess.DEVNULL) as process:
         try:
             yield process
@@ -83,7 +85,8 @@ def _process(command, env, stdout):
             process.terminate()
             process.send_signal(signal.SIGCONT)
             try:
-                process.wait(8)
+                # A server that has lost a client, or a device whose server has, may never end.
+                process.wait(patience_s)
             except subprocess.TimeoutExpired:
                 process.kill()
 

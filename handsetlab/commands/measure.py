@@ -45,8 +45,8 @@ def devices() -> None:
     from handsetlab.report.tables import to_text
 
     rows: list[list[Cell]] = [
-        [each.index, each.name, each.host, each.inputs, each.outputs, each.rate_hz]
-        for each in list_devices()
+        [card.index, card.name, card.host, card.inputs, card.outputs, card.rate_hz]
+        for card in list_devices()
     ]
     typer.echo(to_text(Table("devices", ["Number", "Name", "Host", "In", "Out", "Hz"], rows)))
 

@@ -203,6 +203,7 @@ def flat(root: Path, files: Files) -> Placer | None:
 
     The speaker is the part of the name that says `spk` or `speaker`, or else the first part that
     varies. Among three or more that vary, a number under 100 is taken for a digit or an emotion.
+    Where speakers share that part, as john_smith_1 and john_doe_1 do, the next belongs to the name.
     """
     if _has_speaker_folders(files):
         return None
@@ -226,13 +227,41 @@ def flat(root: Path, files: Files) -> Placer | None:
     if any(stamp and at + stamp[0].count("-") >= chosen[0] for at, stamp in enumerate(stamps)):
         return None
 
+    at = chosen[0]
+    has_surnames = False if marked else _has_surnames(files, at)
+    if has_surnames is None:
+        return None
+
     def place(parts: Parts) -> Place | None:
-        speaker = re.split("[-_]", parts[-1])[chosen[0] : chosen[0] + 1]
-        return (
-            Place(speaker[0], len(parts) - 1, None, _group_in_name(parts[-1])) if speaker else None
-        )
+        name = re.split("[-_]", parts[-1])
+        speaker = "_".join(name[at : at + (2 if has_surnames and _word_after(name, at) else 1)])
+        return Place(speaker, len(parts) - 1, None, _group_in_name(parts[-1])) if speaker else None
 
     return place
+
+
+def _word_after(name: Sequence[str], at: int) -> str | None:
+    """The next part of a name, if it could be a surname: a word, with a number or more to come."""
+    word = name[at + 1] if at + 2 < len(name) else ""
+    return word if word.isalpha() and len(word) > 1 and not _NO_NAME.fullmatch(word) else None
+
+
+def _has_surnames(files: Files, at: int) -> bool | None:
+    """Whether the word after part `at` tells apart speakers who share that part. None if unclear.
+
+    Emotions, rooms and words recur among speakers, and a sentence's word names only one file.
+    Surnames do neither, and most first names have just one.
+    """
+    names = (re.split("[-_]", parts[-1]) for parts in files)
+    pairs = Counter((name[at], word) for name in names if (word := _word_after(name, at)))
+    words_of = Counter(first for first, _ in pairs)
+    owners = Counter(word for _, word in pairs)
+    recurs = 2 * sum(owners[word] > 1 for _, word in pairs) > len(pairs)
+    if len(words_of) == len(pairs) or recurs:
+        return False
+    if 2 * sum(count == 1 for count in words_of.values()) >= len(words_of):
+        return True
+    return False if pairs.total() < 2 * len(pairs) else None
 
 
 LAYOUTS: dict[str, Layout] = {

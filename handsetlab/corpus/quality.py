@@ -35,8 +35,11 @@ _ACTIVE_SHARE, _HANGOVER_FRAMES = 10**-1.59, 10
 _TOP, _SHOULDER = 0.999, 0.8
 # A sine has 0.075 as many samples at its top as on its shoulder, and speech has fewer.
 _PILE_UP, _LEAST_CLIPPED = 0.15, 6
+# Heights are counted in sixteenths of the peak, from a quarter up. In AN4, no count passes the
+# lowest before it, plus three standard errors, by more than 1.07 times.
+_HEIGHT_BINS, _COUNTED_FROM, _RISE = 16, 0.25, 1.25
 # A dropout falls, within 10 ms, from within 25 dB of the speech to 35 dB under that, and comes back
-# as abruptly. No stop or creak in AN4 or LibriSpeech does. Longer gaps are pauses that were gated.
+# as abruptly. No stop or creak in AN4 does. Longer gaps are pauses that were gated.
 _EDGE_SHARE, _DROPOUT_DEPTH, _GAP_SHARE, _LONGEST_DROPOUT_S = 10**-2.5, 10**-3.5, 10**-4.5, 0.5
 # With this share of the speech's span in silences of 100 ms, the pauses are gone, noise and all.
 _GATED_SHARE, _GATED_S = 0.08, 0.1
@@ -105,7 +108,7 @@ class QualityMeter:
         speech = self._speech_energy / max(1, self._active_frames)
         gated = self._gated_ticks > _GATED_SHARE * self._spoken_ticks
         noise = 0.0 if gated or not self._noises else sorted(self._noises)[len(self._noises) // 2]
-        low_hz, high_hz = _band_hz(*self._spectra, self._rate_hz) if speech > 0 else (None, None)
+        low_hz, high_hz = _band_hz(self._spectra, self._rate_hz) if speech > 0 else (None, None)
         hum = _hum(self._hum_spectrum / self._hum_weight) if speech > 0 else None
         clipped, clipped_s = max(self._clipped, default=(0, 0.0))
         worst_s = clipped_s if clipped else None
@@ -242,28 +245,50 @@ def _rounded(value: float | None) -> float | None:
 
 
 def _clipped(samples: Samples, extremes: tuple[float, float]) -> tuple[int, int]:
-    """How many samples pile up at either extreme, and the place of the first.
+    """How many samples pile up near either extreme, and the place of the first.
 
-    A signal that has not been clipped thins out towards its peak, so a pile shows clipping even
-    after the level has been lowered.
+    Speech that has not been clipped thins out towards its peak. So a pile shows clipping even
+    after the level has been lowered, or after a resampler or a codec has rippled the flat tops.
     """
     count, first = 0, len(samples)
-    for extreme, passes in zip(extremes, (np.less, np.greater), strict=True):
-        is_top = passes(samples, np.float32(_TOP * extreme))
-        if (top := int(np.count_nonzero(is_top))) < _LEAST_CLIPPED:
-            continue
-        shoulder = int(np.count_nonzero(passes(samples, np.float32(_SHOULDER * extreme)))) - top
-        # With no shoulder, the signal is only a few steps of its coding high.
-        is_coarse = shoulder == 0 and abs(extreme) < _TOP
-        if top > _PILE_UP * shoulder and not is_coarse and (is_top[1:] & is_top[:-1]).any():
-            count, first = count + top, min(first, int(is_top.argmax()))
+    for extreme in filter(None, extremes):
+        passes = np.greater if extreme > 0 else np.less
+        places = np.flatnonzero(passes(samples, np.float32(_COUNTED_FROM * extreme)))
+        heights = samples[places] / np.float32(extreme)
+        is_piled = _flat_top(heights, places, abs(extreme))
+        piled = places[is_piled if is_piled.any() else _rippled_top(heights)]
+        if len(piled):
+            count, first = count + len(piled), min(first, int(piled[0]))
     return count, first
 
 
-def _band_hz(
-    speech: NDArray[np.float64], pauses: NDArray[np.float64], rate_hz: int
-) -> tuple[float | None, float | None]:
+def _flat_top(heights: Samples, places: NDArray[np.intp], peak: float) -> NDArray[np.bool_]:
+    is_top = heights > _TOP
+    top = np.count_nonzero(is_top)
+    shoulder = np.count_nonzero(heights > _SHOULDER) - top
+    # With no shoulder, the signal is only a few steps of its coding high.
+    is_coarse = shoulder == 0 and peak < _TOP
+    is_pile = top >= _LEAST_CLIPPED and top > _PILE_UP * shoulder and not is_coarse
+    return is_top & bool(is_pile and (np.diff(places[is_top]) == 1).any())
+
+
+def _rippled_top(heights: Samples) -> NDArray[np.bool_]:
+    """The samples above a valley in the histogram, if the rise after it is beyond chance."""
+    bins = (heights * np.float32(_HEIGHT_BINS - 0.01)).astype(np.intp)
+    lowest = round(_COUNTED_FROM * _HEIGHT_BINS)
+    counts = np.bincount(bins, minlength=_HEIGHT_BINS)[lowest:]
+    valleys = np.minimum.accumulate(counts)
+    rises = counts / (valleys + 3 * np.sqrt(valleys) + 10)
+    pile = int(rises.argmax())
+    # A coarse coding leaves empty bins, and fills their neighbours.
+    if rises[pile] < _RISE or not valleys[pile] or len(np.unique(heights)) < 8 * _HEIGHT_BINS:
+        return np.zeros(len(heights), bool)
+    return bins > lowest + int(counts[:pile].argmin())
+
+
+def _band_hz(spectra: NDArray[np.float64], rate_hz: int) -> tuple[float | None, float | None]:
     """The lowest and the highest frequency at which there is speech."""
+    speech, pauses = spectra
     own = speech - pauses
     kernel = np.ones(_BAND_SMOOTHING_BINS)
     is_above_noise = np.convolve(own - pauses, kernel, "same") > 0

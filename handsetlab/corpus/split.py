@@ -1,4 +1,4 @@
-"""Which of each speaker's sentences train, and which test."""
+"""Which of each speaker's sentences train and which test, and which speakers a fit may hear."""
 
 import math
 from collections import defaultdict
@@ -8,12 +8,17 @@ from dataclasses import dataclass, field, replace
 from handsetlab.corpus.copies import survey
 from handsetlab.corpus.model import Corpus, Utterance, parts_of
 from handsetlab.corpus.pauses import PauseTest, identify_by_pauses, pauses_caveat
+from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.workers import Jobs
 
+# The 1995 paper tests on two of a speaker's ten sentences. Fewer than three leave none to train on.
 TESTS_PER_FOLD = 2
 MIN_FILES = 3
 PIECES = 10
+# A twin's few minutes of speech come from no more than this, and the rest can be scored.
+MOST_FITTED_SPEAKERS = 40
 
 
 @dataclass(frozen=True)
@@ -217,3 +222,26 @@ def _by_sentence(corpus: Corpus, speaker: str, sessions: set[str]) -> dict[str, 
                 "sentence. Name a folder that holds each once, such as one handset's."
             )
     return named
+
+
+def divide_speakers(clean: Corpus, real: Corpus, selection: Selection) -> tuple[Corpus, Corpus]:
+    """The speakers to fit on and those to score, who are never the same."""
+    shared = [name for name in clean.speakers if name in real.speakers]
+    subsets = {spoken.subset for spoken in clean.utterances if spoken.speaker in real.speakers}
+    if selection.subset is None and {"train", "test"} <= subsets:
+        selection = replace(selection, subset="test")
+    selected = selection.open(clean)
+    scored = [name for name in shared if name in selected.speakers]
+    others = [name for name in shared if name not in selected.speakers]
+    if selection.subset == "test" and "train" in subsets:
+        others = [name for name in others if clean.speakers[name][0].subset == "train"]
+    wanted = min(MOST_FITTED_SPEAKERS, max(1, round(len(shared) / 4)))
+    if not others or (selection == replace(EVERYONE, channel=selection.channel)):
+        others = sorted(scored, key=lambda name: derive_seed(0, "fitted", name))[:wanted]
+        scored = [name for name in scored if name not in others]
+    if len(scored) < 2 or not others:
+        raise HandsetlabError(
+            f"{clean.root} and {real.root} have {len(shared)} speakers in common, and the "
+            "study needs one to fit on and two to score. Give them the same speaker names."
+        )
+    return clean.of_speakers(others), selected.of_speakers(scored)

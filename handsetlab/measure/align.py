@@ -13,11 +13,16 @@ from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import fast_size, frames, irfft, rfft, vertex
 from handsetlab.runtime.arguments import checked
 
+# Ten times what a poor crystal is off by.
 MAX_DRIFT_PPM = 1000.0
+# The telephone band is enough to time a signal, and every channel has it.
 _WORK_RATE_HZ = 8000
+# Over a minute, drift can move a signal by half a block. Longer audio is timed at its ends.
 _LONGEST_S = 60.0
 _BLOCK = 1024
+# Whitening lifts no band by more than 30 dB, since little was sent in weaker ones.
 _WHITENING_RANGE = 1e-3
+# Samples at each end that take the ringing of a fractional delay and of the resampler.
 _MARGIN = 256
 
 Spectra = NDArray[np.complex64]
@@ -68,7 +73,10 @@ class Alignment:
 def align(sent: Audio, recorded: Audio, *, drift_ppm: float | None = None) -> Alignment:
     """Find `sent` in `recorded`. Both are mono, at any rates; the delay may be negative.
 
-    The drift is estimated unless it is given, and is 0 unless it explains the recording better.
+    The delay is the peak of the generalised cross-correlation (Knapp and Carter, 1976), whitened by
+    the spectrum of what was sent. The drift is the one that makes short-time cross-spectra add up
+    most coherently. It is estimated unless it is given, and is 0 unless it explains the recording
+    better.
     """
     sent, recorded = sent.mono(), recorded.mono()
     rate_hz = min(sent.rate_hz, recorded.rate_hz, _WORK_RATE_HZ)
@@ -106,12 +114,13 @@ def _from(samples: Samples, start: float, length: int) -> Samples:
         return excerpt(samples, whole, whole + length)
     size = fast_size(length)
     spectrum = rfft(excerpt(samples, whole, whole + length), size)
-    spectrum *= _turns(np.arange(len(spectrum)) * ((start - whole) / size))
+    spectrum *= phasors(np.arange(len(spectrum)) * (2 * np.pi * (start - whole) / size))
     return irfft(spectrum, size)[:length]
 
 
-def _turns(cycles: NDArray[np.floating]) -> Spectra:
-    angles = (2 * np.pi * cycles).astype(np.float32)
+def phasors(radians: NDArray[np.floating]) -> Spectra:
+    """exp(i radians), several times faster than numpy's complex exponential."""
+    angles = np.ascontiguousarray(radians, np.float32)
     turned = np.empty(angles.shape, np.complex64)
     turned.real, turned.imag = np.cos(angles), np.sin(angles)
     return turned
@@ -182,7 +191,7 @@ class _Blocks:
 
     def coherence(self, drift_ppm: float) -> float:
         cycles = np.outer(np.arange(len(self.cross)), self.cycles_per_ppm * drift_ppm)
-        return float(np.sum(np.abs((self.cross * _turns(cycles)).sum(axis=0)) ** 2))
+        return float(np.sum(np.abs((self.cross * phasors(2 * np.pi * cycles)).sum(axis=0)) ** 2))
 
     def drift_ppm(self) -> float:
         count, bins = self.cross.shape

@@ -1,32 +1,113 @@
 """From a folder of recordings to a measurement: the one analysis behind `measure` and `analyse`."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 from typing import TypeVar
 
+from handsetlab.audio.signal import Audio
 from handsetlab.measure import repeats
-from handsetlab.measure.frequency_shift import Detuning, detuning_of
+from handsetlab.measure.align import Alignment
+from handsetlab.measure.faults import find_dropout, is_clipped
+from handsetlab.measure.frequency_shift import Detuning, detuning_of, unshifted
 from handsetlab.measure.linearity import linearity
-from handsetlab.measure.readings import ANALYSED, Reading, read_recording
 from handsetlab.measure.recordings import (
-    Recording,
     Session,
+    Take,
+    TakeFile,
     find_recordings,
     load_session,
     recordings_folder,
 )
-from handsetlab.measure.results import Measurement, Recheck, Response
+from handsetlab.measure.results import (
+    HarmonicCurve,
+    MeasuredResponse,
+    Measurement,
+    Recheck,
+    ToneReading,
+    TwoTone,
+)
 from handsetlab.measure.rig import Rig, load_rig
 from handsetlab.measure.signals import SLOW_SWEEP, SWEEPS, calibration_signals
+from handsetlab.measure.sweeps import analyse_expsweep, analyse_sweep
+from handsetlab.measure.tones import LineSpectrum, NotFoundError, tone_of, two_tone_of
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
 
+ANALYSED = ("tone", "twotone", *SWEEPS)
 T = TypeVar("T")
 
+# Lines are looked for within this distance, so tones that stray further fit no one detuning.
 _MISFIT_HZ = 3.0
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Each kind of signal fills its own fields. With a `problem`, all are empty."""
+
+    take: Take
+    tone: ToneReading | None = None
+    heard_hz: tuple[tuple[float, float], ...] = ()
+    """Each steady tone's frequency as sent and as heard."""
+    two_tone: TwoTone | None = None
+    response: MeasuredResponse | None = None
+    curves: tuple[HarmonicCurve, ...] = ()
+    alignment: Alignment | None = None
+    is_steady: bool = True
+    problem: str | None = None
+    warning: str | None = None
+
+
+def read_recording(
+    recording: TakeFile, channel: int | None, checked: bool, shifts_hz: Mapping[int, float]
+) -> Reading:
+    """`checked` recordings were looked over for clipping and dropouts when they were made.
+
+    `shifts_hz` has the frequency shift to take out of each repeat.
+    """
+    take, name = recording.take, recording.path.name
+    try:
+        audio = recording.read(channel)
+        with concerning(recording.path):
+            if not (checked or audio.samples.any()):
+                raise HandsetlabError("it is silent. Record it again.")
+            in_tune = unshifted(audio, shifts_hz.get(take.repeat, 0.0))
+            reading = _reading(take, in_tune)
+    except NotFoundError as error:
+        return Reading(take, warning=f"{error} It is left out.")
+    except HandsetlabError as error:
+        return Reading(take, problem=str(error))
+    if checked or not reading.alignment:
+        return reading
+    if is_clipped(audio):
+        doubt = "the recorder clipped, so its distortion is not the device's alone"
+    elif dropout := find_dropout(take.signal.audio(), in_tune, reading.alignment, take.signal):
+        doubt = f"it breaks off {dropout.time_s:.2f} s into the signal, as after a dropout"
+    else:
+        return reading
+    return replace(reading, warning=f"{name}: {doubt}. Record it again.")
+
+
+def _reading(take: Take, audio: Audio) -> Reading:
+    signal = take.signal
+    if signal.kind in SWEEPS:
+        response, impulse = analyse_sweep(audio, signal)
+        return Reading(
+            take,
+            response=response,
+            curves=tuple(analyse_expsweep(audio, signal)) if signal.kind == "expsweep" else (),
+            alignment=Alignment(impulse.delay_s(audio)),
+        )
+    lines = LineSpectrum(audio, signal)
+    reading = Reading(
+        take, heard_hz=lines.heard_hz, alignment=Alignment(lines.start_s), is_steady=lines.is_steady
+    )
+    if signal.kind == "twotone":
+        return replace(reading, two_tone=two_tone_of(lines, signal))
+    return replace(reading, tone=tone_of(lines, signal))
 
 
 @checked
@@ -48,16 +129,19 @@ def analyse(
     folder = recordings_folder(recordings)
     loudspeaker = rig if rig is None or isinstance(rig, Rig) else load_rig(rig)
     session = load_session(folder)
-    found = [each for each in find_recordings(folder) if each.take.signal.kind in ANALYSED]
+    files = find_recordings(folder)
+    found = [file for file in files if file.take.signal.kind in ANALYSED]
     task = partial(read_recording, channel=channel, checked=session is not None, shifts_hz={})
     # The tones come first, since they show any frequency shift, which would smear a sweep.
-    steady = [each for each in found if each.take.signal.frequencies_hz]
+    steady = [file for file in found if file.take.signal.frequencies_hz]
     everything = list(parallel_map(task, steady, jobs=jobs, label="Analysing tones"))
-    detunings = _detunings(everything)
-    task = partial(task, shifts_hz={repeat: each.shift_hz for repeat, each in detunings.items()})
-    swept = [each for each in found if not each.take.signal.frequencies_hz]
+    markers = (task(file) for file in files if file.take.signal.kind == "marker")
+    detunings = _detunings(everything or markers)
+    shifts_hz = {repeat: detuning.shift_hz for repeat, detuning in detunings.items()}
+    swept = [file for file in found if not file.take.signal.frequencies_hz]
+    task = partial(task, shifts_hz=shifts_hz)
     everything += parallel_map(task, swept, jobs=jobs, label="Analysing sweeps")
-    detuning = max(detunings.values(), key=lambda each: abs(each.shift_hz), default=None)
+    detuning = max(detunings.values(), key=lambda own: abs(own.shift_hz), default=None)
     problems = [reading.problem for reading in everything if reading.problem]
     warnings = [reading.warning for reading in everything if reading.warning]
     readings = [reading for reading in everything if not reading.take.recheck]
@@ -66,17 +150,17 @@ def analyse(
         raise HandsetlabError(f"{folder}: no recording can be analysed. {cause}")
 
     tones = _merged(
-        (each.tone for each in readings),
+        (reading.tone for reading in readings),
         repeats.merge_tones,
         lambda t: (t.frequency_hz, t.input_db),
     )
     pairs = _merged(
-        (each.two_tone for each in readings),
+        (reading.two_tone for reading in readings),
         repeats.merge_two_tones,
         lambda pair: (*pair.frequencies_hz, pair.input_db),
     )
     curves = _merged(
-        (curve for each in readings for curve in each.curves),
+        (curve for reading in readings for curve in reading.curves),
         repeats.merge_curves,
         lambda curve: (curve.input_db, curve.order),
     )
@@ -87,8 +171,8 @@ def analyse(
         pairs = [loudspeaker.divide_two_tone(pair, responses) for pair in pairs]
         curves = [loudspeaker.divide_curve(curve, responses) for curve in curves]
 
-    sweeps = [each.alignment for each in readings if each.response and each.alignment]
-    timed = sweeps or [each.alignment for each in readings if each.alignment]
+    sweeps = [reading.alignment for reading in readings if reading.response and reading.alignment]
+    timed = sweeps or [reading.alignment for reading in readings if reading.alignment]
     made = session or Session(command="", name=folder.resolve().name, source={}, simulated=False)
     rig_path = str(loudspeaker.path) if loudspeaker else None
     return Measurement(
@@ -106,7 +190,7 @@ def analyse(
         calibrated=calibrated or made.calibrated,
         rig=rig_path,
         notes=notes or made.notes,
-        latency_s=round(median(each.delay_s for each in timed) - made.lead_s, 5),
+        latency_s=round(median(alignment.delay_s for alignment in timed) - made.lead_s, 5),
         drift_ppm=detuning.drift_ppm if detuning else None,
         frequency_shift_hz=detuning.shift_hz if detuning else None,
         recheck=_recheck(everything),
@@ -125,25 +209,25 @@ def _merged(
     for take in takes:
         if take is not None:
             groups.setdefault(key(take), []).append(take)
-    return [merge(groups[each]) for each in sorted(groups)]
+    return [merge(groups[shared]) for shared in sorted(groups)]
 
 
-def _responses(readings: Sequence[Reading]) -> list[Response]:
+def _responses(readings: Sequence[Reading]) -> list[MeasuredResponse]:
     """At each level the paper's linear sweep, or else another that was recorded there."""
-    by_level: dict[float, Response] = {}
+    by_level: dict[float, MeasuredResponse] = {}
     for kind in reversed(SWEEPS):
-        takes = (each.response for each in readings if each.take.signal.kind == kind)
+        takes = (reading.response for reading in readings if reading.take.signal.kind == kind)
         for response in _merged(takes, repeats.merge_responses, lambda r: (r.input_db,)):
             by_level[response.input_db] = response
     return [by_level[level_db] for level_db in sorted(by_level)]
 
 
-def _detunings(readings: Sequence[Reading]) -> dict[int, Detuning]:
+def _detunings(readings: Iterable[Reading]) -> dict[int, Detuning]:
     """For each repeat, since a chain draws its shift anew for each."""
     heard_hz: dict[int, list[tuple[float, float]]] = {}
-    for each in readings:
-        if not (each.tone and each.tone.fundamental_db <= each.tone.noise_floor_db):
-            heard_hz.setdefault(each.take.repeat, []).extend(each.heard_hz)
+    for reading in readings:
+        if not (reading.tone and reading.tone.fundamental_db <= reading.tone.noise_floor_db):
+            heard_hz.setdefault(reading.take.repeat, []).extend(reading.heard_hz)
     return {repeat: found for repeat, pairs in heard_hz.items() if (found := detuning_of(pairs))}
 
 
@@ -159,7 +243,7 @@ def _tuning_warnings(detuning: Detuning | None, readings: Sequence[Reading]) -> 
             f"The channel has a frequency shift of {detuning.shift_hz:+.1f} Hz. Each reading is "
             "given against the frequency that was sent."
         )
-    if wavering := sum(not (each.is_steady or each.warning) for each in readings):
+    if wavering := sum(not (reading.is_steady or reading.warning) for reading in readings):
         warnings.append(
             f"In {wavering} of the takes the tone wavers, as with flutter, jitter or lost packets. "
             "Its level there includes its sidebands, and the sweeps may read low."
@@ -180,7 +264,7 @@ def _recheck(readings: Sequence[Reading]) -> Recheck | None:
     return None
 
 
-def _missing(found: Sequence[Recording], session: Session | None) -> list[str]:
+def _missing(found: Sequence[TakeFile], session: Session | None) -> list[str]:
     """The signals of the session's plan, or of the standard set, that have no recording."""
     present = {recording.take.signal.name for recording in found}
     planned = [s.name for s in calibration_signals(kinds=ANALYSED) if s != SLOW_SWEEP]

@@ -25,8 +25,8 @@ def compare(first: Measurement | StrPath, second: Measurement | StrPath) -> Over
     if both[0].name == both[1].name:
         both = [replace(m, name=f"{m.name} ({number})") for number, m in enumerate(both, start=1)]
     difference = None
-    if all(each.responses for each in both):
-        difference = difference_db(*(response_near(each.responses) for each in both))
+    if all(measured.responses for measured in both):
+        difference = difference_db(*(response_near(measured.responses) for measured in both))
     return Overlay(
         command="compare",
         settings={

@@ -15,22 +15,35 @@ from handsetlab.audio.spectra import frames
 from handsetlab.measure.align import Alignment, align, aligned
 from handsetlab.measure.signals import SWEEPS, Signal
 from handsetlab.measure.sweeps import deconvolve, require_whole
-from handsetlab.measure.tones import CutShortError, Envelope, Lines, NotFoundError, find_offset_hz
+from handsetlab.measure.tones import (
+    CutShortError,
+    Envelope,
+    LineSpectrum,
+    NotFoundError,
+    find_offset_hz,
+)
 
+# Unrelated sounds have a coherence near 0, and a distorting handset keeps well above this.
 LEAST_MATCH = 0.12
+# The time in which a small room's echoes build up.
 _BUILD_UP_S = 0.3
+# Two frames: the same fault is timed to within one on each take.
 _SAME_PLACE_S = 0.011
+# A converter's top code lies a little under 1.
 _FULL_SCALE = 0.9995
+# Shorter than any sound card's buffer, so that one lost buffer empties a frame.
 _FRAME_S = 0.005
 _RATE_HZ = 8000
+# A fall within 10 ms that no handset makes in a sound that goes on.
 _HOLE_DB = 20.0
+# Noise under one step of 16 bits can round to silence by itself.
 _FAINTEST_NOISE = 1.5 / 32768
 
 
 def locate(sent: Audio, recorded: Audio, signal: Signal | None = None) -> Alignment:
     """Where a signal, or else speech, lies in its recording. It must be there from end to end."""
     if signal and signal.frequencies_hz:
-        lines = Lines(recorded, signal)
+        lines = LineSpectrum(recorded, signal)
         if lines.end_s > recorded.duration_s - 0.03:
             raise CutShortError("the tone was still sounding when the recording ended.")
         return Alignment(lines.start_s)

@@ -13,6 +13,7 @@ from handsetlab.measure.align import MAX_DRIFT_PPM
 
 # Less than this is within the error of the tones' frequencies, carried back to 0 Hz.
 _LEAST_SHIFT_HZ = 0.1
+# Tones nearer to each other than this give no slope to carry back to 0 Hz.
 _LEAST_SPAN_HZ = 200
 
 

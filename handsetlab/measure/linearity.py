@@ -6,18 +6,21 @@ from itertools import combinations
 import numpy as np
 
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ
-from handsetlab.measure.results import Linearity, Response, Tone
+from handsetlab.measure.results import Linearity, MeasuredResponse, ToneReading
 from handsetlab.measure.sweeps import READABLE_DB
 
+# About the least change of level or colour that a listener notices.
 MAX_CHANGE_DB = 1.0
 # The 1995 paper calls its line linear with the second harmonic this far down.
 MIN_HARMONIC_MARGIN_DB = 35.0
+# Levels are 10 dB apart, so a true harmonic moves by 20 dB or more between them.
 _STEADY_WITHIN_DB = 4.0
 # The variance in dB of a level read through noise of its own power.
 _NOISE_VARIANCE = (20 / np.log(10)) ** 2 / 2
 
 
-def linearity(tones: Sequence[Tone], responses: Sequence[Response]) -> Linearity:
+def linearity(tones: Sequence[ToneReading], responses: Sequence[MeasuredResponse]) -> Linearity:
+    """Linear if gain and shape hold within 1 dB at any level, and harmonics are 35 dB down."""
     pairs = [found for pair in combinations(responses, 2) if (found := difference_db(*pair))]
     gain_change_db = max(_gain_changes_db(tones) or [shift for shift, _ in pairs], default=None)
     shape_change_db = max((shape for _, shape in pairs), default=None)
@@ -43,7 +46,7 @@ def linearity(tones: Sequence[Tone], responses: Sequence[Response]) -> Linearity
     )
 
 
-def _follows_the_level(tone: Tone, order: int, tones: Sequence[Tone]) -> bool:
+def _follows_the_level(tone: ToneReading, order: int, tones: Sequence[ToneReading]) -> bool:
     """Whether a line resolved under the floor is the tone's own. Hum is the same at every level."""
     level_db = tone.reading_db(order)
     others_db = [
@@ -58,7 +61,7 @@ def _follows_the_level(tone: Tone, order: int, tones: Sequence[Tone]) -> bool:
     return all(abs(other_db - level_db) > _STEADY_WITHIN_DB for other_db in others_db)
 
 
-def _gain_changes_db(tones: Sequence[Tone]) -> list[float]:
+def _gain_changes_db(tones: Sequence[ToneReading]) -> list[float]:
     gains_db: dict[float, list[float]] = {}
     for tone in tones:
         if tone.fundamental_db > tone.noise_floor_db:
@@ -66,12 +69,12 @@ def _gain_changes_db(tones: Sequence[Tone]) -> list[float]:
     return [round(max(gains) - min(gains), 3) for gains in gains_db.values() if len(gains) > 1]
 
 
-def difference_db(first: Response, second: Response) -> tuple[float, float] | None:
+def difference_db(first: MeasuredResponse, second: MeasuredResponse) -> tuple[float, float] | None:
     """The shift between two responses, and the RMS of the rest less what noise accounts for."""
     count = min(len(first.frequency_hz), len(second.frequency_hz))
     hz = np.array(first.frequency_hz[:count])
-    gains_db = np.array([each.gain_db[:count] for each in (first, second)])
-    clear_db = gains_db - [each.noise_db[:count] for each in (first, second)]
+    gains_db = np.array([response.gain_db[:count] for response in (first, second)])
+    clear_db = gains_db - [response.noise_db[:count] for response in (first, second)]
     used = (hz >= TELEPHONE_BAND_HZ[0]) & (hz <= TELEPHONE_BAND_HZ[1])
     used &= (clear_db > READABLE_DB).all(axis=0)
     if used.sum() < 20:

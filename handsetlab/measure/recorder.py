@@ -15,16 +15,23 @@ from handsetlab.measure.card.soundcard import SoundCard
 from handsetlab.measure.faults import Dropout, find_dropout, locate, reaches_full_scale
 from handsetlab.measure.frequency_shift import detuning_of, unshifted
 from handsetlab.measure.signals import Signal
-from handsetlab.measure.tones import CutShortError, Lines, NotFoundError
+from handsetlab.measure.tones import CutShortError, LineSpectrum, NotFoundError
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 from handsetlab.runtime.progress import Say, silently
 
+# A busy machine spoils a take now and then. Four in a row are no accident.
 ATTEMPTS = 4
+# Room for a call over the internet, with its buffers.
 MAX_LATENCY_S = 3.0
+# Putting a handset back on its stand changes less than this.
 MAX_LEVEL_CHANGE_DB = 2.0
+# Silence before a signal, in which a card settles.
 _LEAD_S, _SIMULATED_LEAD_S = 0.25, 0.05
+# Resampling to the card's rate raises peaks by about a decibel.
 _HIGHEST_PEAK_DBOV = -1.5
+# Recorded after the signal, for a room's echoes to die away.
 _RINGING_S = 0.3
+# The first take waits this long, and later ones as long as the last needed.
 _USUAL_LATENCY_S = 1.2
 
 
@@ -147,7 +154,7 @@ class Recorder:
                 failure = error
                 continue
             if signal and signal.frequencies_hz:
-                self._heard_hz += Lines(audio, signal).heard_hz
+                self._heard_hz += LineSpectrum(audio, signal).heard_hz
             self._latency_s = max(0.0, found.delay_s - self.lead_s)
             return audio, found, flagged
         if isinstance(failure, CutShortError) and audio.samples.any():

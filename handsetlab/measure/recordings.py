@@ -18,6 +18,7 @@ from handsetlab.runtime.writing import StrPath
 
 RECORDINGS_FOLDER = "recordings"
 SESSION_FILE = "session.json"
+# Four times the longest signal. A longer file holds more than one.
 MAX_TAKE_S = 120
 
 
@@ -37,7 +38,7 @@ class Take:
 
 
 @dataclass(frozen=True)
-class Recording:
+class TakeFile:
     take: Take
     path: Path
 
@@ -87,19 +88,19 @@ def recordings_folder(folder: StrPath) -> Path:
     return path / RECORDINGS_FOLDER if (path / RECORDINGS_FOLDER).is_dir() else path
 
 
-def find_recordings(folder: StrPath) -> list[Recording]:
+def find_recordings(folder: StrPath) -> list[TakeFile]:
     """The files that have a signal's name in theirs, from quiet to loud.
 
     Several files of one signal are its repeats.
     """
     home = recordings_folder(folder)
-    recordings: list[Recording] = []
+    recordings: list[TakeFile] = []
     _, names, _ = next(walk(home))
     for path in (home / name for name in names):
         if signal := signal_named(path.name):
             earlier = sum(r.take.signal == signal and not r.take.recheck for r in recordings)
             take = Take(signal, earlier + 1, bool(re.search("(?i)db_recheck", path.name)))
-            recordings.append(Recording(take, path))
+            recordings.append(TakeFile(take, path))
     if not recordings:
         raise HandsetlabError(
             f"{home}: no recordings of calibration signals here. Name each as `handsetlab signals` "

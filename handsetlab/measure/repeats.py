@@ -6,10 +6,16 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.measure.results import HarmonicCurve, Response, Tone, TwoTone, rounded
+from handsetlab.measure.results import (
+    HarmonicCurve,
+    MeasuredResponse,
+    ToneReading,
+    TwoTone,
+    rounded,
+)
 
 
-def merge_tones(takes: Sequence[Tone]) -> Tone:
+def merge_tones(takes: Sequence[ToneReading]) -> ToneReading:
     fundamentals_db = [take.fundamental_db for take in takes]
     return replace(
         takes[0],
@@ -24,7 +30,7 @@ def merge_tones(takes: Sequence[Tone]) -> Tone:
     )
 
 
-def merge_responses(takes: Sequence[Response]) -> Response:
+def merge_responses(takes: Sequence[MeasuredResponse]) -> MeasuredResponse:
     """The spread is the median, over frequency, of the range of the takes."""
     gains_db = _stacked([take.gain_db for take in takes])
     return replace(

@@ -11,7 +11,7 @@ from handsetlab.runtime.results import Result
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tone:
+class ToneReading:
     """One steady tone. The lists run from the second harmonic to the last that was recorded.
 
     A harmonic `at_floor` is no higher than the whole band's noise. It is still a good reading if it
@@ -46,7 +46,7 @@ class Tone:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Response:
+class MeasuredResponse:
     """The gain of the fundamental along a sweep, and the gain that noise alone would show."""
 
     input_db: float
@@ -139,8 +139,8 @@ class Measurement(Result):
     """
 
     name: str
-    tones: list[Tone]
-    responses: list[Response]
+    tones: list[ToneReading]
+    responses: list[MeasuredResponse]
     harmonic_curves: list[HarmonicCurve]
     two_tones: list[TwoTone]
     linearity: Linearity
@@ -157,7 +157,9 @@ class Measurement(Result):
     warnings: list[str] = field(default_factory=list)
 
 
-def response_near(responses: Sequence[Response], input_db: float = SPEAKING_DB) -> Response:
+def response_near(
+    responses: Sequence[MeasuredResponse], input_db: float = SPEAKING_DB
+) -> MeasuredResponse:
     return min(responses, key=lambda response: abs(response.input_db - input_db))
 
 

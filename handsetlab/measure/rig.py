@@ -12,9 +12,9 @@ from handsetlab.audio.filter_design import gain_grid_hz, minimum_phase
 from handsetlab.audio.filters import Filter
 from handsetlab.measure.results import (
     HarmonicCurve,
+    MeasuredResponse,
     Measurement,
-    Response,
-    Tone,
+    ToneReading,
     TwoTone,
     response_near,
     rounded,
@@ -24,6 +24,7 @@ from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.results import RESULTS_FILE, load_result
 from handsetlab.runtime.writing import StrPath
 
+# Two equal sources in phase add up to 6 dB.
 EXPLAINS_WITHIN_DB = 6.0
 
 
@@ -51,7 +52,7 @@ class Rig:
         taps = np.fft.irfft(minimum_phase(gains))[: len(gains) - 1]
         return Filter(taps, int(np.argmax(np.abs(taps))), rate_hz)
 
-    def divide_response(self, response: Response) -> Response:
+    def divide_response(self, response: MeasuredResponse) -> MeasuredResponse:
         rig = response_near(self.measured.responses, response.input_db)
         count = np.searchsorted(response.frequency_hz, rig.frequency_hz[-1], "right")
         rig_db = rig.gain_at(response.frequency_hz[:count])
@@ -62,7 +63,7 @@ class Rig:
             noise_db=rounded(response.noise_db[:count] - rig_db),
         )
 
-    def divide_tone(self, tone: Tone, handset: Sequence[Response]) -> Tone:
+    def divide_tone(self, tone: ToneReading, handset: Sequence[MeasuredResponse]) -> ToneReading:
         """`handset` holds the divided responses, through which the rig's harmonics have passed."""
         own = _at_level(
             [t for t in self.measured.tones if t.frequency_hz == tone.frequency_hz], tone
@@ -87,7 +88,9 @@ class Rig:
             rig_explains=explains,
         )
 
-    def divide_curve(self, curve: HarmonicCurve, handset: Sequence[Response]) -> HarmonicCurve:
+    def divide_curve(
+        self, curve: HarmonicCurve, handset: Sequence[MeasuredResponse]
+    ) -> HarmonicCurve:
         inputs_hz = np.array(curve.frequency_hz)
         own = _at_level([c for c in self.measured.harmonic_curves if c.order == curve.order], curve)
         explains = np.zeros(len(inputs_hz), bool)
@@ -101,7 +104,7 @@ class Rig:
             rig_explains=(explains & np.array(curve.is_read)).tolist(),
         )
 
-    def divide_two_tone(self, pair: TwoTone, handset: Sequence[Response]) -> TwoTone:
+    def divide_two_tone(self, pair: TwoTone, handset: Sequence[MeasuredResponse]) -> TwoTone:
         alike = [p for p in self.measured.two_tones if p.frequencies_hz == pair.frequencies_hz]
         own = _at_level(alike, pair)
         heard_db = {p.name: p.level_db for p in own.products} if own else {}
@@ -137,16 +140,16 @@ def load_rig(path: StrPath) -> Rig:
 
 
 def _gain(
-    responses: Sequence[Response], frequency_hz: ArrayLike, input_db: float
+    responses: Sequence[MeasuredResponse], frequency_hz: ArrayLike, input_db: float
 ) -> NDArray[np.float64]:
     if not responses:
         return np.zeros(np.shape(frequency_hz))
     return response_near(responses, input_db).gain_at(frequency_hz)
 
 
-Reading = TypeVar("Reading", Tone, HarmonicCurve, TwoTone)
+AtLevel = TypeVar("AtLevel", ToneReading, HarmonicCurve, TwoTone)
 
 
-def _at_level(readings: Sequence[Reading], like: Reading) -> Reading | None:
+def _at_level(readings: Sequence[AtLevel], like: AtLevel) -> AtLevel | None:
     """The rig's reading at the same level, since distortion at another says little."""
-    return next((each for each in readings if abs(each.input_db - like.input_db) < 0.5), None)
+    return next((own for own in readings if abs(own.input_db - like.input_db) < 0.5), None)

@@ -7,8 +7,7 @@ from pathlib import Path
 from handsetlab.audio.files import read, wav_bytes
 from handsetlab.audio.signal import Channel
 from handsetlab.degrade.chain_file import ChainLike
-from handsetlab.measure.analysis import analyse
-from handsetlab.measure.readings import ANALYSED
+from handsetlab.measure.analysis import ANALYSED, analyse
 from handsetlab.measure.recorder import Recorder, joined_notes, require_same_level
 from handsetlab.measure.recordings import (
     RECORDINGS_FOLDER,
@@ -21,6 +20,7 @@ from handsetlab.measure.results import Measurement
 from handsetlab.measure.rig import load_rig
 from handsetlab.measure.signals import (
     MARKER_HZ,
+    PAIR_HZ,
     SPEAKING_DB,
     Signal,
     calibration_signals,
@@ -35,6 +35,7 @@ from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 
 MAX_REPEATS = 100
+# Where rules on noise at work begin to ask for hearing protection.
 _HARMFUL_DB = 85
 
 
@@ -92,11 +93,18 @@ def measure_channel(
 
 
 def _plan(signals: Sequence[Signal], repeats: int) -> list[Take]:
-    """From quiet to loud, and at the end the tone nearest to speaking level once more."""
+    """From quiet to loud, and at the end the tone nearest to speaking level once more.
+
+    To a sweep, a frequency shift looks like a delay. So two markers go before sweeps that have no
+    tones beside them: one frequency could not tell a shift from a clock's drift.
+    """
+    pilots = []
+    if not any(signal.frequencies_hz for signal in signals if signal.kind in ANALYSED):
+        pilots = [Signal("marker", signals[0].level_db, (hz,)) for hz in PAIR_HZ]
     takes = [
         Take(signal, repeat)
-        for signal in signals
-        for repeat in range(1, (repeats if signal.kind in ANALYSED else 1) + 1)
+        for signal in (*pilots, *signals)
+        for repeat in range(1, (repeats if signal.kind in ANALYSED or signal in pilots else 1) + 1)
     ]
     reference = _reference(signals)
     return [*takes, Take(reference, recheck=True)] if reference else takes

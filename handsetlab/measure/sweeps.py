@@ -14,7 +14,7 @@ from handsetlab.audio.filter_design import FLAT_SHARE
 from handsetlab.audio.levels import decibels, sine_amplitude
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
 from handsetlab.audio.spectra import fade, fast_size
-from handsetlab.measure.results import HarmonicCurve, Response, rounded
+from handsetlab.measure.results import HarmonicCurve, MeasuredResponse, rounded
 from handsetlab.measure.signals import EXPSWEEP_HZ, EXPSWEEP_RISE_S, Signal
 from handsetlab.measure.tones import CutShortError, NotFoundError
 
@@ -23,17 +23,21 @@ Floats = NDArray[np.float64]
 RESPONSE_HZ = np.arange(100.0, 3901.0, 12.5)
 CURVE_HZ = 100 * 2 ** (np.arange(126) / 24)
 CURVE_ORDERS = (1, 2, 3, 4, 5)
+# No telephone passes more, and above it there is only noise to gather.
 _HIGHEST_HARMONIC_HZ = 5000.0
+# The window on the response. It ends before the exponential sweep's fifth harmonic meets its
+# fourth, and holds a telephone filter's ringing.
 _BEFORE_S, _AFTER_S = 0.04, 0.12
 # A sweep passes each frequency quickly, so its readings need more room over the noise than a tone.
 READABLE_DB = 20.0
+# Gaussian noise does not reach nine standard deviations.
 _PROMINENCE = 9.0
 # How far under the fundamental a sweep's own start and end still leak into a harmonic's window.
 _LEAKAGE_DB = 80.0
 
 
 @dataclass(frozen=True)
-class Impulse:
+class ImpulseResponse:
     """A deconvolved recording, which wraps round, and the place of its main peak."""
 
     samples: Floats
@@ -41,7 +45,7 @@ class Impulse:
     peak: int
 
     @classmethod
-    def of(cls, spectrum: NDArray[np.complex128], size: int, rate_hz: int) -> "Impulse":
+    def of(cls, spectrum: NDArray[np.complex128], size: int, rate_hz: int) -> "ImpulseResponse":
         samples = np.fft.irfft(spectrum, size)
         peak = int(np.argmax(np.abs(samples)))
         found = cls(samples, rate_hz, peak)
@@ -51,7 +55,8 @@ class Impulse:
         return found
 
     def delay_s(self, recorded: Audio) -> float:
-        return (self.peak - len(self.samples) * (self.peak > len(recorded))) / self.rate_hz
+        is_early = self.peak > len(recorded)
+        return (self.peak - len(self.samples) if is_early else self.peak) / self.rate_hz
 
     def span(self, start_s: float, end_s: float) -> Floats:
         """The samples between two times, counted from the peak."""
@@ -81,10 +86,12 @@ def _seconds_to_hold(*parts: Audio) -> int:
     return fast_size(math.ceil(sum(part.duration_s for part in parts) + 1))
 
 
-def deconvolve(sent: Audio, recorded: Audio) -> Impulse:
+def deconvolve(sent: Audio, recorded: Audio) -> ImpulseResponse:
     """The impulse response at the recording's rate, over the frequencies that were sent.
 
-    Transforms of equal duration have equal bins, so neither signal needs resampling.
+    H = Y X* / (|X|^2 + e), where e is small inside the swept range and large outside it (Kirkeby
+    and others, 1998). Transforms of equal duration have equal bins, so neither signal needs
+    resampling.
     """
     seconds = _seconds_to_hold(sent, recorded)
     size = seconds * recorded.rate_hz
@@ -93,7 +100,7 @@ def deconvolve(sent: Audio, recorded: Audio) -> Impulse:
     power = np.abs(stimulus) ** 2
     spectrum[: len(power)] *= stimulus.conj() / (power + _regulariser(power, seconds))
     spectrum[len(power) :] = 0
-    return Impulse.of(spectrum, size, recorded.rate_hz)
+    return ImpulseResponse.of(spectrum, size, recorded.rate_hz)
 
 
 def swept_range_hz(sent: Audio) -> tuple[float, float]:
@@ -135,7 +142,7 @@ def require_whole(delay_s: float, sent: Audio, recorded: Audio, slack_s: float =
         )
 
 
-def analyse_sweep(recorded: Audio, signal: Signal) -> tuple[Response, Impulse]:
+def analyse_sweep(recorded: Audio, signal: Signal) -> tuple[MeasuredResponse, ImpulseResponse]:
     """The response along a sweep, whatever the rate, delay and polarity. Drift does not move it."""
     sent = signal.audio()
     impulse = deconvolve(sent, recorded)
@@ -148,7 +155,7 @@ def analyse_sweep(recorded: Audio, signal: Signal) -> tuple[Response, Impulse]:
     # Noise is read after the response has died away, or before it where the recording ends first.
     late_db, early_db = (impulse.noise_db(frequencies_hz, centre) for centre in (0.25, -0.25))
     noise_db = np.where(frequencies_hz < 3000, late_db, np.maximum(late_db, early_db))
-    response = Response(
+    response = MeasuredResponse(
         input_db=signal.level_db,
         frequency_hz=rounded(frequencies_hz),
         gain_db=rounded(impulse.gain_db(frequencies_hz)),
@@ -160,8 +167,10 @@ def analyse_sweep(recorded: Audio, signal: Signal) -> tuple[Response, Impulse]:
 def analyse_expsweep(recorded: Audio, signal: Signal) -> list[HarmonicCurve]:
     """Each harmonic against the input's frequency, by the sweep's analytic inverse.
 
-    Harmonic k comes ln(k) rise times ahead of the fundamental. As with tones, it is at the floor
-    where it is under the noise of the whole telephone band.
+    For a sweep from f0 with rise time L, the inverse is 2 sqrt(f / L) exp(i (pi / 4 - 2 pi f L
+    (1 - ln(f / f0)))), and harmonic k comes L ln(k) ahead of the fundamental (Farina, 2000; Novak
+    and others, 2015). As with tones, it is at the floor where it is under the noise of the whole
+    telephone band.
     """
     sent, rise_s = signal.audio(), EXPSWEEP_RISE_S
     seconds = _seconds_to_hold(sent, recorded)
@@ -171,7 +180,7 @@ def analyse_expsweep(recorded: Audio, signal: Signal) -> list[HarmonicCurve]:
     kept = np.clip((1.2 * _HIGHEST_HARMONIC_HZ - hz) / 500, 0, 1)
     spectrum *= 2 * np.sqrt(hz / rise_s) * np.exp(1j * phase) * kept
     spectrum /= sine_amplitude(signal.level_db)
-    impulse = Impulse.of(spectrum, seconds * recorded.rate_hz, recorded.rate_hz)
+    impulse = ImpulseResponse.of(spectrum, seconds * recorded.rate_hz, recorded.rate_hz)
     require_whole(impulse.delay_s(recorded), sent, recorded)
 
     top_hz = min(FLAT_SHARE * recorded.rate_hz / 2, _HIGHEST_HARMONIC_HZ)

@@ -13,11 +13,12 @@ from handsetlab.audio.levels import FULL_SCALE_DB, decibels
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
 from handsetlab.audio.spectra import fade, fast_size, frames, vertex
 from handsetlab.measure.align import MAX_DRIFT_PPM
-from handsetlab.measure.results import Product, Tone, TwoTone, rounded
+from handsetlab.measure.results import Product, ToneReading, TwoTone, rounded
 from handsetlab.measure.signals import Signal
 from handsetlab.runtime.errors import HandsetlabError
 
 HIGHEST_HARMONIC = 10
+# Noise alone passes its mean by this much in one bin of seven million.
 CLEAR_OF_NOISE_DB = 12.0
 PRODUCTS = {
     "f2-f1": (-1, 1),
@@ -27,10 +28,13 @@ PRODUCTS = {
     "2f1+f2": (2, 1),
     "f1+2f2": (1, 2),
 }
+# Left out at a tone's start, while filters and gains settle.
 _SETTLING_S = 0.1
+# Gives lines 4 Hz wide, about as wide as they are looked for.
 _SHORTEST_S = 0.25
 # How far from its expected place a line is looked for, and how far a channel may have moved it.
 _REACH_HZ, _MAX_SHIFT_HZ = 3.0, 510.0
+# Above its surroundings: no peak of noise comes near it.
 _LINE_DB = 25.0
 # A wavering tone spreads over this share of its frequency, and its peak then falls this far short.
 _SPREAD, _SHORTFALL_DB = 0.04, 0.3
@@ -76,7 +80,7 @@ def find_offset_hz(recorded: Audio, signal: Signal) -> float:
     orders = np.rint(hz / sent_hz)
     near &= ~((orders > 1) & (np.abs(hz / np.maximum(orders, 1) - sent_hz) < _REACH_HZ)).any(axis=0)
     found_hz = float(hz[np.argmax(powers * near)])
-    offset_hz = min((found_hz - each for each in signal.frequencies_hz), key=abs)
+    offset_hz = min((found_hz - sent for sent in signal.frequencies_hz), key=abs)
     around = np.median(powers[np.abs(hz - found_hz) < 100])
     if abs(offset_hz) < _REACH_HZ - 1 or (powers * near).max() <= around * 10 ** (_LINE_DB / 10):
         return 0.0
@@ -90,7 +94,7 @@ def find_offset_hz(recorded: Audio, signal: Signal) -> float:
 def find_tone(recorded: Audio, signal: Signal, offset_hz: float) -> tuple[float, float]:
     """When a steady signal begins and ends in its recording, in seconds."""
     envelopes = [Envelope.of(recorded, hz + offset_hz) for hz in signal.frequencies_hz]
-    envelope = max(envelopes, key=lambda each: float(np.abs(each.values).sum()))
+    envelope = max(envelopes, key=lambda found: float(np.abs(found.values).sum()))
     if len(envelope.values) * envelope.hop_s < _SHORTEST_S + 2 * _SETTLING_S - 0.05:
         raise CutShortError(f"only {recorded.duration_s:.2f} s long. Record the whole signal.")
     height = np.abs(envelope.values)
@@ -103,7 +107,7 @@ def find_tone(recorded: Audio, signal: Signal, offset_hz: float) -> tuple[float,
     return float(start * envelope.hop_s), float(stop * envelope.hop_s)
 
 
-class Lines:
+class LineSpectrum:
     """The spectrum of the settled part of a steady signal's recording."""
 
     def __init__(self, recorded: Audio, signal: Signal) -> None:
@@ -219,22 +223,23 @@ class Lines:
         return level_db > self.noise_near_db(frequency_hz) + CLEAR_OF_NOISE_DB
 
 
-def analyse_tone(recorded: Audio, signal: Signal) -> Tone:
+def analyse_tone(recorded: Audio, signal: Signal) -> ToneReading:
     """Read a tone from its recording, whatever the rate, delay, polarity and drift."""
-    return tone_of(Lines(recorded, signal), signal)
+    return tone_of(LineSpectrum(recorded, signal), signal)
 
 
-def tone_of(lines: Lines, signal: Signal) -> Tone:
+def tone_of(lines: LineSpectrum, signal: Signal) -> ToneReading:
     """A harmonic is at the floor if it is under the whole band's noise, as in the 1995 paper.
 
-    THD counts every harmonic that stands clear of the noise at its own frequency.
+    THD is 100 sqrt(P2 + P3 + ...) / sqrt(P1), over the harmonics that stand clear of the noise at
+    their own frequency.
     """
     [(_, fundamental_db)] = lines.fundamentals
     highest = int(lines.top_hz // signal.frequencies_hz[0])
     floor_db = lines.noise_floor_db(lines.places_hz(np.arange(1, highest + 2)[:, None]))
     harmonics = [lines.product([order]) for order in range(2, min(highest, HIGHEST_HARMONIC) + 1)]
     resolved = [level for frequency, level in harmonics if lines.resolved(frequency, level)]
-    return Tone(
+    return ToneReading(
         frequency_hz=signal.frequencies_hz[0],
         input_db=signal.level_db,
         fundamental_db=round(fundamental_db, 3),
@@ -246,7 +251,7 @@ def tone_of(lines: Lines, signal: Signal) -> Tone:
     )
 
 
-def two_tone_of(lines: Lines, signal: Signal) -> TwoTone:
+def two_tone_of(lines: LineSpectrum, signal: Signal) -> TwoTone:
     floor_db = lines.noise_floor_db(lines.places_hz(list(product(range(-9, 10), repeat=2))))
     products = []
     for name, multiples in PRODUCTS.items():

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter
 
-from handsetlab.measure.results import HarmonicCurve, Measurement, Tone
+from handsetlab.measure.results import HarmonicCurve, Measurement, ToneReading
 from handsetlab.report.figures import COLOURS, GREY, drawing
 
 _CURVE_NAMES = ("fundamental", "second", "third", "fourth", "fifth")
@@ -26,7 +26,9 @@ _RIG_MARK: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": "", "
 
 def tones_figure(measurements: Sequence[Measurement]) -> Figure:
     """The fundamental and the second harmonic against the input level, with the noise floor."""
-    frequencies_hz = sorted({tone.frequency_hz for each in measurements for tone in each.tones})
+    frequencies_hz = sorted(
+        {tone.frequency_hz for measured in measurements for tone in measured.tones}
+    )
     with drawing(8, 5) as figure:
         axes = figure.subplots()
         for style, measurement in enumerate(measurements):
@@ -60,7 +62,7 @@ def tones_figure(measurements: Sequence[Measurement]) -> Figure:
     return figure
 
 
-def _draw_tones(axes: Axes, tones: Sequence[Tone], colour: str, style: int) -> None:
+def _draw_tones(axes: Axes, tones: Sequence[ToneReading], colour: str, style: int) -> None:
     inputs_db = np.array([tone.input_db for tone in tones])
     look: dict[str, Any] = {"color": colour, "linestyle": _LINES[style], "markersize": 5}
     fundamental, second = _MARKERS[style]
@@ -79,7 +81,7 @@ def _draw_tones(axes: Axes, tones: Sequence[Tone], colour: str, style: int) -> N
 
 def responses_figure(measurements: Sequence[Measurement]) -> Figure:
     """The output level along each sweep, and below it the gain, where shifted copies coincide."""
-    levels_db = sorted({each.input_db for m in measurements for each in m.responses})
+    levels_db = sorted({response.input_db for m in measurements for response in m.responses})
     colours = dict(zip(levels_db, _shades(len(levels_db)), strict=True))
     with drawing(8, 6.4) as figure:
         output, gain = figure.subplots(2, sharex=True)
@@ -102,7 +104,7 @@ def responses_figure(measurements: Sequence[Measurement]) -> Figure:
 
 def harmonics_figure(measurements: Sequence[Measurement]) -> Figure:
     """The harmonics against the input's frequency, at the loudest three levels."""
-    curves = [curve for each in measurements for curve in each.harmonic_curves]
+    curves = [curve for measured in measurements for curve in measured.harmonic_curves]
     levels_db = sorted({curve.input_db for curve in curves})[-3:]
     with drawing(8, 4) as figure:
         panels = figure.subplots(1, len(levels_db), sharey=True, squeeze=False)[0]
@@ -152,8 +154,8 @@ def _names(measurements: Sequence[Measurement]) -> list[Line2D]:
         return []
     # The space keeps matplotlib from hiding a name that starts with an underscore.
     return [
-        _key(f" {each.name[:24]}", color="black", linestyle=line)
-        for each, line in zip(measurements, _LINES, strict=True)
+        _key(f" {measured.name[:24]}", color="black", linestyle=line)
+        for measured, line in zip(measurements, _LINES, strict=True)
     ]
 
 

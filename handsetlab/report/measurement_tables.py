@@ -1,13 +1,13 @@
 """A measurement's readings as tables."""
 
 from handsetlab.measure.comparison import Overlay
-from handsetlab.measure.results import Measurement, Product, Tone
+from handsetlab.measure.results import Measurement, Product, ToneReading
 from handsetlab.report.page import Cell, Table
 
 _KEY = "A dash is a reading lost in the noise, or one above the recording's band."
 
 
-def _remarks(tone: Tone) -> str:
+def _remarks(tone: ToneReading) -> str:
     read = [tone.reading_db(at + 2) is not None for at in range(len(tone.at_floor))]
     marks = {
         "under the floor": [low and clear for low, clear in zip(tone.at_floor, read, strict=True)],
@@ -55,7 +55,6 @@ def two_tones_table(measured: Measurement) -> Table:
             _whole(pair.input_db),
             *pair.fundamentals_db,
             *(level_db(pair.products, name) for name in products),
-            *[", ".join(p.name for p in pair.products if p.rig_explains)] * bool(measured.rig),
         ]
         for pair in measured.two_tones
     ]
@@ -63,14 +62,19 @@ def two_tones_table(measured: Measurement) -> Table:
         "Two tones at once, each 6 dB under the input level. In speech, products such as these are "
         f"the 1995 paper's phantom formants. {_KEY}"
     )
-    columns += ["Rig could explain"] * bool(measured.rig)
+    if measured.rig:
+        columns.append("Rig could explain")
+        for row, pair in zip(rows, measured.two_tones, strict=True):
+            row.append(", ".join(product.name for product in pair.products if product.rig_explains))
     return Table("two-tones", columns, rows, caption, printed=False)
 
 
 def set_up_table(measured: Measurement) -> Table:
     recheck, latency_s, drift_ppm = measured.recheck, measured.latency_s, measured.drift_ppm
     shift_hz = measured.frequency_shift_hz
-    spreads_db = [each.spread_db for each in measured.responses if each.spread_db is not None]
+    spreads_db = [
+        response.spread_db for response in measured.responses if response.spread_db is not None
+    ]
     facts = {
         "Input": measured.settings.get("input"),
         "Output": measured.settings.get("output"),
@@ -90,15 +94,15 @@ def set_up_table(measured: Measurement) -> Table:
 
 def long_tables(measured: Measurement) -> list[Table]:
     responses: list[list[Cell]] = [
-        [each.input_db, *point]
-        for each in measured.responses
-        for point in zip(each.frequency_hz, each.gain_db, each.noise_db, strict=True)
+        [response.input_db, *point]
+        for response in measured.responses
+        for point in zip(response.frequency_hz, response.gain_db, response.noise_db, strict=True)
     ]
     harmonics: list[list[Cell]] = [
-        [each.input_db, each.order, hz, level_db if read else None, "yes" if low else "no"]
-        for each in measured.harmonic_curves
+        [curve.input_db, curve.order, hz, level_db if read else None, "yes" if low else "no"]
+        for curve in measured.harmonic_curves
         for hz, level_db, low, read in zip(
-            each.frequency_hz, each.level_db, each.at_floor, each.is_read, strict=True
+            curve.frequency_hz, curve.level_db, curve.at_floor, curve.is_read, strict=True
         )
     ]
     tables = [

@@ -7,17 +7,16 @@ from typing import Any
 
 from handsetlab.audio.signal import Band, common_band
 from handsetlab.corpus.copies import find_copies
-from handsetlab.corpus.division import divide_speakers
 from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.corpus.split import divide_speakers
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.fit.twin.chains import chain_files, saved_table
 from handsetlab.fit.twin.fitter import PARTS
 from handsetlab.fit.twin.held_out import HeldOut
-from handsetlab.fit.twin.paired import MINUTES, mismatched
-from handsetlab.fit.twin.variants import Variants, fit_variants
+from handsetlab.fit.twin.paired import MINUTES, Variants, fit_variants, mismatched
 from handsetlab.recognize.catalogue import RecognizerLike
 from handsetlab.recognize.interface import Recognizer
 from handsetlab.runtime.arguments import checked

@@ -177,3 +177,25 @@ def test_a_test_sentence_in_another_format_does_not_train(tmp_path):
     put(tmp_path, "ann/a-converted.wav", audio=tone(500))
     [split] = split_speakers([open_corpus(tmp_path)])
     assert [split.sentences[at].name for at in split.training(0)] == ["u0"]
+
+
+@pytest.mark.parametrize(
+    ("starts", "speakers"),
+    [
+        ("john_smith john_doe mary_jones", {"john_smith", "john_doe", "mary_jones"}),
+        (
+            "john-smith john-doe mary-doe ann-lee cher",
+            {"john_smith", "john_doe", "mary_doe", "ann_lee", "cher"},
+        ),
+        ("john_smith mary_jones", {"john", "mary"}),
+        ("anna_happy anna_sad bob_happy bob_sad", {"anna", "bob"}),
+        ("anna_car anna_home bob_shop bob_park", None),
+    ],
+)
+def test_flat_names_keep_apart_speakers_who_share_a_first_name(tmp_path, starts, speakers):
+    put(tmp_path, *(f"{start}_{number}.wav" for start in starts.split() for number in (1, 2)))
+    if speakers is None:
+        with pytest.raises(hl.HandsetlabError, match="names do not tell the speakers"):
+            open_corpus(tmp_path)
+    else:
+        assert set(open_corpus(tmp_path).speakers) == speakers

@@ -56,8 +56,10 @@ def test_playback_through_the_card_survives_a_kill(cli, small, tmp_path):
         first = wait_for(lambda: next(tmp_path.glob("out/h/*/*.wav"), None))
         collecting.kill()
         collecting.communicate()
-        made_at = first.stat().st_mtime_ns
-        assert len(list(tmp_path.glob("out/h/*/*.wav"))) < 6
+    made_at = first.stat().st_mtime_ns
+    assert len(list(tmp_path.glob("out/h/*/*.wav"))) < 6
+    # A server takes 20 s to get over a killed client, and a new one starts at once.
+    with jack_loop() as loop:
         assert "already done" in cli(*command, env=loop.env).stdout
     assert first.stat().st_mtime_ns == made_at
     assert_in_place(small, tmp_path / "out/h", 6)

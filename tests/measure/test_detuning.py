@@ -52,6 +52,15 @@ def test_noise_is_found_again_through_a_shift_on_the_bench(tmp_path):
     assert (tmp_path / "recordings/noise_088db.wav").exists()
 
 
+@pytest.mark.parametrize(("kind", "shift_hz"), [("sweep", 5), ("expsweep", -0.5), ("sweep", 0)])
+def test_sweeps_alone_report_a_shift(tmp_path, kind, shift_hz):
+    signals = hl.calibration_signals(levels_db=[88], kinds=[kind])
+    measured = hl.measure_channel(lambda sent: shifted(sent, shift_hz), tmp_path, signals=signals)
+    assert measured.frequency_shift_hz == pytest.approx(shift_hz, abs=0.02)
+    assert measured.responses[0].gain_at([300, 1000, 3000]) == pytest.approx(0, abs=0.1)
+    assert (measured.tones, measured.missing) == ([], [])
+
+
 def test_a_louder_hum_is_not_taken_for_a_shifted_tone():
     heard = recorded(TONE.audio())
     hum = amplitude(98) * np.sin(2 * np.pi * 900 * np.arange(len(heard)) / 8000)

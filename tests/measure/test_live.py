@@ -13,8 +13,7 @@ from sounds import tone
 
 import handsetlab as hl
 from handsetlab.measure.card.devices import Device
-from handsetlab.measure.live.relay import Relay
-from handsetlab.measure.live.volume import Volume
+from handsetlab.measure.live.relay import Relay, Volume
 
 RATE_HZ = 48000
 

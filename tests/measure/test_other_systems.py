@@ -1,5 +1,6 @@
 """Sound cards as Windows, macOS and ALSA list them. No real one of those was tried."""
 
+import inspect
 import re
 import sys
 import threading
@@ -118,10 +119,15 @@ def test_a_card_plugged_in_after_the_first_look_is_found(machine):
     assert hl.SoundCard.open("usb").input.index == 1
 
 
+def channel_opener(**given):
+    unset = dict.fromkeys(inspect.signature(bench_options.channel_opener).parameters)
+    return bench_options.channel_opener(**unset | {"input_channel": 1, "output_channel": 1} | given)
+
+
 def test_the_buffer_option_reaches_the_driver(machine):
     fake = machine(MACOS)
     for buffer_ms in (None, 250):
-        bench_options.channel(device="usb", buffer_ms=buffer_ms)(0)(tone(1000, seconds=0.1))
+        channel_opener(device="usb", buffer_ms=buffer_ms)(0)(tone(1000, seconds=0.1))
     assert [stream.latency for stream in fake.opened] == ["high", 0.25]
 
 
@@ -136,12 +142,12 @@ def test_the_buffer_option_reaches_the_driver(machine):
 )
 def test_options_that_would_do_nothing_are_refused(options):
     with pytest.raises(UsageError, match="would do nothing"):
-        bench_options.channel(**options)
+        channel_opener(**options)
 
 
 def test_an_idle_option_is_refused_by_the_command_and_not_by_the_library():
     with pytest.raises(UsageError, match="--seed would do nothing"):
-        bench_options.channel(device="usb", calibrate=True)(1)
+        channel_opener(device="usb", calibrate=True)(1)
     with pytest.raises(UsageError, match="--frequencies would do nothing"):
-        bench_options.chosen_signals(frequencies="675", only="sweep")
+        bench_options.chosen_signals("675", "88", "sweep")
     assert [signal.kind for signal in calibration_signals((675,), (88,), ["sweep"])] == ["sweep"]

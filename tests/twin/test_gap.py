@@ -4,9 +4,9 @@ import shutil
 import numpy as np
 import pytest
 
-from handsetlab.corpus.division import divide_speakers
 from handsetlab.corpus.layouts import open_corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.corpus.split import divide_speakers
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain
 from handsetlab.degrade.files.whole_corpus import degrade_corpus

@@ -32,7 +32,9 @@ from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
 
 FILTERS_FOLDER = "filters"
+# The coherence under which a sweep is another one, and not just heard in a room.
 _SAME_SWEEP_MATCH = 0.3
+# Every 24th of an octave from 50 Hz to 20 kHz.
 _GRID_HZ = 1000 * 2 ** (np.arange(-103, 104) / 24)
 
 
@@ -108,7 +110,7 @@ def fit_filter(
     the filters' mean gain is made 0 dB at 1 kHz. `table` gives each utterance its line.
     """
     given = [recordings] if isinstance(recordings, str | os.PathLike) else recordings
-    paths = list(dict.fromkeys(path for each in given for path in audio_under(Path(each))))
+    paths = list(dict.fromkeys(path for source in given for path in audio_under(Path(source))))
     if stimulus is not None:
         paths = [path for path in paths if path.resolve() != Path(stimulus).resolve()] or paths
     if not paths or (taps is not None and taps < 1):
@@ -148,7 +150,7 @@ def fit_filter(
     return FilterFit(
         command="fit filter",
         settings={
-            "recordings": [str(each) for each in given],
+            "recordings": [str(source) for source in given],
             "stimulus": stimulus and str(stimulus),
             "table": table and str(Path(table).absolute()),
             "rig": rig and str(rig),
@@ -170,8 +172,8 @@ def _names(paths: Sequence[Path]) -> list[str]:
     for depth in range(1, max(map(len, parts)) + 1):
         # Lines often have a folder each, with one name for the sweep inside.
         for names in (
-            [each[-min(depth, len(each))] for each in parts],
-            ["-".join(each[-depth:]) for each in parts],
+            [own[-min(depth, len(own))] for own in parts],
+            ["-".join(own[-depth:]) for own in parts],
         ):
             if len({name.lower() for name in names}) == len(names):
                 return names

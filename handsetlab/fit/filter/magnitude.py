@@ -10,15 +10,25 @@ from handsetlab.audio.filters import excerpt
 from handsetlab.audio.levels import decibels
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import fast_size, frames, power_spectra
-from handsetlab.measure.sweeps import Floats, Impulse, deconvolve, require_whole, swept_range_hz
+from handsetlab.measure.sweeps import (
+    Floats,
+    ImpulseResponse,
+    deconvolve,
+    require_whole,
+    swept_range_hz,
+)
 from handsetlab.runtime.errors import HandsetlabError
 
+# A tenth of what a listener can notice.
 GOOD_FIT_DB = 0.1
 _LONGEST_FILTER_S = 1.0
+# Deeper notches, and hum's range, would decide the length and add nothing to speech.
 _JUDGED_RANGE_DB = 40.0
 _LOWEST_JUDGED_HZ = 100.0
+# Holds the part of a linear-phase response that comes before its peak.
 _BEFORE_S = 0.05
 _TAILS_S = (0.008, 0.016, 0.032, 0.064, 0.128, 0.256, 0.512)
+# Twice the longest filter, so that it does not wrap round.
 _GRID_S = 2
 
 
@@ -52,6 +62,7 @@ def measure_magnitude(sent: Audio, recorded: Audio, clear_s: float = 0.0) -> Mag
     """Deconvolve, and keep each later part of the impulse response where it stands over the noise.
 
     So a short response takes in little noise, and a resonance still rings as long as it did.
+    Each part gets the Wiener gain 1 - 1.3 N / S, from its own smoothed power S and its noise N.
     Beyond the range that was sent, the gain stays at that of the nearer end. `clear_s` is how
     far ahead of the response the harmonics are known to lie; with room there, a stimulus that is
     only estimated may be some way off.
@@ -78,7 +89,7 @@ def measure_magnitude(sent: Audio, recorded: Audio, clear_s: float = 0.0) -> Mag
     inner = np.zeros(len(part))
     # A falling sweep's harmonics come after the response, where a long window would take them in.
     for tail_s in _TAILS_S[: 4 if _falls(sent) else None]:
-        window = Impulse.window(times_s, min(tail_s, before_s), tail_s)
+        window = ImpulseResponse.window(times_s, min(tail_s, before_s), tail_s)
         ring = np.fft.rfft(part * (window - inner), size)
         ring_noise = noise_per_s * np.sum((window - inner) ** 2) / recorded.rate_hz
         heard = _averaged(np.abs(ring) ** 2, round(8 / tail_s * _GRID_S))
@@ -135,7 +146,7 @@ def _falls(sent: Audio) -> bool:
     return bool(first > 1.2 * second)
 
 
-def _noise_per_s(impulse: Impulse, sent: Audio, recorded: Audio, hz: Floats) -> Floats:
+def _noise_per_s(impulse: ImpulseResponse, sent: Audio, recorded: Audio, hz: Floats) -> Floats:
     """The squared gain that each second of the impulse response's noise adds, at each frequency.
 
     A sweep is brief at any one frequency, so the median over the recording is its noise. For other

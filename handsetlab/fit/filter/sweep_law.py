@@ -15,8 +15,11 @@ from handsetlab.runtime.randomness import generator
 Law = Literal["linear", "exponential"]
 
 _FRAME_S, _HOP_S = 0.032, 0.008
+# Two hops: how far a frequency's loudest moment may lie from the line.
 _TOLERANCE_S = 0.015
+# With three frequencies in ten on the sweep, some 36 of these pairs lie on it.
 _CANDIDATES = 400
+# A click is loudest at every frequency at once, and is no sweep.
 _SHORTEST_S = 0.25
 _LOWEST_HZ = 10.0
 _NO_SWEEP = "no linear or exponential sweep was found. Give what was played with --stimulus."
@@ -105,7 +108,10 @@ def _support(misses_s: Floats, weights: Floats) -> Floats:
 
 
 def _consensus(scaled: Floats, times_s: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The line that most frequencies agree on, and how far each is from it."""
+    """The line that most frequencies agree on, and how far each is from it.
+
+    RANSAC (Fischler and Bolles, 1981), then least squares reweighted by Tukey's biweight.
+    """
     pairs = generator(0, "sweep").choice(len(scaled), (2, _CANDIDATES), p=weights / weights.sum())
     first, second = pairs[:, pairs[0] != pairs[1]]
     slopes = (times_s[second] - times_s[first]) / (scaled[second] - scaled[first])

@@ -23,11 +23,11 @@ from handsetlab.fit.twin.frames import (
     irfft,
     mels_between,
     overlap_add,
-    phasors,
     power,
     rfft,
     smoothed,
 )
+from handsetlab.measure.align import phasors
 
 KNOT = 512
 """The samples between the points of a delay track."""
@@ -38,6 +38,7 @@ _FINE_REACH = 200  # Samples: what the spectrograms leave in doubt, with room to
 # The lags searched for the peak, and those beyond them that take the ringing of its interpolation.
 _PEAK_REACH, _PEAK_MARGIN = 2 * _FINE_REACH, 56
 _JUMP = 6  # Samples from one knot to the next. Tape wanders by two at most.
+# Whitening lifts no band by more than 25 dB, since weaker ones hold mostly noise.
 _WHITENING_RANGE = 3e-3
 _FINE_WINDOW = np.hanning(2 * KNOT).astype(np.float32)
 _RADIANS = (np.pi * np.arange(KNOT + 1) / KNOT).astype(np.float32)
@@ -163,7 +164,8 @@ def main_peak(sent: Samples, heard: Samples) -> tuple[int, float]:
     sizes = np.abs(_Correlator(sent, len(heard))(heard))
     peak = int(np.argmax(sizes))
     rivals = np.roll(sizes, -peak)[RATE_HZ // 20 : -RATE_HZ // 20]
-    return peak - len(sizes) * (peak > len(heard)), float(sizes[peak] / (rivals.max() + 1e-30))
+    lag = peak - len(sizes) if peak > len(heard) else peak
+    return lag, float(sizes[peak] / (rivals.max() + 1e-30))
 
 
 def coarse_track(sent: Samples, recorded: Samples, around: int | None) -> DelayTrack:
@@ -173,7 +175,7 @@ def coarse_track(sent: Samples, recorded: Samples, around: int | None) -> DelayT
         size = fast_size(len(one) + len(other))
         sums = irfft((rfft(other.T, size) * rfft(one.T, size).conj()).sum(axis=0), size)
         peak = int(np.argmax(sums))
-        lag = peak - size * (peak > len(other))
+        lag = peak - size if peak > len(other) else peak
         around = round(
             _PATTERN_HOP * (lag + vertex(*sums.take([peak - 1, peak, peak + 1], mode="wrap")))
         )

@@ -15,13 +15,14 @@ from handsetlab.fit.twin.frames import BANDS, FRAME, HOP, Spectra, power, spectr
 from handsetlab.fit.twin.loss import Target
 from handsetlab.fit.twin.passages import WARM_UP, Passage, Split
 
+# As long as the short output filter.
 _LEAST_MEMORY = 1024
 _TIME_CONSTANTS = 6  # For a detector to forget its start, to within 50 dB.
 _SHARD = 1 << 16  # Samples whose intermediate signals stay in a core's cache.
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class BatchRow:
     """Samples of a passage from `start` on. `counted` says which frames after the margin count."""
 
     passage: Passage
@@ -33,7 +34,7 @@ class Row:
 class Shard:
     """Some rows. Filters wrap round in them, which spoils only the `margin` and the last hop."""
 
-    rows: Sequence[Row]
+    rows: Sequence[BatchRow]
     size: int
     margin: int
     spectral: float = 0.0
@@ -82,9 +83,9 @@ class Shard:
                 levels.append(ticks.take(places, mode="clip"))
         return np.array(levels)
 
-    def _runs(self, warm_up: int) -> list[list[Row]]:
+    def _runs(self, warm_up: int) -> list[list[BatchRow]]:
         """Rows that are so near each other that a detector may as well run through them all."""
-        runs: list[list[Row]] = []
+        runs: list[list[BatchRow]] = []
         for row in self.rows:
             last = runs[-1][-1] if runs else None
             if (
@@ -132,7 +133,7 @@ def batch_of(passages: Sequence[Passage], split: Split, seconds: float, memory: 
         while waiting.any():
             first = int(np.argmax(waiting))
             rows.append(
-                Row(
+                BatchRow(
                     passage,
                     first * HOP - margin,
                     np.pad(waiting, (0, count))[first : first + count],
@@ -148,7 +149,7 @@ def batch_of(passages: Sequence[Passage], split: Split, seconds: float, memory: 
     return Batch([Shard(rows[start : start + per_shard], size, margin) for start in starts])
 
 
-def _spread(rows: Sequence[Row], count: int, margin: int) -> list[Row]:
+def _spread(rows: Sequence[BatchRow], count: int, margin: int) -> list[BatchRow]:
     """Evenly by input level, with the loudest row among them, and in their own order."""
     levels, shares = [], []
     for row in rows:

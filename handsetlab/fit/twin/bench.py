@@ -21,7 +21,7 @@ from handsetlab.fit.twin.passages import Passage, by_pair, cut
 from handsetlab.fit.twin.realignment import with_own_phase
 from handsetlab.measure.recordings import (
     AlignedRecording,
-    Recording,
+    TakeFile,
     aligned_recordings,
     find_recordings,
 )
@@ -30,9 +30,12 @@ from handsetlab.measure.signals import SPEAKING_DB, SWEEPS
 from handsetlab.runtime.errors import because, concerning
 from handsetlab.runtime.writing import StrPath
 
+# The coherence under which a file holds something other than its signal.
 _FOUND = 0.2
+# Two sweeps over one line agree within this, noise and all.
 _ONE_LINE_DB = 1.0
 _LONGEST_PROBE_S = 120.0
+# Inside the band of every line, and away from its steep edges.
 _COMPARED = (BIN_HZ >= 500) & (BIN_HZ <= 3000)
 
 
@@ -45,7 +48,7 @@ class Bench:
 
     fitter: Fitter
     pairs: list[Pair]
-    tones: list[Recording]
+    tones: list[TakeFile]
     calls: list[Passage]
     rate_hz: int
 
@@ -99,9 +102,7 @@ def _passages(
     return [replace(passage, like_speech=like_speech) for passage in passages]
 
 
-def _probe(
-    recording: Recording, rig: Rig | None, channel: int | None
-) -> tuple[Pair, list[Passage]]:
+def _probe(recording: TakeFile, rig: Rig | None, channel: int | None) -> tuple[Pair, list[Passage]]:
     sent = heard_by_handset(recording.take.signal.audio(), rig)
     return join(
         Pair(recording.take.name, str(recording.path)),
@@ -111,10 +112,10 @@ def _probe(
     )
 
 
-def _pair(each: AlignedRecording) -> Pair:
-    way, name = each.alignment, each.signal.name
-    cause = f"{each.path}: {name} was not found in it." if way.match < _FOUND else None
-    return Pair(name, str(each.path), cause, way.delay_s, way.polarity, way.drift_ppm, way.match)
+def _pair(found: AlignedRecording) -> Pair:
+    way, name = found.alignment, found.signal.name
+    cause = f"{found.path}: {name} was not found in it." if way.match < _FOUND else None
+    return Pair(name, str(found.path), cause, way.delay_s, way.polarity, way.drift_ppm, way.match)
 
 
 def _lines_differ(recordings: Sequence[AlignedRecording]) -> bool:

@@ -14,7 +14,7 @@ from handsetlab.corpus.voices import is_synthetic
 from handsetlab.degrade.chain import Chain, checked_speech_db
 from handsetlab.degrade.twin.line import Line
 from handsetlab.fit.fitted import NOT_IN_RESULTS, Fit
-from handsetlab.fit.twin import checks
+from handsetlab.fit.twin import diagnostics
 from handsetlab.fit.twin.bench import open_bench
 from handsetlab.fit.twin.chains import (
     chain_files,
@@ -23,18 +23,17 @@ from handsetlab.fit.twin.chains import (
     twin_of,
     with_twin_fields,
 )
-from handsetlab.fit.twin.checks import ByLevel
+from handsetlab.fit.twin.diagnostics import ByLevel
 from handsetlab.fit.twin.fitter import PARTS, Fitted, Fitter
-from handsetlab.fit.twin.held_out import HeldOut, Passes
+from handsetlab.fit.twin.held_out import HeldOut, Passes, Verdict, judge
 from handsetlab.fit.twin.paired import MINUTES, open_pairs
 from handsetlab.fit.twin.pairs import Pair
 from handsetlab.fit.twin.passages import Split, seconds_in
-from handsetlab.fit.twin.selection import Choice
+from handsetlab.fit.twin.selection import Candidate
 from handsetlab.fit.twin.threads import threaded, threads
-from handsetlab.fit.twin.verdict import Verdict, judge
 from handsetlab.measure.collect.collection import is_simulated
 from handsetlab.measure.recordings import load_session, recordings_folder
-from handsetlab.measure.results import Tone
+from handsetlab.measure.results import ToneReading
 from handsetlab.measure.rig import Rig, load_rig
 from handsetlab.measure.signals import SPEAKING_DB, Signal, calibration_signals
 from handsetlab.measure.tones import analyse_tone
@@ -78,9 +77,9 @@ class TwinFit(Fit):
     held_out: tuple[HeldOut, ...]
     verdict: Verdict | None = None
     by_level: tuple[ByLevel, ...]
-    choices: tuple[Choice, ...]
-    tones: tuple[Tone, ...]
-    real_tones: tuple[Tone, ...] = ()
+    choices: tuple[Candidate, ...]
+    tones: tuple[ToneReading, ...]
+    real_tones: tuple[ToneReading, ...] = ()
     left_out: tuple[str, ...]
     unreadable: tuple[str, ...]
     pairs: tuple[Pair, ...]
@@ -122,6 +121,10 @@ def fit_twin(
     The shared handset is fitted to about `minutes` of the pairs, and every pair gets its own line.
     `model="linear"` fits a filter and steady noise only. `speech_db` says that the speech was
     brought to that level on its way in.
+
+    The model is a generalised Wiener-Hammerstein system: filters and static curves in turn, with
+    gains, biases and noise that follow level. It grows from the best filter by forward selection,
+    and keeps a part only if that lowers the loss on validation frames.
     """
     model = model.strip().lower()
     if model not in MODELS:
@@ -221,7 +224,7 @@ class _Best:
 
     linear: _Scored
     own: _Scored
-    choices: tuple[Choice, ...]
+    choices: tuple[Candidate, ...]
 
     @property
     def fitted(self) -> Fitted:
@@ -258,7 +261,7 @@ def _result(
         name: [one.made for one in scored.passes.own_line[0]] for name, scored in models.items()
     }
     typical = with_twin_fields(own.chain, lines="mean")
-    tones = threaded(partial(checks.tone_through, typical, rig, fitter.seed), signals)
+    tones = threaded(partial(diagnostics.tone_through, typical, rig, fitter.seed), signals)
     pairs = sorted(pairs, key=lambda pair: pair.name)
     own_lines = [line for line in twin.lines if line.name]
     lines = own_lines or [
@@ -285,7 +288,7 @@ def _result(
             training.one_line,
         ),
         by_level=tuple(
-            checks.by_level(name, tested, outputs, best.linear.fitted.shared.handset)
+            diagnostics.by_level(name, tested, outputs, best.linear.fitted.shared.handset)
             for name, outputs in heard.items()
         ),
         choices=best.choices,
@@ -295,5 +298,5 @@ def _result(
         pairs=tuple(pairs),
         lines=tuple(FittedLine(x.name, x.gain_db, x.tilt_db, x.noise_db) for x in lines),
         _fitted=own.chain,
-        examples=checks.example(tested, heard),
+        examples=diagnostics.example(tested, heard),
     )

@@ -11,11 +11,11 @@ from handsetlab.degrade.twin.blocks import Curve, Detector
 from handsetlab.degrade.twin.handset import Handset
 from handsetlab.degrade.twin.line import Line
 from handsetlab.degrade.twin.model import Twin
-from handsetlab.fit.twin.distance import Comparison, spectrum_db
+from handsetlab.fit.twin.held_out import SignalPair, spectrum_db
 from handsetlab.fit.twin.lines import MeasuredLine, measure_line
 from handsetlab.fit.twin.matching import matched
 from handsetlab.fit.twin.noise import (
-    Noise,
+    NoiseModel,
     Residuals,
     fit_noise,
     metered_signals,
@@ -24,15 +24,17 @@ from handsetlab.fit.twin.noise import (
 )
 from handsetlab.fit.twin.optimiser import OUTPUT
 from handsetlab.fit.twin.passages import Passage, Split, by_pair, having, seconds_in, split_up
-from handsetlab.fit.twin.selection import WORTH_KEEPING, Choice, Search
+from handsetlab.fit.twin.selection import WORTH_KEEPING, Candidate, Search
 from handsetlab.fit.twin.threads import threaded
 from handsetlab.fit.twin.training import Training, linear_fit
 from handsetlab.runtime.randomness import generator
 
 LEVEL, DISTORTION, MODULATED = PARTS = ("level dependence", "distortion", "modulated noise")
+# Enough to fill the tables of noise by level. The time grows with it.
 _NOISE_S = 80.0
 _MID_BAND_BIN = 48  # 1.5 kHz, where a line's gain is read to undo it in the noise.
 _INAUDIBLE = 1e-8  # Of the loudest frame's power.
+# A smaller fall in spectral error is within the luck of one pass of noise.
 _WORTH_DB = 0.02
 _MUCH_LIKELIER = 0.15  # Nepers for each bin.
 _ALL_BUT_EXACT_DB = 1.0  # Under this, what is left is more likely rounding than noise.
@@ -40,11 +42,11 @@ _RANGE_DB = 65.0  # Deep enough to take in the pauses, which a recogniser hears 
 
 
 @dataclass(frozen=True, eq=False)
-class Shared:
+class SharedModel:
     """What the pairs of a channel have in common, against which each one's line is measured."""
 
     handset: Handset
-    noise: Noise
+    noise: NoiseModel
     band_hz: Band
 
     def line_of(self, passages: Sequence[Passage]) -> MeasuredLine:
@@ -69,7 +71,7 @@ class Fitted:
     """A `twin` on one average line, with the `training` passages as they stand against it."""
 
     twin: Twin
-    shared: Shared
+    shared: SharedModel
     training: Training
 
     @property
@@ -92,16 +94,12 @@ class Fitter:
         self._searches: dict[tuple[bool, bool], Search] = {}
         self._noise_fits: dict[Handset, _NoiseFit] = {}
 
-    def fitted(self, parts: Collection[str] = PARTS) -> tuple[Fitted, tuple[Choice, ...]]:
+    def fitted(self, parts: Collection[str] = PARTS) -> tuple[Fitted, tuple[Candidate, ...]]:
         """The best twin that has no other parts than these, and the parts that were tried.
 
         Sets of parts that come to the same model share all its work, and give the same object.
         """
-        allowed = LEVEL in parts, DISTORTION in parts
-        if allowed not in self._searches:
-            self._searches[allowed] = Search(self.training, self.linear, *allowed)
-            self._searches[allowed].grow()
-        search = self._searches[allowed]
+        search = self._search(LEVEL in parts, DISTORTION in parts)
         if search.handset not in self._noise_fits:
             self._noise_fits[search.handset] = _NoiseFit(*search.polished(), self.seed)
         noises, choices = self._noise_fits[search.handset], tuple(search.choices)
@@ -114,8 +112,20 @@ class Fitter:
         # Spectra hardly tell when noise comes, so a clear likelihood settles a tie between them.
         tie = gain_db > -_WORTH_DB and likelier > _MUCH_LIKELIER and steady_db > _ALL_BUT_EXACT_DB
         kept = tie or (likelier > WORTH_KEEPING and gain_db > _WORTH_DB)
-        choice = Choice(MODULATED, round(gain_db, 3), kept)
+        choice = Candidate(MODULATED, round(gain_db, 3), kept)
         return noisy if kept else steady, (*choices, choice)
+
+    def _search(self, level: bool, distortion: bool) -> Search:
+        """The whole search serves for a narrower one, if it kept nothing that is now barred."""
+        if (level or distortion) and (whole := self._searches.get((True, True))):
+            has_level, has_distortion = (whole.handset.names(kind) for kind in (Detector, Curve))
+            if (level or not has_level) and (distortion or not has_distortion):
+                return whole
+        if (level, distortion) not in self._searches:
+            search = Search(self.training, self.linear, level, distortion)
+            search.grow()
+            self._searches[level, distortion] = search
+        return self._searches[level, distortion]
 
 
 class _NoiseFit:
@@ -134,7 +144,7 @@ class _NoiseFit:
         return self._best(modulated=True)
 
     def _best(self, modulated: bool) -> tuple[Fitted, float]:
-        """The twin, with its spectra matched if that helps, and how unlike the real side it is."""
+        """The twin, with its spectra matched if that helps, and its spectral error."""
         training, in_phase = self._training, self._passages[0].in_phase
         band_hz = training.band_hz
         noise = fit_noise(Residuals.joined(self._residuals), band_hz, in_phase, modulated)
@@ -144,13 +154,11 @@ class _NoiseFit:
         ]
         plain = self._twin(self._handset, noise)
         tuned = self._twin(*matched(self._handset, noise, self._passages, noises_db, self._seed))
-        plain_db, tuned_db = (self._unlikeness_db(twin, noises_db) for twin in (plain, tuned))
-        twin, unlikeness_db = (
-            (tuned, tuned_db) if tuned_db < plain_db - _WORTH_DB else (plain, plain_db)
-        )
-        return Fitted(twin, Shared(self._handset, noise, band_hz), training), unlikeness_db
+        plain_db, tuned_db = (self._spectral_error_db(twin, noises_db) for twin in (plain, tuned))
+        twin, error_db = (tuned, tuned_db) if tuned_db < plain_db - _WORTH_DB else (plain, plain_db)
+        return Fitted(twin, SharedModel(self._handset, noise, band_hz), training), error_db
 
-    def _twin(self, handset: Handset, noise: Noise) -> Twin:
+    def _twin(self, handset: Handset, noise: NoiseModel) -> Twin:
         peaks = [passage.peak_dbov for passage in having(self._training.passages, Split.FITTED)]
         return Twin(
             band_hz=self._training.band_hz,
@@ -159,11 +167,11 @@ class _NoiseFit:
             steady=noise.steady_filter,
         )
 
-    def _unlikeness_db(self, twin: Twin, noises_db: Sequence[float]) -> float:
+    def _spectral_error_db(self, twin: Twin, noises_db: Sequence[float]) -> float:
         """The spectral error, charged extra where two passes are not as far apart as one is from
         the real side. Error alone would always favour less noise."""
 
-        def comparisons(at: int, passage: Passage) -> tuple[Comparison, Comparison]:
+        def comparisons(at: int, passage: Passage) -> tuple[SignalPair, SignalPair]:
             line = Line(noise_db=noises_db[at] - float(passage.gain_db[_MID_BAND_BIN]))
             first, second = (
                 twin.open(line, partial(generator, self._seed, at, turn)).process(
@@ -172,7 +180,7 @@ class _NoiseFit:
                 for turn in (1, 2)
             )
             rows = passage.frames_in(Split.FITTED)
-            return Comparison(passage.real, first, rows), Comparison(second, first, rows)
+            return SignalPair(passage.real, first, rows), SignalPair(second, first, rows)
 
         chosen = range(0, len(self._passages), 1 + len(self._passages) // 12)
         sides = zip(

@@ -82,14 +82,6 @@ def overlap_add(framed: Samples, before: int = 0, after: int = 0) -> Samples:
     return joined.reshape(*rows, -1)
 
 
-def phasors(radians: Values) -> Spectra:
-    """exp(i radians), several times faster than numpy's complex exponential."""
-    angles = np.ascontiguousarray(radians, np.float32)
-    turned = np.empty(angles.shape, np.complex64)
-    turned.real, turned.imag = np.cos(angles), np.sin(angles)
-    return turned
-
-
 def power(values: NDArray[np.inexact[Any]]) -> Samples:
     return np.square(np.abs(values)).astype(np.float32, copy=False)
 

@@ -35,8 +35,10 @@ from handsetlab.fit.twin.response import LEAD, SHORT
 from handsetlab.fit.twin.threads import threaded
 
 INPUT_GAIN, OUTPUT_GAIN = "input gain", "output gain"
+# Each stage adds a filter and a curve to every later trial, and latency to the twin.
 _MOST_STAGES = 3
 _MOST_LATENCY_S = 0.069  # Changes of rate and noise take a chain from there to 100 ms at most.
+# Odd, so that one lies at zero, and enough for the sharp knee of a clipper.
 _KNOTS = 57
 _HEADROOM = 2.0  # Curves go flat beyond their reach, which is 6 dB over the loudest sample fitted.
 _TABLE_STEP_DB, _TABLE_RANGE_DB = 5.0, 70.0
@@ -44,6 +46,7 @@ _INNER_LEAD, _INNER_TAPS = 32, 768
 _SIZE = 4096
 _HZ = np.fft.rfftfreq(_SIZE, 1 / RATE_HZ)
 _FLAT = np.ones(len(_HZ))
+# Starts that span what devices do: a quick meter, a slow one, a limiter, and automatic gain.
 _DETECTORS = (
     Detector(attack_ms=6, release_ms=6, exponent=2),
     Detector(attack_ms=30, release_ms=30, exponent=2, lead_ms=5),

@@ -31,7 +31,8 @@ from handsetlab.degrade.twin.blocks import (
     Values,
 )
 from handsetlab.fit.twin.batches import Shard
-from handsetlab.fit.twin.frames import Spectra, irfft, phasors, rfft, total
+from handsetlab.fit.twin.frames import Spectra, irfft, rfft, total
+from handsetlab.measure.align import phasors
 
 Signals = Mapping[str, Samples]
 Gradients = tuple[Callable[[], Samples], Values, Signals]
@@ -129,8 +130,8 @@ class FirLayer(Layer):
             spectrum = rfft(gradient)
             products = _gathered(spectrum * out.conj(), by_row)
             products[:, [0, -1]] /= 2  # These two bins have no mirror images.
-            pull = products.view(np.float32) @ _log_responses(size).view(np.float32).T
-            return lambda: irfft(spectrum * response.conj()), 2 * pull, {}
+            at_step = products.view(np.float32) @ _log_responses(size).view(np.float32).T
+            return lambda: irfft(spectrum * response.conj()), 2 * at_step, {}
 
         return irfft(out), backward
 
@@ -248,8 +249,8 @@ class BacklashLayer(Layer):
             if len(edges):
                 at_pushes.ravel()[edges[::2] - 1] += np.add.reduceat(gradient.ravel(), edges)[::2]
             at_pushes *= share
-            pull = np.stack([-np.vecdot(at_pushes, slack), -np.vecdot(gradient, slack)], axis=1)
-            return lambda: gradient * (1 - share) + at_pushes, _gathered(pull, by_row), {}
+            at_step = np.stack([-np.vecdot(at_pushes, slack), -np.vecdot(gradient, slack)], axis=1)
+            return lambda: gradient * (1 - share) + at_pushes, _gathered(at_step, by_row), {}
 
         return given - share * slack, backward
 
@@ -284,7 +285,7 @@ class ModulatorLayer(Layer):
             at_ticks = _rolled(parts[0], -1) + parts[1] + _rolled(parts[2], 1)
             if modulator.acts_as == "gain":
                 at_ticks *= ticks
-            pulls, at_levels = [], {}
+            at_steps, at_levels = [], {}
             for table in modulator.tables:
                 count, spacing = len(table.values), table.levels_db[1] - table.levels_db[0]
                 free = (levels_db[table.detector] - table.levels_db[0]) / spacing
@@ -292,12 +293,12 @@ class ModulatorLayer(Layer):
                 lower = place.astype(np.intp)
                 upper = at_ticks * (place - lower)
                 at_lower, at_upper = _sums_by_index(lower, count, by_row, at_ticks - upper, upper)
-                pulls.append(at_lower + _rolled(at_upper, 1))
+                at_steps.append(at_lower + _rolled(at_upper, 1))
                 slopes = np.diff(table.values) / spacing
                 at_levels[table.detector] = at_ticks * slopes.take(lower) * (place == free)
             return (
                 lambda: gradient if adds else gradient * control,
-                self._unit * np.hstack(pulls),
+                self._unit * np.hstack(at_steps),
                 at_levels,
             )
 
@@ -328,7 +329,7 @@ class ModulatorLayer(Layer):
 class DetectorLayer(Layer):
     """A recursion with a branch in it is slow, so its output is linearised by finite differences.
 
-    What it is given is shaped (rows, 1 + size, ticks): the level, then its slope by each parameter.
+    What it is given is shaped (rows, 1 + size, ticks): the level, then its Jacobian, by parameter.
     """
 
     size = 5 + len(SIDECHAIN_HZ) - 1
@@ -339,7 +340,7 @@ class DetectorLayer(Layer):
         self.size = self.size if free else 0
 
     def linearised(self, shard: Shard, earlier: Samples | None) -> Samples:
-        """Slopes change slowly, so those of an `earlier` linearisation are used if there is one."""
+        """The Jacobian changes slowly, so an `earlier` linearisation's is used if there is one."""
         levels_db = shard.levels_db(self._detector)[:, None]
         if earlier is not None:
             return np.hstack([levels_db, earlier[:, 1 : 1 + self.size]])
@@ -350,8 +351,8 @@ class DetectorLayer(Layer):
 
     def forward(self, given: Samples, step: Values, levels_db: Signals) -> tuple[Samples, Backward]:
         def backward(gradient: Samples, by_row: bool) -> Gradients:
-            pull = np.vecdot(given[:, 1:], gradient[:, None])
-            return lambda: given[:, 0], _gathered(pull, by_row), {}
+            at_step = np.vecdot(given[:, 1:], gradient[:, None])
+            return lambda: given[:, 0], _gathered(at_step, by_row), {}
 
         return np.append(1, step).astype(np.float32) @ given, backward
 

@@ -14,9 +14,11 @@ from handsetlab.fit.twin.frames import BAND_HZ, BANDS, BIN_HZ, NEPER_DB, Mask, p
 from handsetlab.fit.twin.passages import Passage, Split
 
 _LEAST_LINES = 4  # With fewer, a line cannot be told from the model's error on that file.
+# Lines must differ by this much, and by this share of the model's own error, to be real.
 _LEAST_SPREAD_DB = 0.5
 _LEAST_SHARE_OF_ERROR = 0.35
 _FEW_FILES_DB = 5.0  # Over the root of their number: a model errs on few files in ways that last.
+# Twice the error with which one file's noise level is read.
 _LEAST_NOISE_SPREAD_DB = 0.8
 # The prior standard deviation of each term: gain is free, and finer ripple is ever smaller.
 _PRIOR_DB = np.append(30, 4 / np.arange(1, LINE_TERMS))
@@ -26,8 +28,8 @@ _PRIOR_DB = np.append(30, 4 / np.arange(1, LINE_TERMS))
 class MeasuredLine:
     """How one pair differs from a model, before anything is made of it.
 
-    `shape_db` weighs `line_shapes`. `doubt_db` is half the difference between the shapes that the
-    pair's two halves give, and `error_db` is the RMS of what no shape accounts for.
+    `shape_db` weighs `line_shapes`. `split_half_db` is its error: half the difference between
+    the shapes of the pair's two halves. `error_db` is the RMS of what no shape accounts for.
     `mean_level_db` is the input's, over the frames that the shape rests on.
     """
 
@@ -35,7 +37,7 @@ class MeasuredLine:
     peak_dbov: float
     mean_level_db: float
     shape_db: Values
-    doubt_db: Values
+    split_half_db: Values
     error_db: float
     held_out: bool
     noise_db: float = 0.0
@@ -47,7 +49,12 @@ class MeasuredLine:
 def measure_line(
     passages: Sequence[Passage], predictions: Sequence[Samples], band_hz: Band
 ) -> MeasuredLine:
-    """A robust regression of the difference between log mel spectra, over a pair's passages."""
+    """A robust regression of the difference between log mel spectra, over a pair's passages.
+
+    Each cell of the real side is modelled as the prediction times the line's gain, plus the noise
+    of the pauses. Five Gauss-Newton steps, reweighted for a Charbonnier loss with a knee at 2 dB,
+    give the most probable shape under a Gaussian prior.
+    """
     split = Split.FITTED if any(p.frames_in(Split.FITTED).any() for p in passages) else Split.ANY
     sides = []
     for passage, predicted in zip(passages, predictions, strict=True):
@@ -64,33 +71,33 @@ def measure_line(
 
     def step_db(rows: slice) -> Values:
         # Cells that overlap, and errors that last, make about ten cells one piece of evidence.
-        weights = (robust * slopes)[rows] / (10 * variance)
-        normal = shapes * (weights * slopes[rows]).sum(axis=0) @ shapes.T + np.diag(_PRIOR_DB**-2)
-        pull = shapes @ (weights * errors_db[rows]).sum(axis=0) - shape_db / _PRIOR_DB**2
-        return np.linalg.solve(normal, pull)
+        weights = (robust * jacobian)[rows] / (10 * variance)
+        normal = shapes * (weights * jacobian[rows]).sum(axis=0) @ shapes.T + np.diag(_PRIOR_DB**-2)
+        gradient = shapes @ (weights * errors_db[rows]).sum(axis=0) - shape_db / _PRIOR_DB**2
+        return np.linalg.solve(normal, gradient)
 
     for _ in range(5):
         speech = made * 10 ** (shape_db @ shapes / 10)
         errors_db = NEPER_DB * np.log(real / (speech + rest))
-        slopes = (speech / (speech + rest)) ** 2
+        jacobian = (speech / (speech + rest)) ** 2
         robust = 1 / np.sqrt(1 + (errors_db / 2) ** 2)
-        variance = float(np.sum(slopes * errors_db**2) / (slopes.sum() + 1e-9)) + 1e-4
+        variance = float(np.sum(jacobian * errors_db**2) / (jacobian.sum() + 1e-9)) + 1e-4
         shape_db = shape_db + step_db(slice(None))
-    middle = int(np.searchsorted(np.cumsum(slopes.sum(axis=1)), slopes.sum() / 2))
-    doubt_db = (step_db(slice(middle)) - step_db(slice(middle, None))) / 2
+    middle = int(np.searchsorted(np.cumsum(jacobian.sum(axis=1)), jacobian.sum() / 2))
+    split_half_db = (step_db(slice(middle)) - step_db(slice(middle, None))) / 2
     peak_dbov = max(passage.peak_dbov for passage in passages)
     powers = np.concatenate(
         [passage.input_powers[passage.frames_in(split)] for passage in passages]
     )
     mean_level_db = float(
-        np.average(NEPER_DB * np.log(powers + 1e-12), weights=slopes.sum(axis=1) + 1e-9)
+        np.average(NEPER_DB * np.log(powers + 1e-12), weights=jacobian.sum(axis=1) + 1e-9)
     )
     return MeasuredLine(
         passages[0].name,
         peak_dbov,
         mean_level_db,
         shape_db,
-        doubt_db,
+        split_half_db,
         variance**0.5,
         split == Split.ANY,
     )
@@ -112,8 +119,10 @@ def own_shapes_db(measured: Sequence[MeasuredLine], by_level: bool = True) -> Va
         shapes_db -= _explained(
             np.array([line.mean_level_db for line in measured]), shapes_db, voting
         )
-    doubts = np.mean([line.doubt_db**2 for line in fitted], axis=0)
-    shapes_db *= np.sqrt(np.maximum(0, 1 - doubts / (shapes_db[voting].var(axis=0) + 1e-12)))
+    error_variances = np.mean([line.split_half_db**2 for line in fitted], axis=0)
+    shapes_db *= np.sqrt(
+        np.maximum(0, 1 - error_variances / (shapes_db[voting].var(axis=0) + 1e-12))
+    )
     error_db = np.median([line.error_db for line in fitted])
     least_db = max(
         _LEAST_SPREAD_DB, _LEAST_SHARE_OF_ERROR * error_db, _FEW_FILES_DB / len(fitted) ** 0.5

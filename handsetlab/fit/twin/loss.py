@@ -12,6 +12,7 @@ _NEGLIGIBLE = 0.003
 """An error this far under a cell's own power is not worth trading for any other."""
 _INAUDIBLE = 3e-6
 """Nor is one this far under the loudest cell of its passage."""
+# Of the whole row's error. More would let the loudest formant decide the fit.
 _WAVEFORM_WEIGHT = 0.3
 _BAND_WEIGHTS = (np.sqrt(BANDS.sum(axis=0)) / np.sqrt(BANDS.sum(axis=0)).sum()).astype(np.float32)
 _ABOVE_RUMBLE = (np.arange(BANDS.shape[1]) > 0).astype(np.float32)

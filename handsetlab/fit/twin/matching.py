@@ -15,7 +15,7 @@ from handsetlab.degrade.twin.blocks import RATE_HZ, Fir, Values
 from handsetlab.degrade.twin.handset import Handset
 from handsetlab.degrade.twin.line import mel
 from handsetlab.fit.twin.frames import BAND_MELS, BANDS, BIN_HZ, spectra
-from handsetlab.fit.twin.noise import Noise
+from handsetlab.fit.twin.noise import NoiseModel
 from handsetlab.fit.twin.optimiser import OUTPUT
 from handsetlab.fit.twin.passages import Passage, Split
 from handsetlab.fit.twin.threads import threaded
@@ -27,11 +27,11 @@ _STIFFNESS = 0.02  # Against the evidence of one frame, so that a source never h
 
 def matched(
     handset: Handset,
-    noise: Noise,
+    noise: NoiseModel,
     passages: Sequence[Passage],
     noises_db: Sequence[float],
     seed: int,
-) -> tuple[Handset, Noise]:
+) -> tuple[Handset, NoiseModel]:
     """Gauss-Newton in each mel band, on the fitted frames of one noisy pass through the twin."""
     noisy = noise.added_to(handset)
 
@@ -63,12 +63,12 @@ def matched(
     for _ in range(6):
         gains = np.exp(logs)
         total = np.maximum(np.einsum("ib,jb,ijtb->tb", gains, gains, products), 0) + floor
-        # With the cross terms in the slopes, the fit would gain by making too little noise.
+        # With the cross terms in the jacobian, the fit would gain by making too little noise.
         own = np.einsum("ib,iitb->itb", gains**2, products)
-        slopes = 2 * own / (own.sum(axis=0) + floor)
-        normal = np.einsum("itb,jtb->bij", slopes, slopes) + _STIFFNESS * len(real) * np.eye(3)
-        pull = np.einsum("itb,tb->bi", slopes, np.log((real + floor) / total))
-        logs += np.linalg.solve(normal, pull[..., None])[..., 0].T
+        jacobian = 2 * own / (own.sum(axis=0) + floor)
+        normal = np.einsum("itb,jtb->bij", jacobian, jacobian) + _STIFFNESS * len(real) * np.eye(3)
+        gradient = np.einsum("itb,tb->bi", jacobian, np.log((real + floor) / total))
+        logs += np.linalg.solve(normal, gradient[..., None])[..., 0].T
 
     def gains_at(hz: Values, source: int) -> Samples:
         return np.exp(np.interp(mel(hz), BAND_MELS, logs[source])).astype(np.float32)

@@ -1,10 +1,10 @@
 """Sorting what a handset leaves unexplained into steady noise, modulated noise and model error.
 
 The power left in each frame and bin is modelled as a sum of non-negative terms, fitted by maximum
-likelihood with multiplicative updates (Itakura-Saito factorisation). Noise has a fixed colour under
-a moving envelope. Error keeps the fine structure of the speech, so it gets terms of its own, which
-are fitted and then dropped: played as noise, they would make two passes through the twin differ
-more than two through the device.
+likelihood with multiplicative updates (Itakura-Saito factorisation: Fevotte, Bertin and Durrieu,
+2009). Noise has a fixed colour under a moving envelope. Error keeps the fine structure of the
+speech, so it gets terms of its own, which are fitted and then dropped: played as noise, they would
+make two passes through the twin differ more than two through the device.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,9 @@ from handsetlab.fit.twin.frames import BIN_HZ, FRAME, HOP, WINDOW, power, smooth
 from handsetlab.fit.twin.optimiser import OUTPUT
 from handsetlab.fit.twin.passages import Passage, Split
 
+# Multiplicative updates slow down quickly, and the spectra are matched afterwards.
 _ROUNDS = 30
+# Frames at one level: with few, its noise is not known; with many, it can be trusted.
 _FEW_FRAMES, _MANY_FRAMES = 8, 60
 _BURST = 3.0  # Times the expected power, over which a frame is taken for a click.
 _TINY = np.float32(1e-15)
@@ -119,7 +121,7 @@ def residuals(
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
+class NoiseModel:
     """Power spectra, and for each of `colours` a column of `tables`.
 
     `loss` is the mean negative log-likelihood of the residuals that it was fitted to.
@@ -166,7 +168,7 @@ def _shaping(spectrum: Samples) -> Fir:
 class _Factorisation:
     """Multiplicative updates, each of which raises the likelihood of the residuals."""
 
-    def __init__(self, data: Residuals, noise: Noise, band_hz: Band, in_phase: bool) -> None:
+    def __init__(self, data: Residuals, noise: NoiseModel, band_hz: Band, in_phase: bool) -> None:
         self.data, self.in_phase = data, in_phase
         self.steady, self.colours = noise.steady.copy(), noise.colours.copy()
         self.tables, self.errors = noise.tables.copy(), noise.errors.copy()
@@ -182,8 +184,11 @@ class _Factorisation:
             variance += (data.drivers @ self.tables @ self.colours) * self._spread
         return variance
 
-    def _pulls(self) -> tuple[Samples, Samples]:
-        """What draws each variance up, and what draws it down."""
+    def _gradient_parts(self) -> tuple[Samples, Samples]:
+        """The negative and the positive part of the gradient of log(v) + p / v by each variance v.
+
+        An update multiplies a parameter by the ratio of the two, each summed over its cells.
+        """
         variance, left = self.variance(), self.data.left
         if not self.in_phase:
             left = _rice_residual(left, self.data.predicted, variance)
@@ -202,24 +207,24 @@ class _Factorisation:
         return float((costs + left / variance).mean(axis=0) @ self.inside / self.inside.sum())
 
     def update_spectra(self) -> None:
-        pulls, data = self._pulls(), self.data
+        parts, data = self._gradient_parts(), self.data
         envelopes = (data.drivers @ self.tables).T
         combed = (envelopes.T @ self.colours) * data.line * data.comb
-        self.steady *= _ratio([self.levels[data.passage] @ pull for pull in pulls])
-        self.colours *= _ratio([envelopes @ (pull * self._spread) for pull in pulls])
+        self.steady *= _ratio([self.levels[data.passage] @ part for part in parts])
+        self.colours *= _ratio([envelopes @ (part * self._spread) for part in parts])
         for error, source in zip(
             self.errors, (data.predicted, data.distortion, combed), strict=True
         ):
-            error *= _ratio([np.einsum("tf,tf->f", source, pull) for pull in pulls])
+            error *= _ratio([np.einsum("tf,tf->f", source, part) for part in parts])
         self._spread = data.line * (1 + self.errors[2] * data.comb)
 
     def update_levels(self, tables: bool = True) -> None:
-        pulls, data = self._pulls(), self.data
+        parts, data = self._gradient_parts(), self.data
         steady, colours = self.steady * self.inside, (self.colours * self.inside).T
-        self.levels *= _ratio([np.bincount(data.passage, pull @ steady) for pull in pulls])
+        self.levels *= _ratio([np.bincount(data.passage, part @ steady) for part in parts])
         if tables:
             self.tables *= _ratio(
-                [data.drivers.T @ ((pull * self._spread) @ colours) for pull in pulls]
+                [data.drivers.T @ ((part * self._spread) @ colours) for part in parts]
             )
 
 
@@ -235,7 +240,7 @@ def _rice_residual(heard: Samples, predicted: Samples, variance: Samples) -> Sam
     return np.square(np.sqrt(heard) - np.sqrt(predicted)) + product * np.maximum(0, 1 - aligned)
 
 
-def fit_noise(data: Residuals, band_hz: Band, in_phase: bool, modulated: bool) -> Noise:
+def fit_noise(data: Residuals, band_hz: Band, in_phase: bool, modulated: bool) -> NoiseModel:
     quietest = np.argsort(data.predicted.sum(axis=1))[: len(data.left) // 10 + 1]
     steady, speech = data.left[quietest].mean(axis=0) + _TINY, data.predicted.mean(axis=0) + _TINY
     colours = np.array([steady, smoothed(np.sqrt(speech) * np.sqrt(steady), 15) + _TINY])
@@ -248,13 +253,13 @@ def fit_noise(data: Residuals, band_hz: Band, in_phase: bool, modulated: bool) -
     errors = np.outer([1e-3, 1e-2, 0.2], np.ones(len(BIN_HZ))).astype(np.float32)
     count, rounds = (len(colours), _ROUNDS) if modulated else (0, _ROUNDS // 3)
     fit = _Factorisation(
-        data, Noise(steady, colours[:count], tables[:, :count], errors), band_hz, in_phase
+        data, NoiseModel(steady, colours[:count], tables[:, :count], errors), band_hz, in_phase
     )
     for _ in range(rounds):
         fit.update_levels()
         fit.update_spectra()
     middle = np.exp(np.average(np.log(fit.levels), weights=np.bincount(data.passage)))
-    return Noise(
+    return NoiseModel(
         fit.steady * np.float32(middle),
         fit.colours,
         _held(fit.tables, data),
@@ -279,7 +284,7 @@ def _held(tables: Samples, data: Residuals) -> Samples:
     return held.reshape(tables.shape)
 
 
-def steady_level_db(data: Residuals, noise: Noise, band_hz: Band, in_phase: bool) -> float:
+def steady_level_db(data: Residuals, noise: NoiseModel, band_hz: Band, in_phase: bool) -> float:
     """One passage's steady noise, relative to that of `noise`, from its quieter frames."""
     loudness = data.predicted.sum(axis=1)
     fit = _Factorisation(data[loudness <= np.quantile(loudness, 0.3)], noise, band_hz, in_phase)

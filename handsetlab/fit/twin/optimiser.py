@@ -29,12 +29,17 @@ from handsetlab.fit.twin.layers import (
 from handsetlab.fit.twin.threads import threaded
 
 OUTPUT = "output filter"
+# Linearising a detector costs nine runs of it, and its Jacobian changes slowly.
 _ROUNDS_PER_LINEARISATION = 4
+# In nepers: about a quarter of the least gain for which a part is kept.
 _SETTLED = 0.004
 _EVIDENCE_PER_FRAME = 8.0
 """Against the priors. Far fewer than a frame has bins, since a model's errors are correlated."""
+# Samples before and after a probed frame, which hold most of a short filter.
 _PROBE_MARGINS = (224, 32)
+# With fewer than two, the sketch is nearly singular.
 _PROBES_PER_PARAMETER = 3
+# Marquardt's, as a share of the diagonal.
 _DAMPING = 1e-3
 _DIVERGED = 1e6  # In place of a loss that is no number, so that the line search turns back.
 
@@ -85,15 +90,15 @@ class Network:
             tape.append((node, back))
 
         def backward(gradient: Samples) -> Values:
-            gradients, pulls = {tape[-1][0].name: gradient}, []
+            gradients, at_steps = {tape[-1][0].name: gradient}, []
             for node, back in reversed(tape):
-                at_input, pull, at_levels = back(gradients.pop(node.name), by_row)
-                pulls.append(pull)
+                at_input, at_step, at_levels = back(gradients.pop(node.name), by_row)
+                at_steps.append(at_step)
                 sources = [name for name in node.inputs if name != INPUT]
                 feeding = dict.fromkeys(sources, at_input()) if sources else {}
                 for name, more in (feeding | dict(at_levels)).items():
                     gradients[name] = gradients[name] + more if name in gradients else more
-            return np.hstack(pulls[::-1])
+            return np.hstack(at_steps[::-1])
 
         return signals, backward
 

@@ -1,20 +1,30 @@
-"""A fit to paired corpora, and the line of every pair."""
+"""A fit to paired corpora: reading the pairs, their level, their lines, and each part's worth."""
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import zip_longest
+from itertools import combinations, zip_longest
+from typing import Any
+
+import numpy as np
 
 from handsetlab.corpus.model import Corpus, Utterance, pair
 from handsetlab.degrade.chain import Chain
+from handsetlab.degrade.twin.handset import Handset
+from handsetlab.fit.twin import growth
+from handsetlab.fit.twin.batches import Batch, memory_of
 from handsetlab.fit.twin.chains import twin_chain
-from handsetlab.fit.twin.fitter import Fitted, Fitter, Shared
-from handsetlab.fit.twin.levelling import was_levelled
+from handsetlab.fit.twin.fitter import Fitted, Fitter, SharedModel
+from handsetlab.fit.twin.growth import Probed
+from handsetlab.fit.twin.held_out import HeldOut, Passes
 from handsetlab.fit.twin.lines import MeasuredLine, with_lines
+from handsetlab.fit.twin.optimiser import loss_of, optimised
 from handsetlab.fit.twin.pairs import Pair, read_pair
-from handsetlab.fit.twin.passages import Passage, Split, seconds_in
+from handsetlab.fit.twin.passages import Passage, Split, having, seconds_in
 from handsetlab.fit.twin.realignment import with_own_phase
+from handsetlab.fit.twin.threads import threads
+from handsetlab.fit.twin.training import Training
 from handsetlab.measure.collect.collection import collected_speech_db
 from handsetlab.measure.signals import SPEAKING_DB
 from handsetlab.runtime.errors import UsageError, because
@@ -25,6 +35,13 @@ MINUTES = 5.0
 MAX_MINUTES = 30.0
 _LINE_S = 20.0  # Of a pair that is read only to check it, or for its line.
 Utterances = tuple[Utterance, Utterance]
+# Files that are this alike in level, or this few, cannot show whether they were levelled.
+_LEAST_SPREAD_DB = 1.0
+_LEAST_FILES = 4
+# In nepers: twice the gain for which a part is kept.
+_CLEARLY_BETTER = 0.03
+_NONLINEAR = 0.2  # A channel that gains less than this from a curve shows no level of its own.
+_FOLLOWS_LEVEL = 0.25  # Decibels of gain for each decibel of a file's level.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +69,7 @@ class PairedSpeech:
 
 
 def _further_line(
-    shared: Shared, speech_db: float | None, utterances: Utterances
+    shared: SharedModel, speech_db: float | None, utterances: Utterances
 ) -> tuple[Pair, MeasuredLine | None]:
     found, passages = read_pair(_LINE_S, utterances)
     levelled = [passage.levelled(speech_db) for passage in passages]
@@ -112,3 +129,98 @@ def _by_turns(pairs: Sequence[Utterances], seed: int) -> list[Utterances]:
     for sides in sorted(pairs, key=lambda p: derive_seed(seed, p[0].speaker, p[0].sentence)):
         by_speaker.setdefault(sides[0].speaker, []).append(sides)
     return [sides for turn in zip_longest(*by_speaker.values()) for sides in turn if sides]
+
+
+def was_levelled(training: Training, linear: Handset) -> bool:
+    """Whether each sentence was brought to one level before it met the handset.
+
+    `collect playback` and chains with `speech_db` do that, and undo the gain afterwards. The
+    handset then heard none of the differences in level between the files, and a fit must not read
+    them in. The signs are that whole files' gain ignores their level, and that a quick model suits
+    them better levelled.
+    """
+    passages = [
+        passage
+        for passage in having(training.passages, Split.FITTED)
+        if passage.active_dbov is not None
+    ]
+    levels_db = np.array([passage.active_dbov for passage in passages], float)
+    if (
+        len({passage.name for passage in passages}) < _LEAST_FILES
+        or levels_db.std() < _LEAST_SPREAD_DB
+    ):
+        return False
+    gains_db = [10 * np.log10(p.real_bands.sum() / np.sum(linear(p.clean) ** 2)) for p in passages]
+    if abs(np.polyfit(levels_db, gains_db, 1)[0]) > _FOLLOWS_LEVEL:
+        return False
+    batch, middle_db = training.batch(memory_of(linear), 12), float(np.median(levels_db))
+
+    def levelled_by(share: float) -> Batch:
+        moved = {
+            p: p.louder(share * (middle_db - (p.active_dbov or middle_db)))
+            for p in training.passages
+        }
+        return Batch(
+            [
+                replace(
+                    shard, rows=[replace(row, passage=moved[row.passage]) for row in shard.rows]
+                )
+                for shard in batch.shards
+            ]
+        )
+
+    # One model, fitted half way between the two accounts, judges both, so luck favours neither.
+    between = levelled_by(0.5)
+    gained = next(growth.with_detector(Probed(linear, between)))
+    model = optimised(next(growth.with_first_curve(Probed(gained, between))), between, 4)
+    as_read, as_levelled = (
+        loss_of(linear, rows) - loss_of(model, rows) for rows in (batch, levelled_by(1))
+    )
+    return as_levelled > max(as_read + _CLEARLY_BETTER, _NONLINEAR)
+
+
+@dataclass(frozen=True, eq=False)
+class Variants:
+    """`parts` are those that the whole fit found; there is a chain for each subset of them."""
+
+    parts: tuple[str, ...]
+    linear: Chain
+    twin: Chain
+    chains: dict[frozenset[str], Chain]
+    held_out: dict[frozenset[str], HeldOut]
+    coherent: bool
+    left_out: list[str]
+    settings: dict[str, Any]
+
+
+def fit_variants(
+    clean: Corpus, real: Corpus, *, minutes: float, speech_db: float | None, seed: int, jobs: Jobs
+) -> Variants:
+    """One channel fitted with every set of the twin's parts, to show what each part is worth."""
+    with threads(jobs):
+        speech = open_pairs(clean, real, minutes=minutes, speech_db=speech_db, seed=seed, jobs=jobs)
+        whole = speech.fitter.fitted()[0]
+        models = {
+            frozenset(parts): speech.fitter.fitted(parts)[0]
+            for size in range(len(whole.parts))
+            for parts in combinations(whole.parts, size)
+        }
+        models[frozenset(whole.parts)] = whole
+        chains = {parts: speech.chain("twin", fitted) for parts, fitted in models.items()}
+        errors = {
+            parts: Passes(chains[parts], fitted.training.passages, seed).errors("")
+            for parts, fitted in models.items()
+        }
+    linear = frozenset[str]()
+    if errors[linear].beats(errors[frozenset(whole.parts)]):
+        whole, chains, errors = models[linear], {linear: chains[linear]}, {linear: errors[linear]}
+    return Variants(
+        whole.parts,
+        speech.chain("linear", models[linear]),
+        chains[frozenset(whole.parts)],
+        chains,
+        errors,
+        whole.training.coherent,
+        [pair.left_out for pair in speech.pairs if pair.left_out],
+        {"minutes": minutes, "speech_db": speech_db},
+    )

@@ -32,14 +32,18 @@ from handsetlab.fit.twin.frames import (
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.randomness import derive_seed
 
+# Leaves a second each for validation and for testing.
 LEAST_S = 8.0
 WARM_UP = 4 * 8192
 """The samples, about 2 s, that detectors are given to reach the state that the device was in."""
+# Long files are cut, so that their parts can be thinned, held out and spread over threads.
 _LONGEST = 20 * RATE_HZ
 _SLICE_FRAMES = 24  # 0.4 s: longer than a syllable's onset, and still many to an 8 s file.
 _LEAST_FRAMES = 6
+# The share that is held out, up to as much as gives a steady figure.
 _ONE_IN = 7
 _MOST_HELD_OUT_S = 30.0
+# With fewer, holding one out would leave too little to fit.
 _LEAST_SPEAKERS, _LEAST_FILES = 3, 4
 
 

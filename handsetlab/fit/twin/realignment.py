@@ -20,6 +20,7 @@ from handsetlab.fit.twin.threads import threaded
 _RADIANS = 2 * np.pi * np.arange(len(BIN_HZ)) / FRAME
 _IN_PHASE = 0.35  # A heavily overdriven note correlates about 0.5 with its best linear model.
 _TRUSTED = 0.85  # Under this, a model is too poor for its phase to correct a delay.
+# Above this, a new search for the delay has nothing to gain.
 _WELL_ALIGNED = 0.97
 
 

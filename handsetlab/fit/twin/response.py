@@ -23,6 +23,7 @@ LEAD = 256
 SHORT, LONG = 1024, 8192
 _PATCH = 128
 _PATCH_WINDOW = np.sin(np.pi * (np.arange(_PATCH) + 0.5) / _PATCH)
+# Of preconditioned conjugate gradients, in each round. Each starts from the last one's answer.
 _ITERATIONS = 8
 
 

@@ -22,13 +22,16 @@ from handsetlab.runtime.progress import tracked
 
 WORTH_KEEPING = 0.015
 """The least fall in validation loss, in nepers of error power, for which a part is kept."""
+# A short trial shows only part of a gain, so less is enough for a fit in earnest.
 _PROMISING = 0.006
+# Seconds of audio for a race, for fitting its winner, and for the last fit. Time grows with each.
 _TRIAL_S, _SEARCH_S, _POLISH_S = 5.0, 12.0, 30.0
 
 _LEVEL_HANDICAP = 0.6
 """On a few notes or talkers, what follows level can mimic a static part, and carries over worse."""
 _SPECTRAL_SHARE = 0.7
 """Of the last loss. Waveforms alone would turn down whatever the model cannot keep in phase."""
+# The best part is tried first, so after two have failed, the rest would too.
 _MOST_FURTHER_PARTS, _MOST_MISSES = 5, 2
 
 _GAIN = "gain by level"
@@ -45,7 +48,7 @@ _DISTORTION_PARTS = {
 
 
 @dataclass(frozen=True)
-class Choice:
+class Candidate:
     """A part that was tried, and by how much it lowered the error on the validation frames."""
 
     part: str
@@ -64,7 +67,7 @@ class Search:
 
     def __init__(self, training: Training, linear: Handset, level: bool, distortion: bool) -> None:
         self.training, self.handset = training, linear
-        self.choices: list[Choice] = []
+        self.choices: list[Candidate] = []
         self._linear, self._level, self._distortion = linear, level, distortion
         self._open = dict(_LEVEL_PARTS if level else {}) | dict(
             _DISTORTION_PARTS if distortion else {}
@@ -201,7 +204,7 @@ class Search:
         return gain > WORTH_KEEPING
 
     def _note(self, part: str, gain: float, kept: bool) -> None:
-        self.choices.append(Choice(part, round(float(NEPER_DB * gain), 3), kept))
+        self.choices.append(Candidate(part, round(float(NEPER_DB * gain), 3), kept))
 
     def _fitted(self, handset: Handset, batch: Batch, most_turns: int) -> Handset:
         """By turns, the output filter's detail and all the smooth parameters, while that pays."""

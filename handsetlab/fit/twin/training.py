@@ -17,8 +17,10 @@ from handsetlab.fit.twin.realignment import common_fraction, realigned
 from handsetlab.fit.twin.response import LEAD, LONG, SHORT, with_fitted_output
 from handsetlab.fit.twin.threads import threaded
 
+# The most audio on which parts are judged, and to which the output filter is fitted.
 _VALIDATION_S = 20.0
 _RESPONSE_S = 60.0
+# 1 kHz: a narrower band is more likely a fault of the estimate than a channel.
 _LEAST_BAND_BINS = 32
 
 

@@ -52,7 +52,7 @@ class Device:
         return " ".join(_ROLE.sub(" ", name).split())
 
     def shares_card_with(self, other: "Device") -> bool:
-        cut = any(len(each.name) >= _MME_NAME_LENGTH for each in (self, other))
+        cut = any(len(entry.name) >= _MME_NAME_LENGTH for entry in (self, other))
         length = min(len(self.card), len(other.card)) if cut and self.host == "MME" else None
         return self.host == other.host and self.card[:length] == other.card[:length]
 
@@ -74,12 +74,14 @@ def named(devices: Sequence[Device], wanted: Wanted) -> list[Device]:
     if text.isdecimal():
         return [device for device in devices if device.index == int(text)]
     # WASAPI offers each output again as an input, which hears nothing from outside.
-    real = [each for each in devices if "[loopback]" not in each.name.lower() or "loopback" in text]
+    real = [
+        entry for entry in devices if "[loopback]" not in entry.name.lower() or "loopback" in text
+    ]
     spelt = {device: " ".join(str(device).lower().split()) for device in real if text}
     return (
-        [each for each in spelt if text in (" ".join(each.name.lower().split()), spelt[each])]
-        or [each for each in spelt if text in each.name.lower()]
-        or [each for each in spelt if all(word in spelt[each] for word in text.split())]
+        [entry for entry in spelt if text in (" ".join(entry.name.lower().split()), spelt[entry])]
+        or [entry for entry in spelt if text in entry.name.lower()]
+        or [entry for entry in spelt if all(word in spelt[entry] for word in text.split())]
     )
 
 
@@ -94,7 +96,7 @@ def pairs_for(
 ) -> list[tuple[Device, Device]]:
     """The input and output that are meant, once for each host that has both, the best first."""
     inputs, outputs = _side(devices, source, "input"), _side(devices, sink, "output")
-    hosts = _by_host([each for each in inputs if any(each.host == out.host for out in outputs)])
+    hosts = _by_host([entry for entry in inputs if any(entry.host == out.host for out in outputs)])
     if not hosts:
         raise UsageError(
             f"{inputs[0]} and {outputs[0]} cannot run together. Choose two devices of one host, as "
@@ -103,9 +105,9 @@ def pairs_for(
     pairs: list[tuple[Device, Device]] = []
     for in_host in _unambiguous(hosts):
         heard = _only(in_host, source, "input")
-        played = [each for each in outputs if each.host == heard.host]
+        played = [entry for entry in outputs if entry.host == heard.host]
         if source == sink:
-            played = [each for each in played if each.shares_card_with(heard)] or played
+            played = [entry for entry in played if entry.shares_card_with(heard)] or played
         if not pairs or len(played) == 1:
             pairs.append((heard, _only(played, sink, "output")))
     return pairs
@@ -125,8 +127,8 @@ def _side(devices: Sequence[Device], wanted: Wanted, direction: Direction) -> li
     if found := named(able, wanted):
         return found
     others = named(devices, wanted)
-    sides = [each for each in able if "[Loopback]" not in each.name]
-    if found := [each for each in sides if any(map(each.shares_card_with, others))]:
+    sides = [entry for entry in able if "[Loopback]" not in entry.name]
+    if found := [entry for entry in sides if any(map(entry.shares_card_with, others))]:
         return found
     raise UsageError(
         f"no {direction} device matches '{wanted}'. Give --{direction}-device a number or a name "

@@ -25,6 +25,7 @@ T = TypeVar("T")
 Side = tuple[Device, Direction, int]
 """A device, and the direction and the channel that are used."""
 
+# Three of the longest buffers.
 PATIENCE_S = 6.0
 BUFFER_LIMITS_MS = (1, 2000)
 # After one of its clients is killed, a JACK server may take 20 s to admit the next.
@@ -135,13 +136,13 @@ def list_devices(*, rescan: bool = False) -> list[Device]:
         return [
             Device(
                 index,
-                each["name"],
-                sd.query_hostapis(each["hostapi"])["name"],
-                each["max_input_channels"],
-                each["max_output_channels"],
-                round(each["default_samplerate"]),
+                entry["name"],
+                sd.query_hostapis(entry["hostapi"])["name"],
+                entry["max_input_channels"],
+                entry["max_output_channels"],
+                round(entry["default_samplerate"]),
             )
-            for index, each in enumerate(sd.query_devices())
+            for index, entry in enumerate(sd.query_devices())
         ]
 
     if devices := _portaudio().call(listed):
@@ -218,7 +219,7 @@ def streaming(
     It gives the latency that the driver claims, in seconds, which may be far from true.
     """
     portaudio = _portaudio()
-    indices = found_among_devices(lambda devices: [_index_now(devices, *each) for each in sides])
+    indices = found_among_devices(lambda devices: [_index_now(devices, *side) for side in sides])
     channels = [device.to_open(direction, channel) for device, direction, channel in sides]
     kind: Literal["Stream", "InputStream"] = "Stream" if len(sides) == 2 else "InputStream"
     opening = partial(
@@ -253,9 +254,9 @@ def _index_now(devices: Sequence[Device], device: Device, direction: Direction, 
     if device in devices:
         return device.index
     same = [
-        each
-        for each in devices
-        if each.channels(direction) and is_same_device(str(each), str(device))
+        entry
+        for entry in devices
+        if entry.channels(direction) and is_same_device(str(entry), str(device))
     ]
     if len(same) != 1:
         raise HandsetlabError(f"{device} is no longer there. Plug it in, and run again.")

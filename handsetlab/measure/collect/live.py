@@ -60,7 +60,7 @@ def collect_live(
     require_buffer(buffer_ms)
     inputs = found_among_devices(lambda devices: inputs_for(devices, device))
     [source], card_rate_hz = first_that_works(
-        [[(each, "input", input_channel)] for each in inputs], card_rate_hz
+        [[(entry, "input", input_channel)] for entry in inputs], card_rate_hz
     )
     with hold(home, "collect live") as held:
         booth = _Booth(

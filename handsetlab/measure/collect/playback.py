@@ -194,10 +194,10 @@ def _label_paths(corpus: Corpus) -> dict[str, list[Path]]:
     """The label files beside each utterance that is a whole file."""
     listed = cache(lambda home: labels_by_key(path.name for path in home.glob("*")))
     return {
-        each.key: [
-            each.path.with_name(name)
-            for name in listed(each.path.parent).get(key_of(each.path.name).lower(), [])
+        spoken.key: [
+            spoken.path.with_name(name)
+            for name in listed(spoken.path.parent).get(key_of(spoken.path.name).lower(), [])
         ]
-        for each in corpus.utterances
-        if not (each.is_segment or each.load)
+        for spoken in corpus.utterances
+        if not (spoken.is_segment or spoken.load)
     }

@@ -80,7 +80,7 @@ class Player:
             if sentence is None:
                 played.already_done += 1
                 continue
-            if take and sum(each.audio.duration_s for each in (*take, sentence)) > longest_s:
+            if take and sum(queued.audio.duration_s for queued in (*take, sentence)) > longest_s:
                 yield take
                 take = []
             take.append(sentence)
@@ -147,8 +147,10 @@ def _origin(audio: Audio) -> bytes:
 
 def _joined(sentences: Sequence[_Sentence], marked: bool) -> tuple[Audio, list[float]]:
     """The sentences at their level with gaps between, and the time at which each begins."""
-    rate_hz = max(each.audio.rate_hz for each in sentences)
-    sounds = [MARKER.audio()] * marked + [each.audio.scaled(each.gain_db) for each in sentences]
+    rate_hz = max(sentence.audio.rate_hz for sentence in sentences)
+    sounds = [sentence.audio.scaled(sentence.gain_db) for sentence in sentences]
+    if marked:
+        sounds.insert(0, MARKER.audio())
     gap = round(GAP_S * rate_hz) * marked
     parts = [np.pad(resample(sound, rate_hz, WIDE_SHARE).samples, (0, gap)) for sound in sounds]
     starts = np.cumsum([0, *map(len, parts)])[marked:-1]

@@ -1,16 +1,21 @@
 """One session of `live`, from opening the stream to closing the recordings."""
 
 import math
+import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
+from handsetlab.audio import wav
+from handsetlab.audio.encodings import Storage, encode
 from handsetlab.audio.levels import active_level_dbov, measured_snr_db, to_db
 from handsetlab.audio.processors import NO_SAMPLES, joined
 from handsetlab.audio.signal import Audio, Samples
@@ -20,14 +25,12 @@ from handsetlab.degrade.steps.resample import Resample
 from handsetlab.degrade.stream import Stream
 from handsetlab.measure.card.portaudio import Watchdog, streaming
 from handsetlab.measure.card.soundcard import SoundCard
-from handsetlab.measure.live.recording import MAX_FRAMES, next_paths, recording
-from handsetlab.measure.live.relay import Relay
-from handsetlab.measure.live.volume import Volume
+from handsetlab.measure.live.relay import Relay, Volume
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
-from handsetlab.runtime.folders import hold
+from handsetlab.runtime.folders import Folder, hold
 from handsetlab.runtime.progress import Say, silently
-from handsetlab.runtime.writing import StrPath
+from handsetlab.runtime.writing import StrPath, writing_to
 
 SPEECH_DBOV, VOLUME_DB, BUFFER_MS = -26.0, -6.0, 30.0
 _VOLUME_LIMITS_DB = (-60, 20)
@@ -36,6 +39,11 @@ _LONGEST_CLAIM_S = 5.0
 # The speaking level is judged on stretches of this length that plainly hold speech.
 _JUDGED_S, _SPEECH_SNR_DB, _LEVEL_SLACK_DB = 5.0, 15.0, 6.0
 _SILENT_DBOV = -100.0
+SIDES = ("clean", "degraded")
+# Under the 4 GB at which a WAV header has to grow, by more than a moment's audio.
+MAX_FRAMES = 1_000_000_000
+# Floats, since a chain's output may pass full scale.
+_STORAGE = Storage("wav", "float")
 
 
 @dataclass(frozen=True)
@@ -210,3 +218,37 @@ class _Watcher:
 
 def _peak_dbov(samples: Samples) -> float:
     return to_db(float(np.abs(samples).max(initial=0)) ** 2)
+
+
+def next_paths(held: Folder) -> list[Path]:
+    """`clean/take-N.wav` and `degraded/take-N.wav`, for the first N that is free."""
+    pairs = ([held.path / side / f"take-{number}.wav" for side in SIDES] for number in count(1))
+    return next(pair for pair in pairs if not any(map(os.path.lexists, pair)))
+
+
+@contextmanager
+def recording(paths: list[Path], rate_hz: int) -> Iterator[Callable[[Samples, Samples], None]]:
+    """A function that adds to both files. Each is whole after every call, despite a kill."""
+    frames = dict.fromkeys(paths, 0)
+    files: dict[Path, BinaryIO] = {}
+
+    def header(length: int) -> bytes:
+        return wav.make_header(_STORAGE, rate_hz, 1, length)
+
+    def add(*blocks: Samples) -> None:
+        for path, block in zip(paths, blocks, strict=True):
+            if len(block):
+                with writing_to(path):
+                    if path not in files:
+                        path.parent.mkdir(exist_ok=True)
+                        files[path] = stack.enter_context(path.open("xb"))
+                    file = files[path]
+                    file.seek(len(header(0)) + block.itemsize * frames[path])
+                    file.write(encode(block, _STORAGE))
+                    frames[path] += len(block)
+                    file.seek(0)
+                    file.write(header(frames[path]))
+                    file.flush()
+
+    with ExitStack() as stack:
+        yield add

@@ -8,7 +8,7 @@ from handsetlab.report.pages.measure import figure_sections, notice, verdict
 
 def page(comparison: Overlay) -> Page:
     both = comparison.measurements
-    finding = " ".join(f"{each.name}: {verdict(each)}" for each in both)
+    finding = " ".join(f"{measured.name}: {verdict(measured)}" for measured in both)
     if comparison.response_difference_db is not None:
         finding += (
             f" Near 88 dB their responses differ in shape by "
@@ -17,6 +17,8 @@ def page(comparison: Overlay) -> Page:
     return Page(
         title=f"{both[0].name} against {both[1].name}",
         finding=finding,
-        notice=" ".join(f"{each.name}: {text}" for each in both if (text := notice(each))),
+        notice=" ".join(
+            f"{measured.name}: {text}" for measured in both if (text := notice(measured))
+        ),
         sections=figure_sections(both, {"tones": [tables.comparison_table(comparison)]}),
     )

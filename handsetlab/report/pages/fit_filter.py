@@ -16,7 +16,7 @@ _PRINTED_ROWS = 20
 
 
 def page(fit: FilterFit) -> Page:
-    worst = max(fit.filters, key=lambda each: each.error_db)
+    worst = max(fit.filters, key=lambda fitted: fitted.error_db)
     finding = f"A filter of {worst.taps:,} taps matches the sweep's magnitude spectrum"
     caption = f"The measured magnitude and the filter for {worst.name}, and the error between them."
     sections = []
@@ -47,14 +47,15 @@ def page(fit: FilterFit) -> Page:
 
 
 def _table(fit: FilterFit) -> Table:
-    def sweep(each: FittedFilter) -> str:
-        if each.sweep is None:
+    def sweep(fitted: FittedFilter) -> str:
+        if fitted.sweep is None:
             return "as given"
-        found = each.sweep
+        found = fitted.sweep
         return f"{found.law}, {found.start_hz:g} to {found.end_hz:g} Hz in {found.duration_s:.2f} s"
 
     rows: list[list[Cell]] = [
-        [each.name, sweep(each), each.rate_hz, each.taps, each.error_db] for each in fit.filters
+        [fitted.name, sweep(fitted), fitted.rate_hz, fitted.taps, fitted.error_db]
+        for fitted in fit.filters
     ]
     caption = (
         "The error is the RMS difference after twelfth-octave smoothing, from 100 Hz up, where "

@@ -186,7 +186,7 @@ def _contents(fit: TwinFit) -> list[Block]:
     table = Table(
         "choices",
         ["Part tried", "Fall in error, dB", "Kept"],
-        [[each.part, each.gain_db, "yes" if each.kept else "no"] for each in fit.choices],
+        [[tried.part, tried.gain_db, "yes" if tried.kept else "no"] for tried in fit.choices],
         "Parts were tried in this order. Each was judged on audio held out for that alone.",
         decimals=2,
         printed=False,

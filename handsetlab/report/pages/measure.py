@@ -83,7 +83,7 @@ def figure_sections(
 ) -> list[Section]:
     """A section for each kind of signal that was recorded, with the given tables under it."""
     sections = []
-    if any(each.tones for each in measurements):
+    if any(measured.tones for measured in measurements):
         caption = (
             "The fundamental and second harmonic of each tone, as in the left of the 1995 paper's "
             "Figures 4 and 5. A hollow marker is a harmonic under the whole band's noise, but "
@@ -91,7 +91,7 @@ def figure_sections(
         )
         chart = Chart("tones", figures.tones_figure(measurements), caption)
         sections.append(Section("Level and distortion", [chart, *under["tones"]]))
-    if any(each.responses for each in measurements):
+    if any(measured.responses for measured in measurements):
         caption = (
             "The response at each level, with harmonics kept out. Above, as in the right of the "
             "paper's Figures 4 and 5; below as gain, where a linear device's curves coincide. "
@@ -99,7 +99,7 @@ def figure_sections(
         )
         chart = Chart("responses", figures.responses_figure(measurements), caption)
         sections.append(Section("Response by level", [chart]))
-    if any(each.harmonic_curves for each in measurements):
+    if any(measured.harmonic_curves for measured in measurements):
         caption = (
             "From the exponential sweep. Curves are faint under the noise floor, and break off "
             "where they are lost in the noise."

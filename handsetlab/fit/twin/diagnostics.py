@@ -12,13 +12,14 @@ from handsetlab.degrade.twin.handset import Handset
 from handsetlab.fit.twin.bench import heard_by_handset
 from handsetlab.fit.twin.frames import HOP, power, spectra
 from handsetlab.fit.twin.passages import Passage, Split
-from handsetlab.measure.results import Tone
+from handsetlab.measure.results import ToneReading
 from handsetlab.measure.rig import Rig
 from handsetlab.measure.signals import Signal
 from handsetlab.measure.tones import analyse_tone
 from handsetlab.runtime.errors import HandsetlabError
 
 _LEVEL_STEP_DB = 6
+# A median of fewer frames is too unsteady to draw.
 _LEAST_FRAMES = 6
 _EXAMPLE_S = 5.0
 
@@ -77,7 +78,7 @@ def example(
     ]
 
 
-def tone_through(chain: Chain, rig: Rig | None, seed: int, signal: Signal) -> Tone | None:
+def tone_through(chain: Chain, rig: Rig | None, seed: int, signal: Signal) -> ToneReading | None:
     """None if the tone does not stand out of the twin's noise, which leaves a gap in one figure."""
     sent = signal.audio()
     padded = sent.with_samples(np.pad(sent.samples, sent.rate_hz // 10))

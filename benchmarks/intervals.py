@@ -85,18 +85,23 @@ def trial_coverage(runs: int = RUNS) -> None:
     """How often the intervals of a trial list cover known figures, on simulated scores."""
     rng = np.random.default_rng(0)
     thresholds = np.linspace(-3, 9, 4000)
-    figures = ("EER", "Difference of two EERs", "Minimum DCF")
+    figures = ("EER", "Difference of two", "Minimum DCF", "Difference of two")
     heading("Speakers", "Trials", "True EER (%)", "Variance from speakers (%)", *figures)
     for speakers, trials, eer, shared in LISTS:
         gap, worse_gap = 2 * norm.isf(eer), 2 * norm.isf(1.5 * eer)
-        truths = 100 * eer, 50 * eer, np.min(norm.cdf(thresholds - gap) + 99 * norm.sf(thresholds))
+        least, worse_least = (
+            np.min(norm.cdf(thresholds - mean) + 99 * norm.sf(thresholds))
+            for mean in (gap, worse_gap)
+        )
+        truths = 100 * eer, 50 * eer, least, worse_least - least
         covered = []
         for _ in range(runs):
             design, noise = simulated_trials(speakers, trials, shared, rng)
             scores = noise + gap * design.is_target
             worse = 0.9 * noise + rng.normal(0, 0.19**0.5, trials) + worse_gap * design.is_target
-            rate = equal_error_rate(design, scores)
-            found = rate, equal_error_rate(design, worse) - rate, least_cost(design, scores, 0.01)
+            rate, cost = equal_error_rate(design, scores), least_cost(design, scores, 0.01)
+            found = [rate, equal_error_rate(design, worse) - rate]
+            found += [cost, least_cost(design, worse, 0.01) - cost]
             lows, highs = np.transpose([figure.interval for figure in found])
             covered.append((lows <= truths) & (truths <= highs))
         shares = (f"{pct:.1f}" for pct in 100 * np.mean(covered, axis=0))

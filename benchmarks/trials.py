@@ -23,20 +23,20 @@ def long_trial_list(utterances: int = 150_000, jobs: int = 2) -> None:
     """Four trials for each utterance, as in VoxCeleb1-E, in two conditions. The audio is 64 ms of
     coloured noise, so the error rates mean nothing; the sizes are real."""
     work, rng = scratch(), np.random.default_rng(0)
-    speakers, each_has = utterances // UTTERANCES_PER_SPEAKER, UTTERANCES_PER_SPEAKER
+    speakers, own = utterances // UTTERANCES_PER_SPEAKER, UTTERANCES_PER_SPEAKER
     names = [
         f"id{10000 + speaker}/video{number // 10:06}/{number % 10:05}.wav"
         for speaker in range(speakers)
-        for number in range(each_has)
+        for number in range(own)
     ]
     colours = rng.normal(0, 0.03, (speakers, 8))
     for at, name in enumerate(names):
-        samples = np.convolve(rng.standard_normal(1024), colours[at // each_has], "same")
+        samples = np.convolve(rng.standard_normal(1024), colours[at // own], "same")
         (work / "wav" / name).parent.mkdir(parents=True, exist_ok=True)
         (work / "wav" / name).write_bytes(wav_bytes(hl.Audio(samples, 16000)))
     first = np.repeat(np.arange(len(names)), 4)
-    same = first - first % each_has + (first + rng.integers(1, each_has, len(first))) % each_has
-    other = (first + rng.integers(each_has, len(names) - each_has, len(first))) % len(names)
+    same = first - first % own + (first + rng.integers(1, own, len(first))) % own
+    other = (first + rng.integers(own, len(names) - own, len(first))) % len(names)
     is_target = np.arange(len(first)) % 2 == 0
     pairs = zip(is_target, first, np.where(is_target, same, other), strict=True)
     lines = (f"{int(label)} {names[one]} {names[two]}\n" for label, one, two in pairs)
@@ -52,7 +52,7 @@ def long_trial_list(utterances: int = 150_000, jobs: int = 2) -> None:
 
 
 @benchmark
-def whisper_blame(speakers: int = 28, model: str = "openai/whisper-tiny,language=en") -> None:
+def whisper_blame(speakers: int = 14, model: str = "openai/whisper-tiny,language=en") -> None:
     """Which part of an internet call costs Whisper its words. It needs the hf extra."""
     selection = hl.Selection(speakers=speakers)
     result = hl.study_blame(

@@ -92,7 +92,10 @@ def _comparisons(
             _chart(f"{prefix}differences", leading, scale),
             _table(f"{prefix}differences", leading, scale, printed=True),
             *_det_charts(rivals),
-            *(_table(f"{prefix}{gaps[0].figure}-differences", gaps, scale) for gaps in rest),
+            *(
+                _table(f"{prefix}{gaps[0].figure}-differences".replace("_", "-"), gaps, scale)
+                for gaps in rest
+            ),
         ]
         sections.append(Section(f"{scale.name}, side by side", blocks))
     return verdicts, sections

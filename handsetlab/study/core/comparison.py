@@ -44,6 +44,8 @@ ENROLMENTS = ("matched", "clean")
 _EXAMPLE_S = 3.0
 # With fewer speakers than this, intervals were not checked in simulation.
 _FEW_SPEAKERS = 10
+# Where one error moves the detection cost by more, intervals on its losses covered under 90%.
+_COARSE_COST = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -286,6 +288,12 @@ def _trial_notes(run: Claims) -> list[str]:
         notes.append(
             f"Fewer than {_FEW_SPEAKERS} speakers have target trials, so the intervals say little "
             "about other people."
+        )
+    step = (1 - run.target_prior) / run.target_prior / np.sum(~run.design.is_target)
+    if step > _COARSE_COST:
+        notes.append(
+            f"With so few non-target trials, one false acceptance adds {step:.2f} to the detection "
+            "cost, so the minimum DCF and its intervals are rough."
         )
     return notes
 

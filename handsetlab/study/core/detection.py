@@ -115,7 +115,7 @@ def least_cost(design: Design, scores: Scores, target_prior: float) -> Estimate:
             thresholds[fold] = cheapest(design.curve(scores, others))
     validated = design.cost(scores >= thresholds[folds], *weights)
     least = curve.min_dcf(1, 1, target_prior)
-    # Alone, the first's pulls covered about 80% in simulation and the second's over 99%.
+    # Alone, the first's pulls covered about 80% in simulation and the second's about 99%.
     spread = 0.4 * apparent + 0.6 * validated
     unseen = percentage(0, spread.pulls, float(design.is_target.sum())).unseen / 100
     bias = min(0, least - min(1, 0.25 * least + 0.75 * validated.value))

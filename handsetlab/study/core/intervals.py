@@ -50,8 +50,13 @@ class Estimate:
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         difference = self._plus(other, -1)
-        # One measurement less itself is certainly nothing; two that merely agree are not.
-        return replace(difference, unseen=0.0) if other is self else difference
+        return replace(
+            difference,
+            # One measurement less itself is certainly nothing; two that merely agree are not.
+            unseen=0.0 if other is self else max(self.unseen, other.unseen),
+            # Two biases mostly cancel, and the errors in estimating them do not.
+            bias=difference.bias / 2,
+        )
 
     def __rmul__(self, weight: float) -> "Estimate":
         low, high = sorted(weight * bound for bound in self.bounds)
@@ -71,7 +76,7 @@ class Estimate:
             self.pulls + sign * other.pulls,
             (self.bounds[0] + low, self.bounds[1] + high),
             self.pair_pulls + sign * other.pair_pulls,
-            unseen=self.unseen + other.unseen if sign > 0 else max(self.unseen, other.unseen),
+            unseen=self.unseen + other.unseen,
             bias=self.bias + sign * other.bias,
         )
 

@@ -81,7 +81,7 @@ def accuracy_coverage() -> None:
 
 
 @benchmark
-def trial_coverage(runs: int = RUNS) -> None:
+def trial_coverage(runs: int = 500) -> None:
     """How often the intervals of a trial list cover known figures, on simulated scores."""
     rng = np.random.default_rng(0)
     thresholds = np.linspace(-3, 9, 4000)

@@ -1,6 +1,7 @@
 """Which part of an internet call costs Whisper its words?
 
-It needs the codecs extra, torch and transformers, and a corpus with transcripts:
+`--recognizer hf:openai/whisper-tiny` answers that too. Wrap a model like this to choose its
+decoding and its normalisation yourself. It needs the hf extra, and a corpus with transcripts:
 
     handsetlab study blame CORPUS --chain voip --out whisper \
         --recognizer examples/whisper_blame.py:Whisper

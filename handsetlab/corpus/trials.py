@@ -26,7 +26,7 @@ from handsetlab.runtime import limits
 from handsetlab.runtime.errors import HandsetlabError, because, concerning
 from handsetlab.runtime.writing import StrPath
 
-TrialsLike = StrPath | Sequence[Sequence[object]]
+TrialsLike = StrPath | Sequence[Sequence[StrPath | int | bool | float]]
 """A trial list's file, or its rows."""
 
 Indices = NDArray[np.intp]
@@ -208,7 +208,7 @@ def _refuse_contradictions(trials: TrialList) -> None:
 
 def _given_rows(rows: Sequence[Sequence[object]]) -> Iterator[Row]:
     for number, row in enumerate(rows, start=1):
-        yield number, row.split() if isinstance(row, str) else [str(cell) for cell in row]
+        yield number, str(row[0]).split() if len(row) == 1 else [str(cell) for cell in row]
 
 
 def _file_rows(path: Path) -> Iterator[Row]:

@@ -32,7 +32,11 @@ class DetCurve:
     def min_dcf(
         self, miss_cost: float = 10, false_accept_cost: float = 1, target_prior: float = 0.01
     ) -> float:
-        """The least detection cost, over that of the cheaper fixed answer. The costs are NIST's."""
+        """The least detection cost, over that of the cheaper fixed answer.
+
+        That is the minimum over thresholds of Cmiss P Pmiss + Cfa (1 - P) Pfa, divided by
+        min(Cmiss P, Cfa (1 - P)). The default costs are those of NIST's evaluations up to 2008.
+        """
         miss, accept = miss_cost * target_prior, false_accept_cost * (1 - target_prior)
         costs = (miss * self.false_reject_pct + accept * self.false_accept_pct) / 100
         return float(costs.min() / min(miss, accept))

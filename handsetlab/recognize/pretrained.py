@@ -145,7 +145,7 @@ class _HubModel(Recognizer[F]):
         alike = defaultdict(list)
         for at, piece in enumerate(flat):
             alike[0 if is_whisper else len(piece)].append(at)
-        results = {}
+        results: dict[int, Any] = {}
         for members in alike.values():
             for start in range(0, len(members), size):
                 batch = members[start : start + size]
@@ -256,7 +256,7 @@ def _version(transformers: Any, place: str) -> str:
     for path in sorted(Path(place).iterdir()):
         if path.suffix in (".json", ".safetensors", ".bin", ".model", ".txt") and path.is_file():
             with path.open("rb") as file:
-                content = hashlib.file_digest(file, xxhash.xxh3_128)  # type: ignore[arg-type]
+                content = hashlib.file_digest(file, xxhash.xxh3_128)
             digest.update(path.name.encode(errors="replace") + content.digest())
     return digest.hexdigest()
 

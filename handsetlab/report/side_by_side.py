@@ -182,8 +182,8 @@ def _det_charts(results: Mapping[str, Any]) -> list[Chart]:
     """Every verifier's curve in the last condition, on one pair of axes."""
     curves: dict[str, Measured] = {}
     for name, result in results.items():
-        conditions = getattr(result, "conditions", None) or getattr(result, "points", ())
         if result.measure == "verification":
+            conditions = getattr(result, "conditions", None) or result.points
             end = getattr(result, "end", conditions[-1].name)
             curves[f"{name}, {end}"] = next(row for row in conditions if row.name == end)
     first = next(iter(results.values()))

@@ -58,7 +58,7 @@ def hear(tmp_path_factory):
 
 
 def shifts(**hz):
-    return hl.Chain([FrequencyShift(name=name, shift_hz=each) for name, each in hz.items()])
+    return hl.Chain([FrequencyShift(name=name, shift_hz=shift) for name, shift in hz.items()])
 
 
 def shares(result):
@@ -104,7 +104,7 @@ def test_steps_that_do_nothing_get_exactly_zero(voices):
     assert result.idle == ("there-and-back", "bandlimit", "packet-loss")
     assert shares(result) == dict.fromkeys(result.idle, 0) | {"noise": result.total_loss_pts}
     assert result.total_loss_pts > 0
-    assert [each.name for each in result.conditions] == ["clean", "noise"]
+    assert [row.name for row in result.conditions] == ["clean", "noise"]
 
 
 def test_a_step_that_changes_only_a_later_sentence_is_not_idle(whistles, hear):
@@ -149,9 +149,7 @@ def test_the_cost_of_a_real_corpuss_band_is_not_put_on_the_chain(voices, tmp_pat
     assert (shares(beside)["noise"], beside.start_pct) == (shares(alone)["noise"], alone.start_pct)
     assert beside.shared_band_hz == (300, 3400)
     assert sum(shares(beside).values()) == pytest.approx(beside.total_loss_pts)
-    bands = [
-        each.band_hz for each in study_steps(voices, chain, real=tmp_path, **options).conditions
-    ]
+    bands = [row.band_hz for row in study_steps(voices, chain, real=tmp_path, **options).conditions]
     assert bands == [None, None, (300, 3400)]
 
 
@@ -192,11 +190,11 @@ def test_a_sweep_of_word_errors_from_the_command_line(cli, whistles, hear, tmp_p
     options = ["--chain", tmp_path / "shift.toml", "--recognizer", hear, "--out", tmp_path / "out"]
     cli("study", "sweep", whistles, "--vary", "Frequency_Shift.shift_hz=300, -100,0", *options)
     points = load_result(tmp_path / "out", SweepResult).points
-    assert [each.value for each in points] == [300, -100, 0]
-    assert [each.wer_pct for each in points] == pytest.approx([30, 10, 0])
-    kinds = [(each.substitutions, each.deletions, each.insertions) for each in points]
+    assert [row.value for row in points] == [300, -100, 0]
+    assert [row.wer_pct for row in points] == pytest.approx([30, 10, 0])
+    kinds = [(row.substitutions, row.deletions, row.insertions) for row in points]
     assert kinds == [(0, 18, 0), (0, 6, 0), (0, 0, 0)]
-    assert all(each.interval_pct[0] <= each.accuracy_pct <= each.interval_pct[1] for each in points)
+    assert all(row.interval_pct[0] <= row.accuracy_pct <= row.interval_pct[1] for row in points)
     with (tmp_path / "out/trials.csv").open() as file:
         assert sum(int(row["errors"]) for row in csv.DictReader(file)) == 6 * (3 + 1)
 
@@ -270,7 +268,7 @@ def test_word_errors_need_no_speakers(hear, tmp_path):
             (tmp_path / folder / f"{name}.txt").write_text(" ".join(WORDS))
     options = {"real": tmp_path / "real", "jobs": 1}
     result = study_steps(tmp_path / "flat", shifts(up=100), recognizer=hear, **options)
-    assert [each.wer_pct for each in result.conditions] == pytest.approx([0, 10, 20])
+    assert [row.wer_pct for row in result.conditions] == pytest.approx([0, 10, 20])
     with pytest.raises(HandsetlabError, match="speaker"):
         study_steps(tmp_path / "flat", recognizer=lambda audio: [1, 2], jobs=1)
 
@@ -278,7 +276,7 @@ def test_word_errors_need_no_speakers(hear, tmp_path):
 def test_results_saved_in_format_1_open():
     samples = Path(__file__).parents[1] / "samples"
     assert list(shares(load_result(samples / "blame", BlameResult))) == ["line", "noise"]
-    assert [each.value for each in load_result(samples / "sweep", SweepResult).points] == [30, 10]
+    assert [row.value for row in load_result(samples / "sweep", SweepResult).points] == [30, 10]
 
 
 def test_a_cost_too_small_to_show_is_not_called_certainly_zero(whistles, hear):

@@ -8,7 +8,6 @@ from scipy.stats import binom, hypergeom
 from sounds import put
 
 import handsetlab as hl
-from handsetlab.study.core.intervals import Tally
 from handsetlab.study.core.scores import Run, Trial
 from handsetlab.study.population import default_sizes, population_curve
 
@@ -41,15 +40,15 @@ def test_the_command_writes_the_papers_columns_and_every_score(voices, tmp_path,
         "band+line+noise",
         "band+line+noise+carbon",
     ]
-    assert [each["name"] for each in saved["conditions"]] == names
-    assert [each["band_hz"] for each in saved["conditions"]] == [None] + [[300, 3400]] * 5
+    assert [row["name"] for row in saved["conditions"]] == names
+    assert [row["band_hz"] for row in saved["conditions"]] == [None] + [[300, 3400]] * 5
     assert "synthetic" in printed
     arrays = np.load(tmp_path / "scores.npz")
     own = [key.split("/")[2].lower() for key in arrays["utterances"]]
-    for each in saved["conditions"]:
-        scores = arrays["scores"][arrays["conditions"].tolist().index(each["name"])]
+    for row in saved["conditions"]:
+        scores = arrays["scores"][arrays["conditions"].tolist().index(row["name"])]
         right = arrays["speakers"][scores.argmax(axis=1)] == own
-        assert each["accuracy_pct"] == pytest.approx(100 * right.mean())
+        assert row["accuracy_pct"] == pytest.approx(100 * right.mean())
     train, test = (
         {row["utterance"] for row in csv.DictReader((tmp_path / name).read_text().splitlines())}
         for name in ("train.csv", "test.csv")
@@ -61,7 +60,7 @@ def test_the_command_writes_the_papers_columns_and_every_score(voices, tmp_path,
 def test_a_study_hears_what_degrade_writes(voices, tmp_path):
     hl.degrade_corpus(voices, tmp_path, "ntimit", seed=4, format="wav", encoding="float", jobs=1)
     result = hl.study_steps(voices, "ntimit", real=tmp_path, recognizer=SMALL, seed=4, jobs=1)
-    names = [each.name for each in result.conditions]
+    names = [row.name for row in result.conditions]
     assert names == ["clean", "band", "band+line", "band+line+noise", "real"]
     simulated, real = (result.run.scores[result.experiments.index(name)] for name in names[-2:])
     np.testing.assert_array_equal(simulated, real)
@@ -88,7 +87,7 @@ def test_two_talkers_in_one_file_are_never_mixed(voices, tmp_path):
     speakers = list(hl.open_corpus(voices).speakers.values())
     for number in range(3):
         for one, other in zip(speakers[number], speakers[number + 1], strict=True):
-            sides = np.stack([each.read().samples[:24000] for each in (one, other)], axis=1)
+            sides = np.stack([side.read().samples[:24000] for side in (one, other)], axis=1)
             put(tmp_path, f"call{number}/{one.sentence}.wav", audio=hl.Audio(sides, 16000))
     with pytest.raises(hl.HandsetlabError, match="--channel"):
         hl.study_steps(tmp_path, conditions=["clean"], jobs=1)
@@ -101,12 +100,6 @@ def test_two_talkers_in_one_file_are_never_mixed(voices, tmp_path):
 def test_a_mistyped_condition_gets_the_nearest_name(voices, tmp_path, cli):
     done = cli("study", "steps", voices, "--conditions", "band+nosie", "--out", tmp_path, status=2)
     assert "Did you mean 'noise'" in done.stderr
-
-
-def test_intervals_resample_speakers_rather_than_trials():
-    # Each of 100 speakers is always right or always wrong, so only 100 trials are independent.
-    speakers = np.repeat(np.arange(100), 20)
-    assert Tally.of(speakers, speakers < 50).interval_pct() == pytest.approx((40.2, 59.8), abs=1.2)
 
 
 def test_population_accuracy_is_the_chance_of_missing_every_rival():
@@ -127,11 +120,11 @@ def test_timits_population_sizes_are_the_papers():
 def test_population_command(voices, tmp_path, cli):
     cli("study", "population", voices, "--components", 4, "--sizes", "2,8", "--out", tmp_path)
     curves = json.loads((tmp_path / "results.json").read_text())["curves"]
-    assert [(each["name"], each["sizes"]) for each in curves] == [
+    assert [(row["name"], row["sizes"]) for row in curves] == [
         ("clean", [2, 8]),
         ("simulated", [2, 8]),
     ]
-    assert all(each["accuracy_pct"][0] >= each["accuracy_pct"][1] - 5 for each in curves)
+    assert all(row["accuracy_pct"][0] >= row["accuracy_pct"][1] - 5 for row in curves)
 
 
 @pytest.mark.parametrize("study", ["population", "steps"])

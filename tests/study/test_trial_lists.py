@@ -182,9 +182,11 @@ def test_an_x_vector_model_runs_a_list_and_enrols(voices, listed, tmp_path):
     selection = hl.Selection(speakers=3)
     options = {"recognizer": model, "selection": selection, "jobs": 1}
     result = hl.study_steps(voices, conditions=["clean"], trials=listed, **options)
-    hl.enrol(voices, **options).save(tmp_path / "models")
+    enrolled = hl.enrol(voices, **options)
+    enrolled.save(tmp_path / "models")
     assert result.trials == 18 and result.conditions[0].eer_pct is not None
-    assert len(hl.SpeakerModels.load(tmp_path / "models").speakers) == 3
+    audio = hl.open_corpus(voices).utterances[0].read()
+    assert hl.SpeakerModels.load(tmp_path / "models").score(audio) == enrolled.score(audio)
 
 
 def test_a_quality_score_is_swept_and_blamed_in_its_own_unit(whistles):

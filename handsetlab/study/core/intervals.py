@@ -184,7 +184,7 @@ class Tally:
         pulls = ratio_pulls(100 * self.hits, self.counts, self.pct, total)
         return percentage(self.pct, pulls, total, bounds)
 
-    def interval_pct(self, seed: object = None) -> Interval:
+    def interval_pct(self) -> Interval:
         return self.estimate.interval
 
     def above(self, other: "Tally") -> tuple[float, Interval]:

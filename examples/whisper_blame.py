@@ -16,7 +16,7 @@ RATE_HZ = 16_000
 
 
 class Whisper:
-    """A class is built once in each worker, so the model is loaded once."""
+    """A class is built once, so the model is loaded once."""
 
     def __init__(self):
         transformers.logging.set_verbosity_error()

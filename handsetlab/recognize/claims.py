@@ -91,9 +91,7 @@ def verify(
     scorers = [Scorer(system, partial(_scores, loaded, voices), system.frames)]
     scorers += [handset_scorer(detector)] if detector else []
     decide = partial(_decision, normalisation, detector, threshold)
-    judged, problems = judge_wideband_files(
-        loaded, files, scorers, decide, channel, 1 if system.is_large else jobs
-    )
+    judged, problems = judge_wideband_files(loaded, files, scorers, decide, channel, jobs)
     problems += tuple(
         f"{file}: it has nothing above a telephone's band, where these models also listen. {ADVICE}"
         for file in judged

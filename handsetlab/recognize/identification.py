@@ -56,7 +56,6 @@ def identify(
     if top < 1:
         raise UsageError(f"--top {top}: list 1 speaker or more.")
     loaded = SpeakerModels.load(models, recognizer)
-    jobs = 1 if loaded.recognizer.is_large else jobs
     match = partial(_match, loaded.speakers, top)
     score = partial(loaded.recognizer.score, [voice.model for voice in loaded.voices])
     scorer = Scorer(loaded.recognizer, score, loaded.recognizer.frames)

@@ -13,13 +13,15 @@ from handsetlab.audio.signal import Audio, mono_blocks
 from handsetlab.corpus.list_files import is_manifest
 from handsetlab.corpus.manifests import listed_files
 from handsetlab.corpus.walk import audio_under
-from handsetlab.recognize.interface import Scores
+from handsetlab.recognize.interface import Recognizer, Scores
 from handsetlab.recognize.speech import no_speech
 from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.progress import tracked
 from handsetlab.runtime.threads import threaded_map
 from handsetlab.runtime.workers import Jobs, parallel_map, worker_count
 from handsetlab.runtime.writing import StrPath
 
+T = TypeVar("T")
 R = TypeVar("R")
 # Long enough for a mean cepstrum to settle. The last part takes what is left over as well.
 PART_S = 60
@@ -67,11 +69,20 @@ def judge_files(
     batches = [paths[at : at + _FILES_PER_BATCH] for at in range(0, len(paths), _FILES_PER_BATCH)]
     threads = worker_count(jobs) if len(batches) == 1 else 1
     task = partial(_judge_batch, scorers, verdict, channel, threads)
-    done = list(parallel_map(task, batches, jobs=jobs, label="scoring"))
+    done = list(map_with(scorers[0].extractor, task, batches, jobs=jobs, label="scoring"))
     return (
         tuple(judged for verdicts, _ in done for judged in verdicts),
         (*bad_rows, *(problem for _, problems in done for problem in problems)),
     )
+
+
+def map_with(
+    recognizer: object, task: Callable[[T], R], items: Sequence[T], *, jobs: Jobs, label: str
+) -> Iterator[R]:
+    """`parallel_map`, unless the task's recogniser is large, and so stays here with all threads."""
+    if isinstance(recognizer, Recognizer) and recognizer.is_large:
+        return tracked(map(task, items), label, len(items))
+    return parallel_map(task, items, jobs=jobs, label=label)
 
 
 def _judge_batch(

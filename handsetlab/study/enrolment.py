@@ -20,13 +20,14 @@ from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd
 from handsetlab.recognize.gmm import Gmm
 from handsetlab.recognize.interface import Scores, SpeakerRecognizer
+from handsetlab.recognize.judging import map_with
 from handsetlab.recognize.mixtures import GmmRecognizer, MixtureRecognizer, UbmRecognizer
 from handsetlab.recognize.speaker_models import COHORT_UTTERANCES, Sample, SpeakerModels, Voice
 from handsetlab.recognize.speech import shared_band
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError, UsageError, because, refuse_unused
 from handsetlab.runtime.sequences import spread, tapering
-from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.engine import TESTS_PER_BATCH, Engine
 from handsetlab.study.core.features import View
@@ -90,7 +91,7 @@ def enrol(
     if others and not (gallery.models.keys() & others):
         raise because("no background speaker could be enrolled.", left_out)
 
-    fitted, jobs = gallery.recognizer, 1 if system.is_large else jobs
+    fitted = gallery.recognizer
     count = min(10, max(2, math.ceil(COHORT_UTTERANCES / len(others or enrolled))))
     speech = [[item.recordings[0] for item in own] for own in gallery.trained_on.values()]
     task = partial(_samples, fitted, labeller, count)
@@ -99,7 +100,7 @@ def enrol(
         for (name, model), own, samples in zip(
             gallery.models.items(),
             speech,
-            parallel_map(task, speech, jobs=jobs, label="sampling"),
+            map_with(fitted, task, speech, jobs=jobs, label="sampling"),
             strict=True,
         )
     ]
@@ -217,5 +218,5 @@ def _cohort_scores(models: SpeakerModels, jobs: Jobs) -> Features | None:
     batches = list(tapering([sample.features for _, sample in models.cohort], TESTS_PER_BATCH, 4))
     scorer = models.recognizer.for_workload(len(models.cohort) * len(models.impostors))
     score = partial(scorer.score, [voice.model for voice in models.impostors])
-    blocks = list(parallel_map(score, batches, jobs=jobs, label="scoring impostors"))
+    blocks = list(map_with(scorer, score, batches, jobs=jobs, label="scoring impostors"))
     return np.concatenate(blocks).astype(np.float32) if blocks else None

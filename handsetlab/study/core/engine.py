@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.recognize.interface import Embedder, Judge, SpeakerRecognizer
+from handsetlab.recognize.judging import map_with
 from handsetlab.recognize.normalisation import Indices, t_norm
 from handsetlab.runtime.cluster import Cluster
 from handsetlab.runtime.errors import HandsetlabError, because, concerning, noting
@@ -341,10 +342,9 @@ def _fit_and_enrol(
     held = [who for who in speakers if all(item in whole for item in who.items)]
     task = partial(_enrol_held, [fitted], engine.seed)
     work = [(who, [whole[item] for item in who.items]) for who in held]
-    jobs = 1 if recognizer.is_large else engine.jobs
     enrolled = {}
     for who, (models, remarks) in zip(
-        held, parallel_map(task, work, jobs=jobs, label="enrolling"), strict=True
+        held, map_with(recognizer, task, work, jobs=engine.jobs, label="enrolling"), strict=True
     ):
         enrolled[who.name] = models
         engine.remarks.add(remarks)

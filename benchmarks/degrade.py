@@ -1,5 +1,6 @@
 """Chains on corpora, arrays and streams."""
 
+import os
 import subprocess
 import sys
 import timeit
@@ -151,22 +152,41 @@ TRICKS = {
 }
 
 
+def cpu_side_by_side(commands: list[list[object]], cores: set[int]) -> list[float]:
+    """Each command's CPU time, run at once on the same cores, and so in the same conditions."""
+    pin = partial(os.sched_setaffinity, 0, cores)
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    runs = [subprocess.Popen(list(map(str, words)), preexec_fn=pin, **quiet) for words in commands]
+    ends = [os.wait4(run.pid, 0) for run in runs]
+    if any(status for _, status, _ in ends):
+        raise SystemExit(f"one of {commands} failed")
+    return [usage.ru_utime + usage.ru_stime for *_, usage in ends]
+
+
 @benchmark
-def tricks(rounds: int = 5) -> None:
-    """The share of a whole `degrade` command's CPU time that each trick saves."""
-    corpus, out = write_corpus(60, 4), scratch() / "out"
+def tricks(rounds: int = 3) -> None:
+    """The share of a whole `degrade` command's CPU time that each trick saves. It needs Linux."""
+    corpus, cores = varied_corpus(60, 16000, "wav"), os.sched_getaffinity(0)
     heading("Trick", "Work", "Saved")
     for trick, (undo, chain, on_corpus) in TRICKS.items():
-        ends = [corpus, out] if on_corpus else [corpus / "s0000/u0.wav", out / "one.wav"]
-        words = ["degrade", *ends, "--chain", chain, "--jobs", 1]
+        source = corpus if on_corpus else corpus / "s0000/u0.wav"
+        options = ["--chain", chain, "--jobs", 1]
         start = "import gc, os, handsetlab.cli as cli"
         if on_corpus:
             start += "; gc.set_threshold(100_000); os.environ['OPENBLAS_NUM_THREADS'] = '1'"
-        commands = {
-            change: [sys.executable, "-c", f"{start}; {change}; cli.main()", *words]
-            for change in ("pass", undo)
-        }
-        having, lacking = race(commands, out, rounds, cpu=True).values()
+        programs = [f"{start}; {change}; cli.main()" for change in ("pass", undo)]
+        times = [
+            cpu_side_by_side(
+                [
+                    [sys.executable, "-c", text, "degrade", source, scratch(), *options]
+                    for text in programs
+                ],
+                # On one core, BLAS would start no threads in any case.
+                cores if "BLAS" in trick else {min(cores)},
+            )
+            for _ in range(rounds if on_corpus else 5 * rounds)
+        ]
+        having, lacking = np.sum(times, axis=0)
         row(trick, "600 files" if on_corpus else "One file", f"{1 - having / lacking:.0%}")
 
 

@@ -6,6 +6,7 @@ survives all that. Only pairs with like signatures are read again, to compare th
 An excerpt has another signature, so within a speaker each test is also slid along each utterance.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -26,7 +27,7 @@ from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.workers import Jobs, parallel_map
 
 Signature = NDArray[np.float32]
-Pair = tuple[Utterance, Utterance]
+Copied = tuple[Utterance, Utterance]
 
 LOW_RATE_HZ = 2000
 """Holds the first formant, which every telephone keeps."""
@@ -36,6 +37,8 @@ _BINS = slice(4, 132)
 # Pairs above these are compared. Copies through low-rate codecs score lowest, near 0.5. The bar
 # is lower within a speaker, where a copy does the most harm and there are few pairs to compare.
 _LIKE_SIGNATURES, _LIKE_WITHIN_SPEAKER = 0.7, 0.35
+# With as many as AN4's speakers have, chance takes one utterance in forty over the lower bar.
+_FEW_UTTERANCES = 13
 # Two takes of the same words by one speaker reach 0.4 on AN4, and copies stay above 0.6.
 _SAME_WAVEFORM = 0.5
 # A steady tone or buzz matches any other of its pitch, at many delays. Its copy must be exact.
@@ -66,7 +69,7 @@ _NEIGHBOURS = 1 << 15
 class Survey(NamedTuple):
     """What one reading of each utterance shows."""
 
-    copies: list[Pair]
+    copies: list[Copied]
     pauses: dict[Utterance, PauseSpectrum | None]
 
 
@@ -80,7 +83,7 @@ class Fingerprint(NamedTuple):
 
 def find_copies(
     tests: Sequence[Utterance], others: Sequence[Utterance], jobs: Jobs = 1
-) -> list[Pair]:
+) -> list[Copied]:
     """Each pair of a test and one of `others`, not itself, that is a copy of it or overlaps it."""
     return survey(tests, others, jobs).copies
 
@@ -137,7 +140,7 @@ def find_duplicates(
     for start in range(0, len(distinct), _NEIGHBOURS // 4):
         own, near = slice(start, start + _NEIGHBOURS // 4), slice(start, start + _NEIGHBOURS)
         for spoken, alike in _suspects(
-            distinct[own], signatures[own], distinct[near], signatures[near], later_only=True
+            distinct[own], signatures[own], distinct[near], signatures[near], all_pairs=True
         ):
             # The two sides of a call are no copies, however much of one leaks into the other.
             if candidates := [other for other in alike if other.key != spoken.key]:
@@ -162,11 +165,13 @@ def _suspects(
     others: Sequence[Utterance],
     theirs: Signature,
     *,
-    later_only: bool = False,
+    all_pairs: bool = False,
 ) -> Iterator[tuple[Utterance, list[Utterance]]]:
     """Each test that has others with a like signature, and those, the most alike first.
 
-    `later_only` is for `others` that begin with the tests, so that each pair is met once.
+    `all_pairs` is for `others` that begin with the tests, so that each pair is met once. The bar
+    within a speaker then rises with their number of utterances, as the largest chance likeness
+    does, with the root of its logarithm: otherwise nearly every one would be read again.
     """
     of_speaker = defaultdict(list)
     for at, other in enumerate(others):
@@ -177,8 +182,10 @@ def _suspects(
         for at, row in enumerate(signatures[start : start + step] @ theirs.T, start):
             test = tests[at]
             if test.speaker in places:
-                row[places[test.speaker]] += _LIKE_SIGNATURES - _LIKE_WITHIN_SPEAKER
-            if later_only:
+                own = places[test.speaker]
+                rise = math.log(3 * len(own), 3 * _FEW_UTTERANCES) ** 0.5 if all_pairs else 1
+                row[own] += max(0, _LIKE_SIGNATURES - _LIKE_WITHIN_SPEAKER * max(1, rise))
+            if all_pairs:
                 row[:at] = 0
             alike = np.flatnonzero(row > _LIKE_SIGNATURES)
             ranked = (others[index] for index in alike[np.argsort(-row[alike])][:_MOST_CANDIDATES])
@@ -188,14 +195,14 @@ def _suspects(
 
 def _confirmed_pairs(
     suspects: Sequence[tuple[Utterance, list[Utterance]]], jobs: Jobs
-) -> list[Pair]:
+) -> list[Copied]:
     confirmed = parallel_map(_confirmed, suspects, jobs=jobs, label="comparing")
     return [pair for found in confirmed for pair in found]
 
 
 def _survey_speaker(
     speaker: tuple[list[Utterance], list[bool], list[bool]],
-) -> tuple[list[Signature], list[PauseSpectrum | None], list[Pair]]:
+) -> tuple[list[Signature], list[PauseSpectrum | None], list[Copied]]:
     """The signatures and the pauses, and the pairs of a test and another that share a stretch."""
     utterances, is_test, is_other = speaker
     # The pieces of one file follow one another, and share one reading.
@@ -244,7 +251,7 @@ class _Sketch:
         return self._spectra[size]
 
 
-def _sharing_a_stretch(pairs: Sequence[tuple[_Sketch, _Sketch]], size: int) -> list[Pair]:
+def _sharing_a_stretch(pairs: Sequence[tuple[_Sketch, _Sketch]], size: int) -> list[Copied]:
     """Each is judged by the envelope of its cross-correlation, which a filter's phase spares."""
     crosses = np.zeros((len(pairs), size), np.complex64)
     for cross, (one, other) in zip(crosses, pairs, strict=True):
@@ -310,7 +317,7 @@ def _smoothing() -> NDArray[np.float64]:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _confirmed(suspects: tuple[Utterance, list[Utterance]]) -> list[Pair]:
+def _confirmed(suspects: tuple[Utterance, list[Utterance]]) -> list[Copied]:
     test, candidates = suspects
     found, misses = [], 0
     opening = _excerpt(test)
@@ -359,7 +366,7 @@ def _likeness_by_delay(one: Audio, other: Audio) -> NDArray[np.float64]:
     return np.abs(np.fft.ifft(spectra[0] * spectra[1].conj(), size, norm="ortho")) * size**0.5
 
 
-def _overlapping(tests: Sequence[Utterance], others: Sequence[Utterance]) -> Iterator[Pair]:
+def _overlapping(tests: Sequence[Utterance], others: Sequence[Utterance]) -> Iterator[Copied]:
     """Segments of one recording that share more than a little of the shorter one."""
     segments = defaultdict(list)
     for other in others:

@@ -20,9 +20,10 @@ from handsetlab.runtime.workers import Jobs, parallel_map
 FAULTS = {
     "empty": "has no samples",
     "silent": "holds only digital silence",
-    "no speech": "holds a steady sound, with nothing above it",
+    "no speech": "holds only a steady sound, or a click",
     "duplicate": "is the same recording as another",
     "clipped": "has flat tops on 0.1% of its samples or more",
+    "over full scale": "peaks 3 dB or more above full scale, as floats can",
     "dropouts": "has gaps that cut into the speech",
     "hum": "has mains hum within 30 dB of the speech",
     "DC offset": "rests 1% of full scale or more from zero",
@@ -39,7 +40,11 @@ FAULTS = {
 
 # Clipping starts to be heard at about this share, and so does hum at this level.
 _CLIPPED_PCT, _HUM_DB = 0.1, -30.0
-_DC_OFFSET, _MOSTLY_PCT = 0.01, 50.0
+# A lossy codec's ripple passes full scale by less than this.
+_OVER_DBOV = 3.0
+# An offset this large is as strong as soft speech, and misleads any tool that does not remove it.
+_DC_OFFSET = 0.01
+_MOSTLY_PCT = 50.0
 # Under these, recognisers fail, 16 bits leave little range, and no word fits.
 _NOISY_DB, _QUIET_DBOV, _SHORT_S = 10.0, -55.0, 0.2
 # An outlier has a modified z-score past 3.5 (Iglewicz and Hoaglin, 1993), and is far enough from
@@ -237,12 +242,14 @@ def _unusable(quality: Quality) -> _Found:
     elif quality.duration_s < _SHORT_S:
         yield "short", f"{1000 * quality.duration_s:.3g} ms", -quality.duration_s
     elif quality.high_hz is None and quality.snr_db is None:
-        yield "no speech", "nothing rises 3 dB above its background", quality.duration_s
+        yield "no speech", "nothing lasts that is 3 dB above its background", quality.duration_s
 
 
 def _damage(quality: Quality) -> _Found:
     if quality.clipped_pct >= _CLIPPED_PCT:
         yield "clipped", f"{quality.clipped_pct:.2g}% of its samples", quality.clipped_pct
+    if quality.peak_dbov is not None and quality.peak_dbov >= _OVER_DBOV:
+        yield "over full scale", f"a peak of {quality.peak_dbov:+.0f} dBov", quality.peak_dbov
     if quality.dropouts:
         detail = f"{quality.dropouts:,}, the first at {quality.fault_s:.2f} s"
         yield "dropouts", detail, quality.dropouts / quality.duration_s

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from handsetlab.audio.files import AUDIO_SUFFIXES
 from handsetlab.corpus import in_memory
 from handsetlab.corpus.kaldi import advice_for, is_kaldi, read_kaldi, read_sexes
 from handsetlab.corpus.list_files import read_lines
@@ -41,6 +42,7 @@ _NO_SPEAKERS = {
     "flat": "its audio files are not in speaker folders, and their names do not tell the speakers. "
     "Give each speaker a folder, name the files as in ann_001.wav, or give a table of file and "
     "speaker.",
+    "file": "this is one audio file, and a corpus is a folder or a manifest.",
     "kaldi": "no speaker is listed. Add utt2spk.",
 }
 
@@ -279,13 +281,16 @@ def open_corpus(root: CorpusLike, *, anonymous: bool = False) -> Corpus:
 
     In memory, give a dict of each speaker's `Audio`, or rows with `audio` and `speaker`, such as a
     `datasets.Dataset`. Speech whose speakers cannot be told is refused, unless `anonymous` lets
-    each recording stand for a speaker.
+    each recording stand for a speaker. Then one audio file is a corpus too.
     """
     if isinstance(root, Corpus):
         return root
     if not isinstance(root, str | os.PathLike):
         found = Corpus(in_memory.ROOT, "memory", tuple(in_memory.read_rows(root)))
-    elif (path := Path(root)).is_file():
+    elif (path := Path(root)).is_file() and path.suffix.lower() in AUDIO_SUFFIXES:
+        name = key_of(path.name)
+        found = Corpus(path, "file", (Utterance(path.absolute(), name, "", name.lower()),))
+    elif path.is_file():
         found = _from_list(path, "manifest", require_manifest(path).read())
     elif is_kaldi(path):
         problems: list[str] = []

@@ -38,9 +38,11 @@ _PILE_UP, _LEAST_CLIPPED = 0.15, 6
 # Heights are counted in sixteenths of the peak, from a quarter up. In AN4, no count passes the
 # lowest before it, plus three standard errors, by more than 1.07 times.
 _HEIGHT_BINS, _COUNTED_FROM, _RISE = 16, 0.25, 1.25
+_LEAST_BURSTS, _BETWEEN_BURSTS_S = 3, 0.05
 # A dropout falls, within 10 ms, from within 25 dB of the speech to 35 dB under that, and comes back
 # as abruptly. No stop or creak in AN4 does. Longer gaps are pauses that were gated.
 _EDGE_SHARE, _DROPOUT_DEPTH, _GAP_SHARE, _LONGEST_DROPOUT_S = 10**-2.5, 10**-3.5, 10**-4.5, 0.5
+_EDGE_OVER_NOISE = 4
 # With this share of the speech's span in silences of 100 ms, the pauses are gone, noise and all.
 _GATED_SHARE, _GATED_S = 0.08, 0.1
 # Wideband speech falls by 35 to 50 dB up to 8 kHz, and a resampler's stop band by more than 60.
@@ -161,11 +163,16 @@ class QualityMeter:
         self._hash.update(samples.data)
         extremes = float(samples.min()), float(samples.max())
         self._peak = max(self._peak, -extremes[0], extremes[1])
-        count, first = _clipped(samples, extremes)
+        count, first = _clipped(samples, extremes, self._rate_hz)
         self._clipped.append((count, start_s + first / self._rate_hz))
         centred = Audio.unchecked(samples - np.float32(total / len(samples)), self._rate_hz)
         ticks = frames(centred.samples, self._tick, self._tick)
         tick_powers = variances(ticks)
+        if extremes[0] < extremes[1]:
+            # A flat top is constant too, and is anything but silence.
+            heights = np.square(ticks[:, 0])
+            is_high = heights > ((extremes[1] - extremes[0]) / 3) ** 2
+            tick_powers[is_high] = heights[is_high]
         self._silent_ticks += int(np.count_nonzero(tick_powers == 0))
         speech = self._measure_speech(centred, tick_powers)
         self._measure_gaps(tick_powers, speech, start_s)
@@ -231,7 +238,8 @@ class QualityMeter:
         falls = np.maximum(powers[before], powers[np.maximum(before - 1, 0)])
         rises = np.maximum(powers[after], powers[np.minimum(after + 1, len(powers) - 1)])
         edges = np.minimum(falls, rises)
-        is_dropout = (edges > _EDGE_SHARE * speech) & (
+        # Faint sound in a coarse coding flickers between its noise and digital silence.
+        is_dropout = (edges > max(_EDGE_SHARE * speech, _EDGE_OVER_NOISE * self._noises[-1])) & (
             powers[(before + after) // 2] < _DROPOUT_DEPTH * edges
         )
         found = before[is_dropout & ((after - before) * _TICK_S <= _LONGEST_DROPOUT_S)]
@@ -244,7 +252,7 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 2)
 
 
-def _clipped(samples: Samples, extremes: tuple[float, float]) -> tuple[int, int]:
+def _clipped(samples: Samples, extremes: tuple[float, float], rate_hz: int) -> tuple[int, int]:
     """How many samples pile up near either extreme, and the place of the first.
 
     Speech that has not been clipped thins out towards its peak. So a pile shows clipping even
@@ -255,10 +263,12 @@ def _clipped(samples: Samples, extremes: tuple[float, float]) -> tuple[int, int]
         passes = np.greater if extreme > 0 else np.less
         places = np.flatnonzero(passes(samples, np.float32(_COUNTED_FROM * extreme)))
         heights = samples[places] / np.float32(extreme)
-        is_piled = _flat_top(heights, places, abs(extreme))
-        piled = places[is_piled if is_piled.any() else _rippled_top(heights)]
-        if len(piled):
-            count, first = count + len(piled), min(first, int(piled[0]))
+        if not len(piled := places[_flat_top(heights, places, abs(extreme))]):
+            piled = places[_rippled_top(heights)]
+            # A loud beep piles up at its peak too, but in one burst and not in many syllables.
+            if np.count_nonzero(np.diff(piled) > _BETWEEN_BURSTS_S * rate_hz) + 1 < _LEAST_BURSTS:
+                continue
+        count, first = count + len(piled), min(first, int(piled[0]))
     return count, first
 
 

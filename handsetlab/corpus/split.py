@@ -195,8 +195,8 @@ def _in_twos(indices: Sequence[int]) -> list[tuple[int, ...]]:
     return [tuple(indices[max(0, end - TESTS_PER_FOLD) : end]) for end in ends]
 
 
-def group_notes(splits: Sequence[SpeakerSplit]) -> list[str]:
-    """What a result must say where training and test speech could not be kept apart."""
+def split_caveats(splits: Sequence[SpeakerSplit]) -> list[str]:
+    """What a result must say where training and test speech share a recording or a line."""
     caveats = []
     if names := [split.speaker for split in splits if split.is_one_group]:
         caveats.append(

@@ -13,7 +13,7 @@ from handsetlab.audio.signal import Band
 from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import EVERYONE, Selection
-from handsetlab.corpus.split import SpeakerSplit, group_notes, split_speakers
+from handsetlab.corpus.split import SpeakerSplit, split_caveats, split_speakers
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.degrade.steps.resample import Resample
@@ -143,7 +143,7 @@ def study_handsets(
     runs = identification(engine, splits, plans)
 
     copies = [copy for split in splits for copy in split.copies]
-    caveats = [*speech.caveats(splits), *group_notes(splits)]
+    caveats = [*speech.caveats(splits), *split_caveats(splits)]
     count, sexes, speakers = len(speech.handsets), speech.sexes, runs[0].speakers
     of_sex = {sex: np.array([sexes.get(name) == sex for name in speakers]) for sex in "mf"}
     shown = next(split for split in splits if split.speaker in speakers)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import handsetlab as hl
-from handsetlab.corpus.split import group_notes, split_speakers
+from handsetlab.corpus.split import split_caveats, split_speakers
 
 
 def split_of(groups, rotate=False):
@@ -17,7 +17,7 @@ def split_of(groups, rotate=False):
 @given(st.lists(st.sampled_from("abcd"), min_size=3, max_size=12), st.booleans())
 def test_no_group_is_on_both_sides_unless_it_is_the_only_one(groups, rotate):
     split = split_of(groups, rotate)
-    assert bool(group_notes([split])) == (len(set(groups)) == 1)
+    assert bool(split_caveats([split])) == (len(set(groups)) == 1)
     for fold, tests in enumerate(split.folds):
         training = {groups[index] for index in split.training(fold)}
         assert training
@@ -39,5 +39,5 @@ def test_the_tests_come_from_the_group_that_costs_training_least():
 
 def test_the_pieces_of_one_file_are_a_group():
     two, one = split_of([None, None]), split_of([None])
-    assert (two.folds, two.training(0), group_notes([two])) == (((8, 9),), [0, 1, 2, 3, 4], [])
-    assert "cannot keep" in group_notes([one])[0]
+    assert (two.folds, two.training(0), split_caveats([two])) == (((8, 9),), [0, 1, 2, 3, 4], [])
+    assert "cannot keep" in split_caveats([one])[0]

@@ -10,7 +10,7 @@ from scipy import signal
 
 import handsetlab as hl
 from handsetlab.corpus.quality import QualityMeter
-from handsetlab.corpus.split import group_notes, split_speakers
+from handsetlab.corpus.split import split_caveats, split_speakers
 
 RATE_HZ = 16000
 
@@ -60,8 +60,19 @@ def test_clipping_is_counted_after_the_level_is_lowered():
     assert quality(samples.clip(-0.12, 0.12) / 9).clipped_pct == pytest.approx(
         expected_pct, rel=0.03
     )
-    rippled = signal.resample_poly(signal.resample_poly(samples.clip(-0.07, 0.07), 3, 4), 4, 3)
+    rippled = signal.resample_poly(signal.resample_poly(bursts(12).clip(-0.07, 0.07), 3, 4), 4, 3)
     assert quality(rippled).clipped_pct > 5
+    samples[:8000] = 0.5 * np.sin(0.17 * np.arange(8000))
+    assert quality(samples).clipped_pct == 0
+
+
+def test_long_flat_tops_and_eight_bits_make_no_dropouts():
+    samples = bursts() + hiss(8 * RATE_HZ, -55)
+    assert quality(np.round(samples * 128) / 128).dropouts == 0
+    samples[8000:8600] = np.minimum(0.7, 1.4 * np.sin(np.pi * (np.arange(600) + 0.5) / 600))
+    found = quality(samples)
+    assert (found.dropouts, found.silence_pct) == (0, 0)
+    assert found.clipped_pct == pytest.approx(100 * 400 / len(samples), rel=0.01)
 
 
 @pytest.mark.parametrize(("mains_hz", "harmonics"), [(50.2, [1, 2, 3]), (59.9, [5, 7, 9])])
@@ -150,6 +161,7 @@ def test_segments_and_two_sided_calls_without_speakers(speech, tmp_path):
     assert (found.speakers, found.duration_s, first.encoding) == (None, 10, "flac pcm16")
     assert (first.channel, second.channel) == (1, 2)
     assert first.quality.peak_dbov == pytest.approx(20 * np.log10(np.abs(near).max()), abs=0.01)
+    assert hl.inspect_corpus(tmp_path / "calls" / "call.flac").utterances == found.utterances
     rows = [
         {
             "audio_filepath": "calls/call.flac",
@@ -193,7 +205,7 @@ def test_pauses_identify_speakers_only_by_their_own_lines(speech, line_of, group
     rows = over_lines(speech, line_of, group_of)
     test = hl.inspect_corpus(rows, jobs=1).pauses
     assert (test.identifies, test.chance_pct) == (identifies, 12.5)
-    caveats = group_notes(split_speakers([hl.open_corpus(rows)]))
+    caveats = split_caveats(split_speakers([hl.open_corpus(rows)]))
     assert any("pauses alone" in caveat for caveat in caveats) == identifies
 
 

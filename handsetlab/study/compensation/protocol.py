@@ -9,7 +9,7 @@ from functools import partial
 from handsetlab.audio.spectra import HOP_S
 from handsetlab.corpus.copies import find_copies
 from handsetlab.corpus.model import Corpus
-from handsetlab.corpus.split import Copy, group_notes, split_speakers
+from handsetlab.corpus.split import Copy, split_caveats, split_speakers
 from handsetlab.recognize.speech import leading_speech
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import derive_seed
@@ -93,7 +93,7 @@ def crossed(
     groups = _halves(speakers, speech.sexes)
     copies = [copy for split in splits for copy in split.copies]
     return Protocol(
-        speakers, speech.sexes, groups, enrolments, tests, cohort, copies, group_notes(splits)
+        speakers, speech.sexes, groups, enrolments, tests, cohort, copies, split_caveats(splits)
     )
 
 

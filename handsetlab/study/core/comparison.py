@@ -12,7 +12,7 @@ from handsetlab.audio.signal import Audio, Band, common_band
 from handsetlab.corpus.layouts import CorpusLike, open_corpus
 from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.selection import Selection
-from handsetlab.corpus.split import SpeakerSplit, group_notes, split_speakers
+from handsetlab.corpus.split import SpeakerSplit, split_caveats, split_speakers
 from handsetlab.corpus.trials import TrialList, TrialsLike, read_trials
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.files.journal import made_by
@@ -217,7 +217,7 @@ class Comparison:
         caveats = [
             *synthetic_note(self.corpora),
             *simulated_notes(self.corpora),
-            *group_notes(splits),
+            *split_caveats(splits),
             *(
                 _trial_notes(run)
                 if isinstance(run, Claims)

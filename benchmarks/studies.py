@@ -31,8 +31,8 @@ LINEAR = ["band", "band+line", "band+line+noise"]
 
 
 @benchmark
-def study_speed(speakers: int = 168, rounds: int = 2, cpu: bool = False) -> None:
-    """`study steps` beside kaldi-native-fbank with scikit-learn."""
+def study_speed(speakers: int = 168, rounds: int = 1, cpu: bool = False) -> None:
+    """`study steps` beside kaldi-native-fbank with scikit-learn, which makes four passes of EM."""
     out = scratch() / "out"
     options = ["--conditions", FIVE, "--jobs", WORKERS, "--out", out]
     for name, corpus in {"AN4": AN4, f"{speakers} speakers": write_corpus(speakers, 3)}.items():
@@ -41,6 +41,20 @@ def study_speed(speakers: int = 168, rounds: int = 2, cpu: bool = False) -> None
             "kaldi-native-fbank with scikit-learn": peer("study", corpus),
         }
         ratios(f"`study steps`, {name}", race(commands, out, rounds, cpu))
+
+
+@benchmark
+def study_through_codecs(speakers: int = 216) -> None:
+    """CPU time of `study steps` through `mobile`, beside that of `degrade` through it once."""
+    corpus, out = write_corpus(speakers, 3), scratch() / "out"
+    commands = {
+        "`study steps`, six conditions": [*HANDSETLAB, "study", "steps", corpus, "--out", out],
+        "`degrade`": [*HANDSETLAB, "degrade", corpus, out],
+    }
+    through = {name: [*words, "--chain", "mobile"] for name, words in commands.items()}
+    heading(f"{speakers / 2:g} minutes through `mobile`", "CPU time")
+    for name, spent_s in race(through, out, 1, cpu=True).items():
+        row(name, f"{spent_s * WORKERS:.0f} s")
 
 
 @benchmark

@@ -114,5 +114,6 @@ class _Bank:
                 terms = own @ columns[:, unsafe[model]] * np.float32(_LOG_2)
                 largest = terms.max(axis=0)
                 logs[model, unsafe[model]] = largest + np.log(np.exp(terms - largest).sum(axis=0))
-        relative = np.add.reduceat(logs, starts, axis=1, dtype=np.float64)
-        return (relative + np.add.reduceat(self.broad @ columns, starts)).T
+        # Singles add up exactly as doubles, so it makes no difference where the blocks were cut.
+        broad = np.add.reduceat((self.broad @ columns).astype(np.float32), starts, dtype=np.float64)
+        return (np.add.reduceat(logs, starts, axis=1, dtype=np.float64) + broad).T

@@ -21,6 +21,7 @@ from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.study.enrolment import enrol
 
 SAMPLES = Path(__file__).parents[1] / "samples"
+SMALL = {"background_components": 32, "jobs": 1}
 
 
 def part(corpus, speakers=slice(None), sentences=slice(-1)):
@@ -40,7 +41,7 @@ def tests(corpus):
 
 @pytest.fixture(scope="module")
 def models(corpus):
-    return enrol(part(corpus), jobs=1)
+    return enrol(part(corpus), **SMALL)
 
 
 def test_held_out_sentences_are_identified_at_any_higher_rate(models, tests, tmp_path):
@@ -89,11 +90,11 @@ def test_true_claims_outscore_strangers(apart, tests, against, norm):
 @pytest.fixture(scope="module")
 def apart(corpus):
     """Two claimants and four background speakers; the last two are strangers."""
-    return enrol(part(corpus, slice(2)), background=[part(corpus, slice(2, 6))], jobs=1)
+    return enrol(part(corpus, slice(2)), background=[part(corpus, slice(2, 6))], **SMALL)
 
 
 def test_with_a_background_other_claimants_have_no_say(apart, corpus, tests):
-    alone = enrol(part(corpus, slice(1)), background=[part(corpus, slice(2, 6))], jobs=1)
+    alone = enrol(part(corpus, slice(1)), background=[part(corpus, slice(2, 6))], **SMALL)
     claim = alone.speakers[0], list(tests.values())
     for against in ("others", "bkg", "ubm"):
         options = {"against": against, "norm": "znorm", "jobs": 1}
@@ -101,7 +102,7 @@ def test_with_a_background_other_claimants_have_no_say(apart, corpus, tests):
 
 
 def test_h_norm_takes_the_labels_of_the_enrolled_detector(corpus, tests):
-    labelled = enrol(part(corpus, slice(5)), detector=SAMPLES / "detector.msgpack", jobs=1)
+    labelled = enrol(part(corpus, slice(5)), detector=SAMPLES / "detector.msgpack", **SMALL)
     speaker = labelled.speakers[0]
     voices = [
         replace(
@@ -172,7 +173,7 @@ def test_the_sides_of_a_call_are_never_mixed(models, tests, tmp_path):
 
 def test_models_are_the_same_bytes_on_one_worker_and_two(models, corpus, tmp_path):
     one = models.save(tmp_path / "one")
-    two = enrol(part(corpus), jobs=2).save(tmp_path / "two")
+    two = enrol(part(corpus), **SMALL | {"jobs": 2}).save(tmp_path / "two")
     assert one.read_bytes() == two.read_bytes()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import handsetlab as hl
-from handsetlab.audio import reader
+from handsetlab.audio.processors import BLOCK_SAMPLES
 from handsetlab.recognize import judging
 from handsetlab.recognize.detector.labelling import label_handsets
 from handsetlab.recognize.detector.model import Detector
@@ -18,7 +18,7 @@ DETECTOR = Path(__file__).parents[1] / "samples" / "detector.msgpack"
 
 @pytest.fixture(scope="module")
 def models(voices):
-    return hl.enrol(voices, components=8, detector=DETECTOR, jobs=1)
+    return hl.enrol(voices, components=8, background_components=16, detector=DETECTOR, jobs=1)
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_a_part_that_is_all_pause_has_no_speech(talks):
 
 def test_two_people_who_take_turns_on_two_channels_are_not_joined(tmp_path, models, talks):
     first, second = list(talks)[:2]
-    turn = reader.BLOCK_SAMPLES // 2
+    turn = BLOCK_SAMPLES // 2
     samples = np.zeros((2 * turn, 2))
     samples[:turn, 0] = np.resize(talks[first], turn)
     samples[turn:, 1] = np.resize(talks[second], turn)

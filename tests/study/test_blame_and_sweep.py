@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from in_process import invoke
 from sounds import put, tone
 
 import handsetlab as hl
@@ -116,12 +117,12 @@ def test_a_step_that_changes_only_a_later_sentence_is_not_idle(whistles, hear):
     assert result.total_loss_pts > 0
 
 
-def test_a_corpus_made_by_the_chain_leaves_nothing_unexplained(cli, voices, tmp_path):
+def test_a_corpus_made_by_the_chain_leaves_nothing_unexplained(voices, tmp_path):
     (tmp_path / "hiss.toml").write_text('[[step]]\nkind = "noise"\nsnr_db = 10')
     chain = ["--chain", tmp_path / "hiss.toml", "--jobs", 1]
-    cli("degrade", voices, tmp_path / "real", "--format", "wav", "--encoding", "float", *chain)
+    invoke("degrade", voices, tmp_path / "real", "--format", "wav", "--encoding", "float", *chain)
     options = ["--real", tmp_path / "real", "--components", 4, "--out", tmp_path / "out"]
-    printed = cli("study", "blame", voices, *chain, *options).stdout
+    printed = invoke("study", "blame", voices, *chain, *options)
     result = load_result(tmp_path / "out", BlameResult)
     assert shares(result)["unexplained"] == 0
     assert sum(shares(result).values()) == pytest.approx(result.total_loss_pts)
@@ -185,10 +186,10 @@ def test_blame_and_steps_agree_on_the_whole_chain(voices):
     assert sum(shares(blame).values()) == pytest.approx(steps.conditions[-1].loss_pts)
 
 
-def test_a_sweep_of_word_errors_from_the_command_line(cli, whistles, hear, tmp_path):
+def test_a_sweep_of_word_errors_from_the_command_line(whistles, hear, tmp_path):
     (tmp_path / "shift.toml").write_text('[[step]]\nkind = "frequency-shift"\nshift_hz = 5')
     options = ["--chain", tmp_path / "shift.toml", "--recognizer", hear, "--out", tmp_path / "out"]
-    cli("study", "sweep", whistles, "--vary", "Frequency_Shift.shift_hz=300, -100,0", *options)
+    invoke("study", "sweep", whistles, "--vary", "Frequency_Shift.shift_hz=300, -100,0", *options)
     points = load_result(tmp_path / "out", SweepResult).points
     assert [row.value for row in points] == [300, -100, 0]
     assert [row.wer_pct for row in points] == pytest.approx([30, 10, 0])
@@ -199,10 +200,8 @@ def test_a_sweep_of_word_errors_from_the_command_line(cli, whistles, hear, tmp_p
         assert sum(int(row["errors"]) for row in csv.DictReader(file)) == 6 * (3 + 1)
 
 
-def test_steps_reports_word_errors_and_no_training(cli, whistles, hear, tmp_path):
-    printed = cli(
-        "study", "steps", whistles, "--recognizer", hear, "--out", tmp_path / "out"
-    ).stdout
+def test_steps_reports_word_errors_and_no_training(whistles, hear, tmp_path):
+    printed = invoke("study", "steps", whistles, "--recognizer", hear, "--out", tmp_path / "out")
     clean = json.loads((tmp_path / "out/results.json").read_text())["conditions"][0]
     assert (clean["wer_pct"], clean["clean_trained_pct"], clean["paper_pct"]) == (0, None, None)
     assert "Word error rate is 0.0%" in printed

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
+from in_process import invoke
 
 import handsetlab as hl
 from handsetlab.corpus.split import Sentence
@@ -203,17 +204,16 @@ def test_a_built_in_recogniser_enrols_identifies_and_verifies(voices, tmp_path, 
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it kills a process group")
-def test_a_killed_study_goes_on_to_the_same_results(whistlers, calls, cli, tmp_path):
-    options = ["study", "steps", whistlers, "--conditions", "clean,band", "--jobs", 2]
+def test_a_killed_study_goes_on_to_the_same_results(whistlers, calls, tmp_path):
+    options = ["study", "steps", whistlers, "--conditions", "clean,band"]
     options += ["--recognizer", "mine:embed", "--out", "out"]
-    command = [sys.executable, "-m", "handsetlab", *map(str, options)]
     killed = subprocess.run(
-        [*command[:-5], "1", *command[-4:]],
+        [sys.executable, "-m", "handsetlab", *map(str, options), "--jobs", "1"],
         env=os.environ | {"DIE_AFTER": str(TRIED + 16)},
         start_new_session=True,
     )
     assert (killed.returncode, len(calls())) == (-signal.SIGKILL, TRIED + 16)
-    cli(*options)
+    invoke(*options, "--jobs", 2)
     assert len(calls()) == TRIED + 24 - 15
     unbroken = hl.study_steps(whistlers, conditions=["clean", "band"], recognizer="mine:embed")
     assert (tmp_path / "out/results.json").read_bytes() == unbroken.to_json()

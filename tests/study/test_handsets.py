@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from handset_trees import write_tree
+from in_process import invoke
 from sounds import put
 
 from handsetlab.corpus.handset_trees import PAPER_HANDSETS
@@ -64,7 +65,7 @@ def test_rows_train_and_columns_test_and_each_sex_is_a_closed_set(voices):
     assert [each.sex for each in result.by_sex] == ["m", "f"]
 
 
-def test_the_command_reads_a_tree_and_a_missing_test_never_trains(cli, recorded, voices, tmp_path):
+def test_the_command_reads_a_tree_and_a_missing_test_never_trains(recorded, voices, tmp_path):
     root, paths = recorded
     shutil.copytree(root, tmp_path / "tree")
     speaker = next(iter(paths))[1]
@@ -72,7 +73,7 @@ def test_the_command_reads_a_tree_and_a_missing_test_never_trains(cli, recorded,
     (tmp_path / "tree" / paths["cb3", speaker, sentences[-1]].relative_to(root)).unlink()
     put(tmp_path / "tree", "cb3/sweep.wav", f"el1/{speaker}/noise.wav", "doc/tone.wav")
     out = tmp_path / "out"
-    cli("study", "handsets", tmp_path / "tree", "--clean", voices, "--out", out, "--jobs", 1)
+    invoke("study", "handsets", tmp_path / "tree", "--clean", voices, "--out", out, "--jobs", 1)
     saved = json.loads((out / "results.json").read_text())
     assert saved["handsets"] == ["cb3", "el1"]
     assert np.shape(saved["error_pct"]) == (2, 2)

@@ -2,6 +2,7 @@ import sys
 
 import numpy as np
 import pytest
+from in_process import invoke
 
 import handsetlab as hl
 from handsetlab.degrade.steps.carrier import FrequencyShift
@@ -136,9 +137,13 @@ def test_a_broken_plug_in_is_reported_before_any_work(
         (["mine:embed", "--band", "300-3400"], "set the built-in recogniser"),
     ],
 )
-def test_a_wrong_recognizer_option_is_a_usage_error(cli, whistlers, tmp_path, options, message):
+def test_a_wrong_recognizer_option_is_a_usage_error(
+    whistlers, tmp_path, monkeypatch, options, message
+):
+    monkeypatch.chdir(tmp_path)
     arguments = ["study", "blame", whistlers, "--out", "out", "--recognizer", *options]
-    assert message in cli(*arguments, status=2, cwd=tmp_path).stderr
+    with pytest.raises(UsageError, match=message):
+        invoke(*arguments)
     assert not (tmp_path / "out").exists()
 
 

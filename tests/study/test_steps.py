@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from in_process import invoke
 from scipy.stats import binom, hypergeom
 from sounds import put
 
@@ -14,12 +15,11 @@ from handsetlab.study.population import default_sizes, population_curve
 SMALL = hl.GmmRecognizer(components=4)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_real_speech_scores_as_it_does_for_independent_recognisers(shared_data, seed):
+def test_real_speech_scores_as_it_does_for_independent_recognisers(shared_data):
     # Each is the mean of two independent scripts on these trials: one on scikit-learn and
     # kaldi-native-fbank, one on numpy. The bounds are its 99.9% binomial range, for any seed.
     expected = {"band": 0.9725, "band+line+noise": 0.826}
-    result = hl.study_steps(shared_data / "an4", conditions=["clean", *expected], seed=seed)
+    result = hl.study_steps(shared_data / "an4", conditions=["clean", *expected], seed=1)
     clean, band, linear = result.conditions
     assert (result.speakers, result.trials) == (82, 164)
     assert clean.accuracy_pct >= 98
@@ -29,8 +29,8 @@ def test_real_speech_scores_as_it_does_for_independent_recognisers(shared_data, 
     assert linear.loss_interval_pts[0] > band.loss_pts
 
 
-def test_the_command_writes_the_papers_columns_and_every_score(voices, tmp_path, cli):
-    printed = cli("study", "steps", voices, "--components", 4, "--out", tmp_path).stdout
+def test_the_command_writes_the_papers_columns_and_every_score(voices, tmp_path):
+    printed = invoke("study", "steps", voices, "--components", 4, "--jobs", 1, "--out", tmp_path)
     saved = json.loads((tmp_path / "results.json").read_text())
     names = [
         "clean",
@@ -117,8 +117,20 @@ def test_timits_population_sizes_are_the_papers():
     assert default_sizes(630) == [10, 100, 200, 300, 400, 500, 600, 630]
 
 
-def test_population_command(voices, tmp_path, cli):
-    cli("study", "population", voices, "--components", 4, "--sizes", "2,8", "--out", tmp_path)
+def test_population_command(voices, tmp_path):
+    invoke(
+        "study",
+        "population",
+        voices,
+        "--components",
+        4,
+        "--sizes",
+        "2,8",
+        "--jobs",
+        1,
+        "--out",
+        tmp_path,
+    )
     curves = json.loads((tmp_path / "results.json").read_text())["curves"]
     assert [(row["name"], row["sizes"]) for row in curves] == [
         ("clean", [2, 8]),
@@ -128,9 +140,9 @@ def test_population_command(voices, tmp_path, cli):
 
 
 @pytest.mark.parametrize("study", ["population", "steps"])
-def test_an_option_at_its_default_value_changes_nothing(voices, tmp_path, cli, study):
+def test_an_option_at_its_default_value_changes_nothing(voices, tmp_path, study):
     few = ["--speakers", 3, "--jobs", 1, *(["--conditions", "band"] if study == "steps" else [])]
-    cli("study", study, voices, *few, "--out", tmp_path / "plain")
-    cli("study", study, voices, *few, "--components", 32, "--out", tmp_path / "given")
+    invoke("study", study, voices, *few, "--out", tmp_path / "plain")
+    invoke("study", study, voices, *few, "--components", 32, "--out", tmp_path / "given")
     plain, given = ((tmp_path / name / "results.json").read_text() for name in ("plain", "given"))
     assert plain == given

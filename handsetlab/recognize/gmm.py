@@ -59,7 +59,7 @@ class Gmm:
     def sums(self, utterances: Iterable[Features]) -> Doubles:
         """`accumulate` over these utterances, with their frames taken about the centre."""
         centre, size = self.centre, len(self.weights)
-        blocks = (block for each in utterances for block in moment_blocks(each, centre, size))
+        blocks = (block for frames in utterances for block in moment_blocks(frames, centre, size))
         return accumulate(self.coefficients(centre), blocks)
 
     def coefficients(self, centre: Features) -> Doubles:

@@ -157,9 +157,10 @@ class SpeakerModels(Archived):
             if kind == "robust-models":
                 from handsetlab.recognize.robust.format_1 import from_format_1
 
-                system, models = from_format_1(content)
-                return cls(system, tuple(Voice(name, model) for name, model in models.items()))
+                robust, models = from_format_1(content)
+                return cls(robust, tuple(Voice(name, model) for name, model in models.items()))
             parts = decode(content, dict[str, msgspec.Raw])
+            system: SpeakerRecognizer[Any, Any]
             if version == 1:
                 system = GmmRecognizer(decode(parts["front_end"], FrontEnd))
             else:

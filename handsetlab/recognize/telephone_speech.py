@@ -17,8 +17,9 @@ from handsetlab.recognize import filterbank
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd
 from handsetlab.recognize.gmm import Gmm
+from handsetlab.recognize.interface import Scores
 from handsetlab.recognize.judging import MeanScores, Scorer, judge_files
-from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
+from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.recognize.mixtures import MixtureRecognizer, UbmRecognizer
 from handsetlab.recognize.speaker_models import SpeakerModels
 from handsetlab.runtime.workers import Jobs

@@ -18,11 +18,11 @@ from handsetlab.study.steps import PAPER_NTIMIT_PCT, PAPER_PCT
 def page(result: GapResult) -> Page:
     real = Path(result.settings["real"]).resolve().name
     count = len(result.mismatched)
-    notes = [
-        "Every row but clean and real is a simulation.",
-        *["The channel does not keep phase, so magnitudes were fitted."] * (not result.coherent),
-        *[f"Pairs that do not belong together, and were left out: {count}."] * bool(count),
-    ]
+    notes = ["Every row but clean and real is a simulation."]
+    if not result.coherent:
+        notes.append("The channel does not keep phase, so magnitudes were fitted.")
+    if count:
+        notes.append(f"Pairs that do not belong together, and were left out: {count}.")
     return study_page(
         result,
         f"How much of the loss on {real} each simulation explains",
@@ -57,14 +57,17 @@ def _remainder(twin: GapModel) -> str:
         return not interval[0] <= 0 <= interval[1]
 
     matched, crossed = twin.above_real_pts, twin.real_trained_above_real_pts
-    gaps = [
-        f"its speech is {abs(matched):.1f} points {'easier' if matched > 0 else 'harder'} to "
-        "identify than the real" * sure(twin.above_real_interval_pts),
-        f"real-trained models do {abs(crossed):.1f} points {'better' if crossed > 0 else 'worse'} "
-        "on it than on the real" * sure(twin.real_trained_above_real_interval_pts),
-    ]
-    if any(gaps):
-        return f"The twin leaves this unexplained: {', and '.join(filter(None, gaps))}."
+    gaps = []
+    if sure(twin.above_real_interval_pts):
+        how = "easier" if matched > 0 else "harder"
+        gaps.append(f"its speech is {abs(matched):.1f} points {how} to identify than the real")
+    if sure(twin.real_trained_above_real_interval_pts):
+        how = "better" if crossed > 0 else "worse"
+        gaps.append(
+            f"real-trained models do {abs(crossed):.1f} points {how} on it than on the real"
+        )
+    if gaps:
+        return f"The twin leaves this unexplained: {', and '.join(gaps)}."
     ends = (*twin.above_real_interval_pts, *twin.real_trained_above_real_interval_pts)
     return (
         f"What the twin leaves unexplained ({matched:+.1f} and {crossed:+.1f} points) could be "
@@ -82,15 +85,15 @@ def _table(result: GapResult) -> Table:
     linear = f"{PAPER_PCT['band+line+noise']} / {PAPER_REAL_TRAINED_PCT:g}"
     rows += [
         [
-            each.name,
-            each.accuracy_pct,
-            f"{each.above_real_pts:+.1f} ({span(each.above_real_interval_pts)})",
-            each.real_trained_pct,
-            f"{each.real_trained_above_real_pts:+.1f} "
-            f"({span(each.real_trained_above_real_interval_pts)})",
-            linear if each.name == "linear" else None,
+            model.name,
+            model.accuracy_pct,
+            f"{model.above_real_pts:+.1f} ({span(model.above_real_interval_pts)})",
+            model.real_trained_pct,
+            f"{model.real_trained_above_real_pts:+.1f} "
+            f"({span(model.real_trained_above_real_interval_pts)})",
+            linear if model.name == "linear" else None,
         ]
-        for each in simulated
+        for model in simulated
     ]
     rows.append(["real", real.accuracy_pct, None, real.accuracy_pct, None, f"{PAPER_NTIMIT_PCT}"])
     return Table(
@@ -115,11 +118,11 @@ def _chart(result: GapResult) -> Chart:
     models = result.models
     with drawing(8, 1.3 + 0.42 * len(models)) as figure:
         panels = figure.subplots(1, 2, sharex=True, sharey=True)
-        for row, each in enumerate(models):
-            colour = LOOKS.get(each.name, COLOURS[2])
+        for row, model in enumerate(models):
+            colour = LOOKS.get(model.name, COLOURS[2])
             figures = (
-                (each.accuracy_pct, each.interval_pct),
-                (each.real_trained_pct, each.real_trained_interval_pct),
+                (model.accuracy_pct, model.interval_pct),
+                (model.real_trained_pct, model.real_trained_interval_pct),
             )
             for axes, (value, interval) in zip(panels, figures, strict=True):
                 axes.hlines(row, *interval, color=colour, linewidth=2)
@@ -129,7 +132,7 @@ def _chart(result: GapResult) -> Chart:
             axes.axvline(models[0].accuracy_pct, color=LOOKS["real"], linewidth=1, linestyle=":")
             axes.set(title=title, xlabel="Accuracy (%)", ylim=(len(models) - 0.5, -0.5))
             axes.grid(axis="y", visible=False)
-        panels[0].set_yticks(range(len(models)), [each.name for each in models])
+        panels[0].set_yticks(range(len(models)), [model.name for model in models])
     caption = "A faithful simulation lies on the dotted line in both. Bars are 95% intervals."
     return Chart("accuracy", figure, caption)
 
@@ -137,12 +140,12 @@ def _chart(result: GapResult) -> Chart:
 def _parts_table(result: GapResult) -> Table:
     rows: list[list[Cell]] = [
         [
-            each.name,
-            each.gain_pts,
-            span(each.interval_pts) if each.interval_pts else "not found in this channel",
-            f"{each.error_db:.2f}",
+            part.name,
+            part.gain_pts,
+            span(part.interval_pts) if part.interval_pts else "not found in this channel",
+            f"{part.error_db:.2f}",
         ]
-        for each in result.parts
+        for part in result.parts
     ]
     twin = result.held_out[-1]
     excess_db = f"{(twin.own_line_error_db or twin.error_db) - twin.repeat_db:.2f}"

@@ -45,11 +45,13 @@ _SEXES = {"m": "men", "f": "women"}
 
 
 def page(result: HandsetsResult) -> Page:
-    by_sex = [(_SEXES[each.sex], each) for each in result.by_sex if each.speakers < result.speakers]
+    by_sex = [
+        (_SEXES[group.sex], group) for group in result.by_sex if group.speakers < result.speakers
+    ]
     pairs: list[Block] = [_heat_maps(result), _matrix("errors", result.handsets, result)]
     sexes: list[Block] = []
     if by_sex:
-        panels = [(f"{each.speakers} {name}", each.error_pct) for name, each in by_sex]
+        panels = [(f"{group.speakers} {name}", group.error_pct) for name, group in by_sex]
         sexes = [
             _chart("errors-by-sex", result.handsets, panels, "Each sex as its own closed set.")
         ]
@@ -64,7 +66,7 @@ def page(result: HandsetsResult) -> Page:
             Section("Method", [_method(result)]),
         ],
     )
-    matrices = [_matrix(f"errors-{name}", result.handsets, each) for name, each in by_sex]
+    matrices = [_matrix(f"errors-{name}", result.handsets, group) for name, group in by_sex]
     return replace(common, data=[*matrices, *common.data])
 
 
@@ -98,18 +100,18 @@ def _matrix(name: str, handsets: Sequence[str], errors: ClosedSet) -> Table:
 
 def _means(result: HandsetsResult) -> Table:
     sets: list[tuple[str, int, ClosedSet]] = [("everyone", result.speakers, result)]
-    sets += [(_SEXES[each.sex], each.speakers, each) for each in result.by_sex]
+    sets += [(_SEXES[group.sex], group.speakers, group) for group in result.by_sex]
     rows: list[list[Cell]] = [
         [
             name,
             speakers,
-            each.same_error_pct,
-            span(each.same_interval_pct),
-            each.cross_error_pct,
-            each.cross_interval_pct and span(each.cross_interval_pct),
-            each.control_error_pct,
+            group.same_error_pct,
+            span(group.same_interval_pct),
+            group.cross_error_pct,
+            group.cross_interval_pct and span(group.cross_interval_pct),
+            group.control_error_pct,
         ]
-        for name, speakers, each in sets
+        for name, speakers, group in sets
     ]
     return Table(
         "means",
@@ -129,7 +131,7 @@ def _means(result: HandsetsResult) -> Table:
 
 
 def _heat_maps(result: HandsetsResult) -> Chart:
-    kind = ", simulated handsets" * result.settings["simulate"]
+    kind = ", simulated handsets" if result.settings["simulate"] else ""
     panels: list[tuple[str, Matrix]] = [(f"{result.speakers} speakers{kind}", result.error_pct)]
     if set(result.handsets) <= set(PAPER_HANDSETS):
         places = [PAPER_HANDSETS.index(name) for name in result.handsets]

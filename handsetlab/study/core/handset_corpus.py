@@ -46,8 +46,8 @@ class HandsetCorpus:
 
     @property
     def sexes(self) -> dict[str, str]:
-        known = (each for corpus in self.corpora for each in corpus.utterances)
-        return {each.speaker: each.sex for each in known if each.sex}
+        known = (spoken for corpus in self.corpora for spoken in corpus.utterances)
+        return {spoken.speaker: spoken.sex for spoken in known if spoken.sex}
 
     def settings(self) -> dict[str, Any]:
         chains = {name: chain.to_table() for name, chain in self.chains.items()}
@@ -62,7 +62,9 @@ class HandsetCorpus:
             notes = [first, *notes, *simulated_notes(self.corpora)]
         elif made := [name for name, home in homes.items() if is_simulated(home)]:
             notes.append(f"These handsets are simulations, not recordings: {', '.join(made)}.")
-        partial = sum(not all(each.recordings) for split in splits for each in split.sentences)
+        partial = sum(
+            not all(sentence.recordings) for split in splits for sentence in split.sentences
+        )
         counts = {"speakers": self.absent_speakers, "sentences": partial}
         return notes + [
             f"Left out everywhere because some handset lacks them: {count} {what}."
@@ -85,7 +87,7 @@ def open_handsets(
     """
     if simulate:
         given = PAPER_HANDSETS if simulate is True else simulate
-        chains = _named([load_chain(each, speech_db=speech_db) for each in given])
+        chains = _named([load_chain(chain, speech_db=speech_db) for chain in given])
         clean = selection.open(corpus)
         sources = {name: Source(0, chains[name], side=name) for name in chosen(chains, handsets)}
         return HandsetCorpus(clean.root, [clean], sources)
@@ -114,7 +116,7 @@ def analysed_band(
     """The band of `rate_hz`, by default a telephone's; or less if a file or a chain has less."""
     steps = [step for chain in chains for step in chain.steps if isinstance(step, Resample)]
     rates_hz = [rate_hz, *(step.rate_hz for step in steps)]
-    stored = shared_band(each for corpus in corpora for each in corpus.utterances)
+    stored = shared_band(spoken for corpus in corpora for spoken in corpus.utterances)
     return common_band([stored, full_band(min(rates_hz))]) or stored
 
 

@@ -30,9 +30,11 @@ def carried_band(sentences: Sequence[Sentence], nominal_hz: Band | None) -> Band
     Its edges are those of `nominal_hz` or of a telephone. None if nothing is lost.
     """
     pairs = []
-    for sentence in spread([each for each in sentences if all(each.recordings)], _SENTENCES):
+    for sentence in spread([paired for paired in sentences if all(paired.recordings)], _SENTENCES):
         with suppress(HandsetlabError):  # The study reports a bad file when its turn comes.
-            clean, real = (_spectrogram(each.read()) for each in filter(None, sentence.recordings))
+            clean, real = (
+                _spectrogram(spoken.read()) for spoken in filter(None, sentence.recordings)
+            )
             pairs += _matched(clean, real)
     bands = [TELEPHONE_BAND_HZ, nominal_hz or TELEPHONE_BAND_HZ]
     if not pairs:
@@ -65,7 +67,7 @@ def _power_in(spectrogram: Powers, band_hz: Band) -> Powers:
 
 def _matched(clean: Powers, real: Powers) -> list[tuple[Powers, Powers]]:
     """The two in step and at one level in mid-band; nothing if they have no speech in common."""
-    envelopes = [np.sqrt(_power_in(each, _MIDDLE_HZ)) for each in (clean, real)]
+    envelopes = [np.sqrt(_power_in(side, _MIDDLE_HZ)) for side in (clean, real)]
     size = fast_size(len(clean) + len(real))
     sent, got = (np.fft.rfft(envelope - envelope.mean(), size) for envelope in envelopes)
     delay = int(np.argmax(np.fft.irfft(got * sent.conj(), size)))

@@ -72,7 +72,7 @@ def hear(
         named = (sources[index].impairments for index in members)
         outputs = chain.run_conditions(
             recorded[corpus],
-            [chain.impairments if each is None else each for each in named],
+            [chain.impairments if names is None else names for names in named],
             side_seed(seed, side),
             utterance.key,
             channel=(utterance.channel or 1) - 1,

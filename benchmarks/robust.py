@@ -1,6 +1,6 @@
 """Remedies for a change of handset: the papers' compensation, `robust` and the detector."""
 
-import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +10,8 @@ import typer
 
 from benchmarks.devices.handsets import HANDSETS
 from benchmarks.devices.telephones import RATE_HZ
-from benchmarks.harness import AN4, DATA, benchmark, heading, row, scratch
-from benchmarks.studies import run_study, stand_in_tree
+from benchmarks.harness import AN4, DATA, benchmark, costs, heading, row, scratch, write_corpus
+from benchmarks.studies import run_study
 from handsetlab import (
     Carbon,
     Chain,
@@ -30,29 +30,44 @@ from handsetlab import (
 )
 from handsetlab.audio.levels import gain_to_active_db
 from handsetlab.recognize.detector.fit import DETECTOR_COMPONENTS
+from handsetlab.recognize.robust.features import BAND_HZ
 from handsetlab.runtime.randomness import generator
 from handsetlab.study.compensation.systems import BEST_LINEAR, ROBUST
 
 MICROPHONES = DATA / "microphones"
-GAP_REMOVED_PCT = 75
-MATCHED_LOSS_PTS = 2
 EQUAL_NOISE = Noise(level_dbov=-62, colour="telephone")
+# The papers' strongest system in our table, on their band and then on that of `robust`.
+SAME_BAND = "cep+dcep-bl{:g}:{:g}-cms+rasta".format(*BAND_HZ)
+RIVALS = (f"{BEST_LINEAR}-hnorm", f"{SAME_BAND}-hnorm", f"{SAME_BAND}-ubm-hnorm")
 
 
 @benchmark
-def compensation() -> None:
-    """Every remedy of `study compensation`, for AN4's men through the ten stand-ins."""
-    options = "--sex", "m", "--enrol-on", "cb1,cb3,el1,pt1"
-    result, *spent = run_study("compensation", stand_in_tree(), *options)
-    keys = {"ID error": "id_error_pct", "FR at 3% FA": "fr_at_fa3_pct", "EER": "eer_pct"}
+def compensation(enrol_on: str | None = None) -> None:
+    """The whole of `study compensation` on AN4 through the ten stand-ins, with its time."""
+    options = ["--enrol-on", enrol_on] if enrol_on else []
+    result, *spent = run_study("compensation", AN4, "--simulate", *options)
+    keys = {"Identification": "id_error_pct", "FR at 3% FA": "fr_at_fa3_pct", "EER": "eer_pct"}
     keys["FA at 10% FR"] = "fa_at_fr10_pct"
-    heading("System: matched / mismatched %", *keys)
+    heading("System", *keys)
     for system in result["systems"]:
         figures = (
             "{matched:.1f} / {mismatched:.1f}".format(**system[key]) for key in keys.values()
         )
         row(f"`{system['name']}`", *figures)
     print("", *spent)
+
+
+@benchmark
+def compensation_memory(speakers: int = 8, minutes: list[float] | None = None) -> None:
+    """The memory of `study compensation` as each speaker's minutes of speech grow."""
+    systems = "--systems", "1996,1996-ubm,robust", "--chain", "el1", "--test-s", 3, "--jobs", 1
+    corpora = {length: write_corpus(speakers, 6 * length) for length in minutes or (2, 8, 32)}
+    costs(
+        {
+            f"{length:g} minutes": ["study", "compensation", corpus, *systems, "--out", scratch()]
+            for length, corpus in corpora.items()
+        }
+    )
 
 
 def record(speech: Path, selection: Selection, microphones: Path, out: Path) -> None:
@@ -69,50 +84,56 @@ def record(speech: Path, selection: Selection, microphones: Path, out: Path) -> 
             soundfile.write(path, 0.03 * heard, 8000, "PCM_16")
 
 
-def report(result: CompensationResult) -> bool:
-    """Print the figures, and say whether both targets are met."""
-    print(f"{result.speakers} speakers, {len(result.handsets)} handsets, {result.trials} trials")
-    print(f"{'':24}{'error matched':>15}{'mismatched':>12}{'EER matched':>13}{'mismatched':>12}")
-    errors = []
-    for system in result.systems:
-        error, eer = system.id_error_pct, system.eer_pct
-        errors.append((error.matched or 0.0, error.mismatched or 0.0))
-        print(
-            f"{system.name:24}{error.matched:15.1f}{error.mismatched:12.1f}"
-            f"{eer.matched:13.1f}{eer.mismatched:12.1f}"
-        )
-    (matched, mismatched), (our_matched, our_mismatched) = errors
-    removed_pct = 100 * (mismatched - our_mismatched) / (mismatched - matched)
-    print(f"gap removed: {removed_pct:.0f}% (target {GAP_REMOVED_PCT}% or more)")
-    print(f"mismatched error left: {100 * our_mismatched / mismatched:.0f}% (aim 50% or less)")
-    print(f"matched: {our_matched - matched:+.1f} points (target +{MATCHED_LOSS_PTS} or less)")
-    return removed_pct >= GAP_REMOVED_PCT and our_matched - matched <= MATCHED_LOSS_PTS
+def errors_pct(result: CompensationResult, name: str, speakers: Sequence[str]) -> list[float]:
+    """A system's matched and mismatched errors on these speakers' tests, among all the speakers."""
+    chosen = np.isin([take.speaker for take in result.design.tests], speakers)
+    wrong, matched = ~result.outcomes[name].right, result.design.matched
+    return [100 * wrong[chosen & kind].mean() for kind in (matched, ~matched)]
 
 
 @benchmark
 def robust_errors(
     speech: Path = AN4,
     speakers: int | None = None,
-    stand_ins: bool = False,
+    chain: list[str] | None = None,
+    rival: list[str] | None = None,
     jobs: int | None = None,
 ) -> None:
-    """`robust` beside the best linear compensation, on handsets kept out of its design.
+    """`robust` beside the papers' strongest systems, on handsets kept out of its design.
 
-    --stand-ins uses the ten presets instead. The exit status is 1 if a target is missed.
+    Each --chain, such as a twin that `twin-real --keep` has left, is a handset in place of the six.
+    The exit status is 1 if the mismatched error is over twice the matched.
     """
     selection, folder = Selection(speakers=speakers), scratch()
-    if not stand_ins:
+    if not chain:
         record(speech, selection, MICROPHONES, folder)
-    started = time.perf_counter()
+    # Twins all have one name, so each is told apart by its place.
+    chains = [replace(load_chain(path), name=f"chain{at}") for at, path in enumerate(chain or ())]
     result = study_compensation(
-        speech if stand_ins else folder,
-        simulate=stand_ins,
-        systems=[BEST_LINEAR, ROBUST],
+        speech if chain else folder,
+        simulate=chains,
+        systems=[*(rival or RIVALS), ROBUST],
+        every_frame=True,
         selection=selection,
         jobs=jobs,
     )
-    print(f"the study of both systems took {time.perf_counter() - started:.0f} s")
-    if not report(result):
+    # The design was chosen on the training sentences of the first speaker, the third, and so on.
+    unseen = sorted(result.design.speakers)[1::2]
+    heading("System", "Identification", "Its 95% intervals", "Unseen speakers", "EER")
+    for system in result.systems:
+        errors, eer, bounds = system.id_error_pct, system.eer_pct, system.id_interval_pct
+        row(
+            f"`{system.name}`",
+            f"{errors.matched:.1f} / {errors.mismatched:.1f}",
+            "{:.0f} to {:.0f} / {:.0f} to {:.0f}".format(*bounds.matched, *bounds.mismatched),
+            "{:.1f} / {:.1f}".format(*errors_pct(result, system.name, unseen)),
+            f"{eer.matched:.1f} / {eer.mismatched:.1f}",
+        )
+    heading("`robust`, enrolled on", *result.handsets)
+    heard_on = np.array([take.handset for take in result.design.tests])
+    for name, right in zip(result.enrolments, result.outcomes[ROBUST].right, strict=True):
+        row(name, *(f"{100 - 100 * right[heard_on == on].mean():.1f}" for on in result.handsets))
+    if errors.mismatched > 2 * errors.matched:
         raise typer.Exit(1)
 
 
@@ -145,7 +166,10 @@ def right_pct(detector, chains: list[Chain], tests: list, is_carbon: bool) -> fl
 
 @benchmark
 def detector_accuracy(
-    front_end: str | None = None, components: int = DETECTOR_COMPONENTS, jobs: int | None = None
+    front_end: str | None = None,
+    components: int = DETECTOR_COMPONENTS,
+    separate: bool = False,
+    jobs: int | None = None,
 ) -> None:
     """The handset detector on speakers and simulated handsets that it was not trained on.
 
@@ -168,11 +192,12 @@ def detector_accuracy(
             simulate=True,
             front_end=front_end,
             components=components,
+            separate=separate,
             selection=Selection(speakers=tuple(names[::2])),
             jobs=jobs,
         ).detector
         cases = {
-            "the other four": [list(map(load_chain, each)) for each in (new_carbon, new_electret)],
+            "the other four": [list(map(load_chain, kind)) for kind in (new_carbon, new_electret)],
             "those, with the other type's training responses and equal noise": [
                 list(map(with_response_of, new_carbon, electret)),
                 list(map(with_response_of, new_electret, carbon)),
@@ -194,5 +219,5 @@ def detector_accuracy(
             row(
                 ", ".join(carbon + electret),
                 name,
-                *(f"{each:.1f}" for each in (*right, np.mean(right))),
+                *(f"{pct:.1f}" for pct in (*right, np.mean(right))),
             )

@@ -101,6 +101,14 @@ def compensation(
         o.option("Seconds of speech to train on, shared equally among conversations.", "S"),
     ] = None,
     test_s: Annotated[float | None, o.option("Seconds of speech in a test, at most.", "S")] = None,
+    every_frame: Annotated[
+        bool,
+        typer.Option(
+            "--every-frame",
+            help="Score every frame with the mixtures, as the paper does. By default they score "
+            "every other one, which is about as accurate and much quicker.",
+        ),
+    ] = False,
     detector: Annotated[
         Path | None, o.option("Labels handsets for H-norm.  [default: trained here]", "FILE")
     ] = None,
@@ -156,6 +164,7 @@ def compensation(
             detector=detector,
             train_s=train_s,
             test_s=test_s,
+            every_frame=every_frame,
             selection=o.selection(subset, sex, speakers, channel),
             speech_db=speech_db,
             seed=seed,

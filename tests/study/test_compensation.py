@@ -7,7 +7,9 @@ from handset_trees import write_tree
 from sklearn.metrics import roc_curve
 
 from handsetlab.audio.files import read, write
+from handsetlab.recognize.front_end import parse_front_end
 from handsetlab.recognize.interface import SpeakerRecognizer
+from handsetlab.recognize.mixtures import GmmRecognizer
 from handsetlab.recognize.speech import leading_speech
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.results import load_result
@@ -103,6 +105,23 @@ def test_z_norm_cannot_change_a_rate_whose_thresholds_are_already_per_claimant(t
     plain, normalised = study(tree[0], systems=["1996", "1996-znorm"], enrol_on=["cb3"]).systems
     assert normalised.fr_at_fa3_pct == plain.fr_at_fa3_pct
     assert normalised.eer_pct != plain.eer_pct
+
+
+def test_every_frame_gives_the_papers_score(tree):
+    options = {"systems": ["cep"], "handsets": ["el1"]}
+    exact, quick = study(tree[0], every_frame=True, **options), study(tree[0], **options)
+    trials, gmm = exact.design, GmmRecognizer(parse_front_end("cep"), 8)
+
+    def features(takes):
+        return gmm.features([take.utterance.read() for take in takes])
+
+    models = [gmm.enrol(name, features(own), 0) for name, own in trials.trained_on[0].items()]
+    peers = np.flatnonzero(trials.group_of == trials.group_of[0])[1:]
+    for result, step in (exact, 1), (quick, 2):
+        logs = gmm.score(models, [frames[::step] for frames in features(trials.tests)])
+        expected = logs[:, 0] - np.log(np.exp(logs[:, peers]).mean(axis=1))
+        claims = result.outcomes["cep"].claims[0, :, 0]
+        assert claims[np.isfinite(claims)] == pytest.approx(expected[np.isfinite(claims)], abs=1e-3)
 
 
 def test_two_handsets_share_the_training_sentences_and_both_are_matched(tree):

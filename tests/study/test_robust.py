@@ -54,6 +54,13 @@ def test_it_makes_fewer_errors_than_linear_compensation_on_a_new_handset(models,
     assert np.sum([*map(models.identify, tests)] != truth) < 0.75 * linear_errors
 
 
+def test_a_handful_of_speakers_is_not_taken_for_channels(speech, training):
+    few = dict(list(training.items())[:6])
+    models = enrol_robust(few, jobs=1)
+    right = [models.identify(audio) == name for name in few for audio in speech[name][4:]]
+    assert np.mean(right) > 0.9
+
+
 def test_level_rate_and_silent_padding_hardly_change_the_scores(models, sentence):
     expected = models.score(sentence)
     padded = sentence.with_samples(np.pad(sentence.samples, 2 * sentence.rate_hz))

@@ -32,10 +32,12 @@ That mean holds the handset's response, and also whatever sounds the piece happe
 
 _TRAINING_FRAMES = 25_000
 # Each Gaussian's covariance is estimated as if this many more sessions had the shared one.
-_PRIOR_SESSIONS = 100
+_PRIOR_SESSIONS = 50
 # A count well under this says nothing about a covariance.
 _LEAST_COUNT = 0.1
 _LEAST_VARIANCE = 1e-6
+# What a shrunken mean leaves of the speaker would be learnt as a channel, and then ignored.
+_SLIGHT_RELEVANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +62,7 @@ class Background:
     def sessions(self, pieces: Pieces) -> Sessions:
         """Whitened statistics, shaped (pieces, versions, ...)."""
         found = _statistics(self.coefficients, pieces)
-        return _saturated(found.less(self.means)).whitened(self.whiteners)
+        return _unshifted(_saturated(found.less(self.means))).whitened(self.whiteners)
 
 
 def train_robust_background(
@@ -78,7 +80,7 @@ def train_robust_background(
     means = sum(own.sums.sum(axis=(0, 1)) for own in residuals) / (counts[:, None] + 1e-6)
     for at, own in enumerate(residuals):
         own = _unshifted(_saturated(own.less(means)))
-        residuals[at] = _unshifted(own.less(own.mean_offsets()))
+        residuals[at] = _unshifted(own.less(own.mean_offsets(_SLIGHT_RELEVANCE)))
     whiteners = _whiteners(residuals)
     for at, own in enumerate(residuals):
         residuals[at] = own.whitened(whiteners)

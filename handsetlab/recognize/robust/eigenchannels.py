@@ -17,7 +17,7 @@ from handsetlab.recognize.filterbank import Features
 RANK = 24
 """The directions that are learnt. Twice as many gained nothing on the development speakers."""
 
-RELEVANCE = 7.0
+RELEVANCE = 5.0
 """The count at which a Gaussian's offset moves half way to what the speaker's frames show."""
 
 COPY_WEIGHT = 1 / 3
@@ -50,14 +50,20 @@ class Sessions:
 
     def less(self, offsets: Features) -> "Sessions":
         """The statistics about means that have moved by these offsets."""
-        return Sessions(self.counts, self.sums - self.counts[..., None] * offsets)
+        moved = self.counts[..., None] * offsets
+        return Sessions(self.counts, np.subtract(self.sums, moved, out=moved))
 
-    def mean_offsets(self) -> Features:
-        """The MAP estimate of one speaker's offsets, with no allowance for channels."""
+    @property
+    def weights(self) -> Features:
+        """What each of a speaker's training sessions counts for."""
         weights = np.full(self.counts.shape[:2], COPY_WEIGHT, np.float32)
         weights[:, 0] = 1
-        counts = np.tensordot(weights, self.counts)
-        return np.tensordot(weights, self.sums) / (counts[:, None] + RELEVANCE)
+        return weights
+
+    def mean_offsets(self, relevance: float = RELEVANCE) -> Features:
+        """The MAP estimate of one speaker's offsets, with no allowance for channels."""
+        counts = np.tensordot(self.weights, self.counts)
+        return np.tensordot(self.weights, self.sums) / (counts[:, None] + relevance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +90,13 @@ class Eigenchannels:
 
     def speaker_offsets(self, own: Sessions) -> Features:
         """One speaker's offsets, once each session's most likely channel is taken off."""
-        unexplained = own.less(own.mean_offsets()).flat()
-        precisions = self._precisions(unexplained.counts)
-        factors = np.linalg.solve(precisions, self._projected(unexplained)[..., None])[..., 0]
-        return own.less((factors @ self._matrix.T).reshape(own.sums.shape)).mean_offsets()
+        sessions, guess = own.flat(), own.mean_offsets()
+        explained = sessions.counts @ (guess[:, None] @ self.directions)[:, 0]
+        unexplained = (self._projected(sessions) - explained)[..., None]
+        factors = np.linalg.solve(self._precisions(sessions.counts), unexplained)[..., 0]
+        counts = own.weights.reshape(-1, 1) * sessions.counts
+        channels = (self.directions @ (counts.T @ factors)[..., None])[..., 0]
+        return guess - channels / (counts.sum(axis=0)[:, None] + RELEVANCE)
 
     def log_ratios(self, offsets: Features, tests: Sessions) -> Features:
         """Each test's log-likelihood under each speaker's `offsets`, with its factors integrated

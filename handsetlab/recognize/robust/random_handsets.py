@@ -13,11 +13,11 @@ from handsetlab.runtime.randomness import generator
 
 Curve = NDArray[np.float64]
 
-LINEAR_SHARE = 0.25
+LINEAR_SHARE = 0.4
 """The share of the handsets that only filter and add noise, as a good electret does."""
 
 RESONANCES = 4
-SNR_DB = (12.0, 39.0)
+SNR_DB = (16.0, 42.0)
 """From a poor cordless link to a quiet line, against the mean power of the piece."""
 
 _HZ = np.linspace(100, 3700, 49)

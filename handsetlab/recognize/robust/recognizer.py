@@ -30,8 +30,9 @@ from handsetlab.runtime.hashing import content_hash
 from handsetlab.runtime.randomness import derive_seed, generator
 from handsetlab.runtime.sequences import spread
 
-PITCH_WEIGHT = 0.4
-"""The weight of pitch beside the spectrum, chosen on the development speakers."""
+PITCH_WEIGHT = 0.3
+"""The weight of pitch beside the spectrum. The development speakers did alike from 0.3 to 0.45, and
+pitch drifts from day to day more than their one sitting shows."""
 
 # Two minutes of a recording fill every Gaussian that its speaker uses.
 _MOST_PIECES = 40

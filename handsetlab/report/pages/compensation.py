@@ -73,7 +73,7 @@ def page(result: CompensationResult) -> Page:
 
 
 def _finding(result: CompensationResult) -> str:
-    errors = {each.name: each.id_error_pct for each in result.systems}
+    errors = {system.name: system.id_error_pct for system in result.systems}
     first = BEST_LINEAR if BEST_LINEAR in errors else next(iter(errors))
     matched, mismatched = errors[first].matched, errors[first].mismatched
     text = f"Among {result.speakers} speakers, {first} gives "
@@ -81,7 +81,7 @@ def _finding(result: CompensationResult) -> str:
         kind = "mismatched" if matched is None else "matched"
         return f"{text}{errors[first].combined:.1f}% of tests to the wrong one. All are {kind}."
     text += (
-        f"{matched:.1f}% of tests to the wrong one on a handset that the speaker trained on, and "
+        f"{matched:.1f}% of tests to the wrong one on a handset that the speaker enrolled on, and "
         f"{mismatched:.1f}% on another."
     )
     if "cep" in errors and first != "cep":
@@ -89,6 +89,9 @@ def _finding(result: CompensationResult) -> str:
     best = min(errors, key=lambda name: errors[name].mismatched or 0)
     if best != first:
         text += f" The best system on mismatched handsets is {best}, with {_both(errors[best])}."
+    rival = min(errors, key=lambda name: (name.startswith(ROBUST), errors[name].mismatched or 0))
+    if rival not in (first, best):
+        text += f" The best of the others is {rival}, with {_both(errors[rival])}."
     return text
 
 
@@ -99,13 +102,13 @@ def _both(errors: ByMatch[float]) -> str:
 def _table(result: CompensationResult, key: str, title: str, caption: str) -> Table:
     columns = [title, *KINDS]
     rows: list[list[Cell]] = [
-        [each.name, *vars(getattr(each, key)).values()] for each in result.systems
+        [system.name, *vars(getattr(system, key)).values()] for system in result.systems
     ]
-    if key in _PAPER_COLUMNS and any(each.name in PAPER_PCT for each in result.systems):
+    if key in _PAPER_COLUMNS and any(system.name in PAPER_PCT for system in result.systems):
         columns.append("1996 paper")
         caption += _PAPER_NOTE
-        for row, each in zip(rows, result.systems, strict=True):
-            published = list(PAPER_PCT.get(each.name, ()))[_PAPER_COLUMNS[key]]
+        for row, system in zip(rows, result.systems, strict=True):
+            published = list(PAPER_PCT.get(system.name, ()))[_PAPER_COLUMNS[key]]
             row.append(" / ".join(map(str, published)) or None)
     name = key.removesuffix("_pct").replace("_", "-")
     return Table(name, columns, rows, caption, decimals=1 if key.endswith("_pct") else 3)
@@ -117,15 +120,15 @@ def _gaps(result: CompensationResult) -> Chart:
     with drawing(8, 1.4 + 0.3 * len(rows)) as figure:
         both = figure.subplots(1, 2, sharey=True)
         for axes, (key, title) in zip(both, panels.items(), strict=True):
-            figures = [getattr(each, key) for each in result.systems]
+            figures = [getattr(system, key) for system in result.systems]
             ends = [
-                np.array([getattr(each, kind) for each in figures], float) for kind in KINDS[1:]
+                np.array([getattr(rates, kind) for rates in figures], float) for kind in KINDS[1:]
             ]
             axes.hlines(rows, *ends, color=GREY, linewidth=1.5)
             marks = [axes.plot(end, rows, mark)[0] for end, mark in zip(ends, "os", strict=True)]
             axes.set(title=title, xlabel="%")
             axes.set_xlim(left=0)
-        both[0].set_yticks(rows, [each.name for each in result.systems])
+        both[0].set_yticks(rows, [system.name for system in result.systems])
         both[0].set_ylim(len(rows) - 0.5, -0.5)
         figure.legend(marks, KINDS[1:], loc="outside lower right", ncols=2)
     return Chart("errors", figure, "Each line is the gap that a system leaves.")
@@ -133,7 +136,7 @@ def _gaps(result: CompensationResult) -> Chart:
 
 def _det(result: CompensationResult) -> Chart:
     shown = _telling(result.systems)
-    ticks, labels = _deviates(_DET_TICKS_PCT), [f"{each:g}" for each in _DET_TICKS_PCT]
+    ticks, labels = _deviates(_DET_TICKS_PCT), [f"{tick:g}" for tick in _DET_TICKS_PCT]
     with drawing(8, 5) as figure:
         both = figure.subplots(1, 2, sharey=True)
         for axes, kind in zip(both, KINDS[1:], strict=True):
@@ -143,15 +146,15 @@ def _det(result: CompensationResult) -> Chart:
                     _deviates(curve or ()),
                     color=colour,
                 )[0]
-                for each, colour in zip(shown, COLOURS, strict=False)
-                for curve in [getattr(each.det_fr_pct, kind)]
+                for system, colour in zip(shown, COLOURS, strict=False)
+                for curve in [getattr(system.det_fr_pct, kind)]
             ]
             axes.set_xticks(ticks, labels)
             axes.set_yticks(ticks, labels)
             axes.set(title=f"{kind.capitalize()} handsets", xlabel="False acceptances, %")
             axes.set(xlim=_deviates([0.1, 60]), ylim=_deviates([0.5, 90]))
         both[0].set_ylabel("False rejections, %")
-        figure.legend(lines, [each.name for each in shown], loc="outside lower center", ncols=2)
+        figure.legend(lines, [system.name for system in shown], loc="outside lower center", ncols=2)
     caption = "DET curves, on normal-deviate scales. results.json holds the curve of every system."
     return Chart("det", figure, caption)
 
@@ -159,8 +162,8 @@ def _det(result: CompensationResult) -> Chart:
 def _telling(systems: Sequence[SystemFigures]) -> list[SystemFigures]:
     """As many systems as there are colours: the landmarks, and then the best of the rest."""
     landmarks = ("cep", BEST_LINEAR, ROBUST)
-    ranked = sorted(systems, key=lambda each: (each.name not in landmarks, each.eer_pct.combined))
-    return [each for each in systems if each in ranked[: len(COLOURS)]]
+    ranked = sorted(systems, key=lambda one: (one.name not in landmarks, one.eer_pct.combined))
+    return [system for system in systems if system in ranked[: len(COLOURS)]]
 
 
 def _deviates(rates_pct: Sequence[float]) -> list[float]:
@@ -180,6 +183,9 @@ def _method(result: CompensationResult) -> str:
         for what, key in (("Training", "train_s"), ("Each test", "test_s"))
         if settings[key]
     )
+    # Results of release 0.1.0 have no such setting, and scored every frame.
+    if not settings.get("every_frame", True):
+        limits += " Mixtures score every other frame of a test."
     return (
         f"After Reynolds (ICASSP 1996), with {settings['components']} Gaussians a speaker. "
         f"Enrolments: {', '.join(result.enrolments)}. Each system makes {result.trials:,} "

@@ -13,7 +13,7 @@ from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.recognize.catalogue import RecognizerLike
 from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.filterbank import TOP_HZ
-from handsetlab.recognize.mixtures import COMPONENTS
+from handsetlab.recognize.mixtures import COMPONENTS, MixtureRecognizer
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
 from handsetlab.runtime.results import attached
@@ -68,6 +68,7 @@ def study_compensation(
     detector: StrPath | Detector | None = None,
     train_s: float | None = None,
     test_s: float | None = None,
+    every_frame: bool = False,
     selection: Selection = EVERYONE,
     speech_db: float | None = None,
     seed: int = 0,
@@ -81,6 +82,7 @@ def study_compensation(
     default `systems` are the 1996 rows, each way of scoring on `front_end`, and `robust`. Each
     `recognizer` adds a row, and a slow one's work is kept in the folder `cache`. `train_s` and
     `test_s` limit the seconds of detected speech, and conversations share `train_s` equally.
+    Mixtures score every other frame of a test, unless `every_frame` asks for the paper's way.
     """
     _check(split, train_s, test_s, components)
     names = list(dict.fromkeys(systems or default_names(front_end)))
@@ -112,6 +114,8 @@ def study_compensation(
         require_speakers(added := open_recognizers(recognizer, speech.corpora[0], front_end))
         compared += [System(own.name, own.within(band_hz)) for own in added]  # type: ignore[arg-type]
     compared = _told_apart(compared)
+    if not any(isinstance(system.recognizer, MixtureRecognizer) for system in compared):
+        refuse_unused("only gmm and ubm skip frames", every_frame=every_frame)
     notes = [*speech.caveats(), *protocol.notes]
     labeller = None if detector is None else Detector.load(detector)
     if labeller is None and any(system.norm == "hnorm" for system in compared):
@@ -119,7 +123,7 @@ def study_compensation(
 
     engine = Engine(seed, jobs, None if cache is None else Path(cache).absolute())
     protocol = limited(protocol, train_s, test_s, seed, jobs, engine.remarks)
-    trials, outcomes = run_trials(protocol, compared, labeller, engine)
+    trials, outcomes = run_trials(protocol, compared, labeller, every_frame, engine)
     problems = list(dict.fromkeys(engine.remarks.problems))
     clipping = summed_up(engine.remarks.overloads)
     return CompensationResult(
@@ -141,6 +145,7 @@ def study_compensation(
             "detector": detector if isinstance(detector, str | Path) else detector and "given",
             "train_s": train_s,
             "test_s": test_s,
+            "every_frame": every_frame,
             "groups": protocol.groups,
         },
         design=trials,

@@ -9,8 +9,9 @@ import numpy as np
 
 from handsetlab.audio.signal import Audio
 from handsetlab.recognize.detector.model import Detector
+from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.interface import Scores, SpeakerRecognizer
-from handsetlab.recognize.mixtures import UbmRecognizer
+from handsetlab.recognize.mixtures import MixtureRecognizer, UbmRecognizer
 from handsetlab.recognize.normalisation import (
     Cohort,
     Indices,
@@ -101,7 +102,11 @@ class _Scored:
 
 
 def run_trials(
-    protocol: Protocol, systems: Sequence[System], detector: Detector | None, engine: Engine
+    protocol: Protocol,
+    systems: Sequence[System],
+    detector: Detector | None,
+    every_frame: bool,
+    engine: Engine,
 ) -> tuple[Trials, dict[str, Outcome]]:
     """Enrol and score every system, and give the outcome of each. Faults go to `engine.remarks`."""
     engine = replace(engine, hear=_Listener(0))
@@ -115,7 +120,7 @@ def run_trials(
 
     # A speaker who could not be enrolled everywhere may be in some background all the same.
     dropped = set(protocol.speakers) - set(speakers)
-    score = partial(_score, engine, galleries, speakers, dropped, detector)
+    score = partial(_score, engine, galleries, speakers, dropped, detector, every_frame)
     tests = score(protocol.tests, systems)
     cohort = score(protocol.cohort, [system for system in systems if system.needs_cohort])
     trials = Trials(speakers, group_of, [gallery.trained_on for gallery in first], tests.takes)
@@ -251,12 +256,36 @@ class _Labeller(SpeakerRecognizer[bool, None]):
         return np.array(tests, float)[:, None]
 
 
+@dataclass(frozen=True)
+class _AlternateFrames:
+    """Scores every other frame, which halves most of the study's work.
+
+    Frames overlap, so the errors stay within their sampling error (McLaughlin, Reynolds and
+    Gleason, "A study of computation speed-ups of the GMM-UBM speaker recognition system", 1999).
+    """
+
+    mixtures: SpeakerRecognizer[Features, Any]
+
+    def for_workload(self, scores: int) -> "_AlternateFrames":
+        return _AlternateFrames(self.mixtures.for_workload(scores))
+
+    def score(self, models: Sequence[Any], tests: Sequence[Features]) -> Scores:
+        return self.mixtures.score(models, [frames[::2] for frames in tests])
+
+
+def _quicker(gallery: Gallery) -> Gallery:
+    if not isinstance(gallery.recognizer, MixtureRecognizer):
+        return gallery
+    return replace(gallery, recognizer=_AlternateFrames(gallery.recognizer))  # type: ignore[arg-type]
+
+
 def _score(
     engine: Engine,
     galleries: Sequence[Galleries],
     speakers: Sequence[str],
     dropped: set[str],
     detector: Detector | None,
+    every_frame: bool,
     takes: Sequence[Take],
     systems: Sequence[System],
 ) -> _Scored:
@@ -269,7 +298,7 @@ def _score(
         for enrolment, enrolled in enumerate(galleries)
         for number, gallery in enumerate(enrolled[recognizer])
     ]
-    experiments = [(gallery, CLEAN) for *_, gallery in places]
+    experiments = [(one if every_frame else _quicker(one), CLEAN) for *_, one in places]
     if detector:
         labeller = _Labeller(detector)
         experiments.append((Gallery(View(CLEAN, labeller), labeller, {"carbon": None}, {}), CLEAN))

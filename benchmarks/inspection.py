@@ -1,5 +1,6 @@
 """`inspect`: the faults that it finds, its test of the pauses, and its speed and memory."""
 
+import os
 import subprocess
 from collections import Counter
 
@@ -14,7 +15,7 @@ from benchmarks.harness import (
     heading,
     row,
     scratch,
-    write_corpus,
+    speech,
     write_long,
 )
 from handsetlab.audio.levels import active_level_dbov
@@ -117,6 +118,16 @@ def inspect_pauses() -> None:
         )
 
 
+def _distinct_files():
+    """Each reader at ten speeds, so that no file is a copy of another."""
+    root = scratch()
+    for speaker, samples in enumerate(speech()):
+        for number, pace in enumerate(np.linspace(0.8, 1.2, 10)):
+            paced = np.interp(pace * np.arange(160_000), np.arange(len(samples)), samples)
+            hl.write(root / f"s{speaker}" / f"{number}.wav", hl.Audio(paced, 16000))
+    return root
+
+
 @benchmark
 def inspect_speed(hours: float = 4) -> None:
     """The whole command, on small and large corpora and on long files."""
@@ -128,12 +139,14 @@ def inspect_speed(hours: float = 4) -> None:
     corpora = {
         "AN4: 1,060 short FLAC files": (AN4, 2853),
         "Real calls: 210 FLAC files": (DATA / "calls", 3312),
-        "180 speakers, 1,800 WAV files of 10 s": (write_corpus(180, 10), 18000),
+        "180 speakers, 1,800 WAV files of 10 s": (_distinct_files(), 18000),
         "One call of 10 minutes, two sides": (short, 600),
         f"One call of {hours:g} hours, two sides": (long, 3600 * hours),
         "One MP3 of 15 minutes at 48 kHz": (mp3, 900),
     }
-    heading("Corpus", "Time", "Peak memory", "Times real time")
+    heading("Corpus", "Time", "CPU time", "Peak memory", "Times real time")
     for title, (corpus, duration_s) in corpora.items():
+        before_s = sum(os.times()[2:4])
         elapsed, memory = cost("inspect", corpus, "--out", scratch())
-        row(title, elapsed, memory, f"{duration_s / float(elapsed.split()[0]):,.0f}")
+        cpu = f"{sum(os.times()[2:4]) - before_s:.1f} s"
+        row(title, elapsed, cpu, memory, f"{duration_s / float(elapsed.split()[0]):,.0f}")

@@ -107,8 +107,8 @@ def test_z_norm_cannot_change_a_rate_whose_thresholds_are_already_per_claimant(t
     assert normalised.eer_pct != plain.eer_pct
 
 
-def test_every_frame_gives_the_papers_score(tree):
-    options = {"systems": ["cep"], "handsets": ["el1"]}
+def test_every_frame_gives_the_papers_score(tree, tmp_path):
+    options = {"systems": ["cep"], "handsets": ["el1"], "cache": tmp_path}
     exact, quick = study(tree[0], every_frame=True, **options), study(tree[0], **options)
     trials, gmm = exact.design, GmmRecognizer(parse_front_end("cep"), 8)
 

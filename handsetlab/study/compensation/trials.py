@@ -274,7 +274,7 @@ class _AlternateFrames:
 
 
 def _quicker(gallery: Gallery) -> Gallery:
-    if not isinstance(gallery.recognizer, MixtureRecognizer):
+    if not isinstance(gallery.view.recognizer, MixtureRecognizer):
         return gallery
     return replace(gallery, recognizer=_AlternateFrames(gallery.recognizer))  # type: ignore[arg-type]
 

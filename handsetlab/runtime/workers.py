@@ -70,7 +70,7 @@ def _each(task: Callable[[T], R], batch: Sequence[T]) -> list[R]:
 def import_meanwhile(*modules: str) -> None:
     """Import these while this process next waits for workers, and not later on one core alone.
 
-    numba and matplotlib take 1.3 s, so on two cores this saves a twentieth of a large study.
+    numba and matplotlib take a second. Two cores then save half of that, a twentieth of a study.
     """
     _wanted_later.extend(name for name in modules if name not in _wanted_later)
 

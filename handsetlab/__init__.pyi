@@ -50,6 +50,8 @@ from .degrade.strength import Normal as Normal
 from .degrade.strength import Strength as Strength
 from .degrade.strength import Uniform as Uniform
 from .degrade.strength import Within as Within
+from .fit.calls.fit import CallsFit as CallsFit
+from .fit.calls.fit import fit_calls as fit_calls
 from .fit.filter.fit import FilterFit as FilterFit
 from .fit.filter.fit import fit_filter as fit_filter
 from .fit.twin.fit import TwinFit as TwinFit

@@ -28,7 +28,10 @@ COMMANDS = {
     **dict.fromkeys(("enrol", "identify", "verify"), "recognize"),
 }
 GROUPS = {
-    "fit": ("Fit a model of a channel, and save it as a chain.", ("fit_filter", "fit_twin")),
+    "fit": (
+        "Fit a model of a channel, and save it as a chain.",
+        ("fit_calls", "fit_filter", "fit_twin"),
+    ),
     "collect": ("Record a corpus through a handset.", ("collect",)),
     "detector": ("Tell carbon-button handsets from electret ones.", ("detector",)),
     "study": (

@@ -19,8 +19,8 @@ def demo(
 ) -> None:
     """Try the whole loop, with no data and no sound card.
 
-    It studies the loss on synthetic voices, measures a simulated handset, fits a twin of it, and
-    compares the two.
+    It studies the loss on synthetic voices, measures a simulated handset, fits models of it
+    from the bench and from its calls, and compares them with it.
 
     Example: handsetlab demo --out demo
     """

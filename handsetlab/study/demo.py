@@ -3,10 +3,13 @@
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from handsetlab.corpus.selection import EVERYONE
+from handsetlab.corpus.layouts import open_corpus
+from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.voices import write_voices
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.files.whole_corpus import degrade_corpus
+from handsetlab.fit.calls.distance import Likeness
+from handsetlab.fit.calls.fit import fit_calls
 from handsetlab.fit.twin.fit import fit_twin
 from handsetlab.measure.results import Measurement
 from handsetlab.measure.session import measure_channel
@@ -31,6 +34,7 @@ class DemoResult(StepsResult):
     command: str = "demo"
     measurement: Measurement
     models: tuple[GapModel, ...]
+    likeness: Likeness | None = None
 
 
 @checked
@@ -43,21 +47,31 @@ def run_demo(
 
 
 def _demo(root: Path, seed: int, jobs: Jobs, say: Say) -> DemoResult:
-    say("1/5 Making synthetic voices")
+    say("1/6 Making synthetic voices")
     voices = write_voices(root / "voices", seed=seed, jobs=jobs)
-    say("2/5 Scoring them after each step of a simulated telephone channel")
+    say("2/6 Scoring them after each step of a simulated telephone channel")
     steps = study_steps(voices, seed=seed, jobs=jobs)
-    say(f"3/5 Playing tones and sweeps through {HANDSET}, a simulated handset")
+    say(f"3/6 Playing tones and sweeps through {HANDSET}, a simulated handset")
     measurement = measure_channel(HANDSET, root / "measurement", seed=seed, jobs=jobs)
-    say("4/5 Fitting a linear model and a twin to those recordings")
+    say("4/6 Fitting a linear model and a twin to those recordings")
     fits = [
         fit_twin(recordings=root / "measurement", model=model, seed=seed, jobs=jobs)
         for model in ("linear", "twin")
     ]
     for fit in fits:
         fit.save(root / fit.model)
-    say("5/5 Sending the voices through the handset and through both models, and comparing")
+    say("5/6 Sending the voices through the handset, and fitting half of them as calls")
     degrade_corpus(voices, root / "through-handset", HANDSET, seed=seed, jobs=jobs)
+    speakers, heard = list(open_corpus(voices).speakers), open_corpus(root / "through-handset")
+    blind = fit_calls(
+        heard.of_speakers(speakers[::2]),
+        voices,
+        selection=Selection(speakers=tuple(speakers[1::2])),
+        seed=seed,
+        jobs=jobs,
+    )
+    blind.save(root / "calls")
+    say("6/6 Comparing the handset with its three models")
     # Every sentence is tested in turn, since two from each speaker cannot tell the models apart.
     comparison = Comparison.open(
         voices,
@@ -70,11 +84,12 @@ def _demo(root: Path, seed: int, jobs: Jobs, say: Say) -> DemoResult:
         jobs=jobs,
     )
     sources = {"handset": REAL} | {fit.model: Source(0, fit.fitted, side=fit.model) for fit in fits}
+    sources["calls"] = Source(0, blind.fitted, side="calls")
     models = _compare(comparison, sources)
     shared = {
-        each.name: getattr(steps, each.name) for each in fields(steps) if each.name != "command"
+        field.name: getattr(steps, field.name) for field in fields(steps) if field.name != "command"
     }
-    return DemoResult(**shared, measurement=measurement, models=models)
+    return DemoResult(**shared, measurement=measurement, models=models, likeness=blind.comparison)
 
 
 def _compare(comparison: Comparison, sources: dict[str, Source]) -> tuple[GapModel, ...]:

@@ -16,6 +16,7 @@ from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.pauses import PauseTest
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.voices import is_synthetic
+from handsetlab.fit.calls.distance import Likeness, compare_corpora
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.results import Result, attached
 from handsetlab.runtime.workers import Jobs
@@ -41,6 +42,9 @@ class Inspection(Result):
     `utterances` has what each one measures, and `faults` what is wrong with them. `speakers` is
     None if the corpus does not say who speaks. `pauses` is None if too few speakers have two
     utterances with pauses. `left_out` has the files that cannot be read, each with its cause.
+
+    Against real calls, `distance` is from the corpus to them, and `real_distance` is between two
+    halves of their callers, or None if those are too few. `likeness` has the details.
     """
 
     command: str = "inspect"
@@ -54,18 +58,28 @@ class Inspection(Result):
     faults: tuple[Fault, ...]
     left_out: tuple[str, ...]
     utterances: tuple[InspectedFile, ...]
+    distance: float | None = None
+    real_distance: float | None = None
+    likeness: Likeness | None = None
     examples: tuple[Example, ...] = attached(())
 
 
 @checked
 def inspect_corpus(
-    corpus: CorpusLike, *, selection: Selection = EVERYONE, jobs: Jobs = None
+    corpus: CorpusLike,
+    *,
+    against: CorpusLike | None = None,
+    selection: Selection = EVERYONE,
+    jobs: Jobs = None,
 ) -> Inspection:
     """Measure every file of a corpus, and find those that are bad, repeated or odd.
 
     Each utterance gets its level, SNR, bandwidth, clipping, digital silence, dropouts and hum.
     The result also says whether the pauses alone identify the speakers, in which case a study of
     this corpus measures their lines and not their voices. The speakers need not be known.
+
+    `against` names real calls, with any speakers and words, and adds how far the corpus is from
+    them. Of `selection`, only `channel` applies to those.
 
     ```python
     found = hl.inspect_corpus("calls")
@@ -74,11 +88,18 @@ def inspect_corpus(
     ```
     """
     opened, knows_speakers = _open(corpus, selection)
+    settings = {"corpus": str(opened.root), "selection": selection}
+    likeness = None
+    calls_left_out: tuple[str, ...] = ()
+    if against is not None:
+        calls = Selection(channel=selection.channel).open(against, anonymous=True)
+        likeness, calls_left_out = compare_corpora(opened, calls, jobs)
+        settings["against"] = str(calls.root)
     found = inspect_files(opened, knows_speakers, jobs)
     sexes = {spoken.speaker: spoken.sex for spoken in found.files}
     whole = {spoken: file for spoken, file in found.files.items() if file.channel in (None, 1)}
     return Inspection(
-        settings={"corpus": str(opened.root), "selection": selection},
+        settings=settings,
         layout=opened.layout,
         speakers=len(sexes) if knows_speakers else None,
         sexes=dict(Counter(filter(None, sexes.values()))),
@@ -87,8 +108,11 @@ def inspect_corpus(
         is_synthetic=is_synthetic(opened.root),
         pauses=found.pauses,
         faults=tuple(found.faults),
-        left_out=found.left_out,
+        left_out=tuple(dict.fromkeys((*found.left_out, *calls_left_out))),
         utterances=tuple(found.files.values()),
+        distance=likeness.matches[0].distance if likeness else None,
+        real_distance=likeness.real_distance if likeness else None,
+        likeness=likeness,
         examples=_examples(found),
     )
 

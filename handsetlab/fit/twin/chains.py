@@ -72,6 +72,7 @@ def saved_table(chain: Chain) -> dict[str, Any]:
 
 
 def chain_files(chain: Chain, folder: Path) -> dict[str, bytes]:
-    """`chain.toml` and the twin beside it, as they are to stand in `folder`."""
+    """`chain.toml` and any twin beside it, as they are to stand in `folder`."""
     text = chain_text(in_folder(chain, folder), folder)
-    return {CHAIN_FILE: text.encode(), TWIN_FILE: twin_of(chain).json}
+    has_twin = any(isinstance(step, TwinStep) for step in chain.steps)
+    return {CHAIN_FILE: text.encode()} | ({TWIN_FILE: twin_of(chain).json} if has_twin else {})

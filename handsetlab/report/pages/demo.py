@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from handsetlab.report.likeness import distance_table
 from handsetlab.report.measurement_figures import tones_figure
 from handsetlab.report.page import Block, Chart, Page, Section, Table
 from handsetlab.report.pages import steps
@@ -12,22 +13,32 @@ from handsetlab.study.demo import HANDSET, DemoResult
 
 def page(result: DemoResult) -> Page:
     study = steps.page(result)
-    handset, linear, twin = result.models
+    handset, linear, twin, *blind = result.models
     finding = (
         f"Models trained through a simulated carbon handset recognise {handset.accuracy_pct:.1f}% "
         f"of its speech, {linear.real_trained_pct:.1f}% of the speech of a linear model of it, and "
         f"{twin.real_trained_pct:.1f}% of that of its twin."
     )
+    for model in blind:
+        finding += f" A chain fitted to its calls alone gives {model.real_trained_pct:.1f}%."
     measuring: list[Block] = [
         f"The preset {HANDSET} stands in for a handset on a bench. {verdict(result.measurement)}",
         Chart("tones", tones_figure([result.measurement]), "Output level against input level."),
     ]
     comparing: list[Block] = [
-        "Both models were fitted to the recorded calibration signals alone, and never heard a "
-        "voice. A faithful one gives the handset's figures in both columns. Their chains are "
-        "linear/chain.toml and twin/chain.toml, beside this page.",
+        "The linear model and the twin were fitted to the recorded calibration signals alone, and "
+        "never heard a voice. The chain named calls was fitted to half of these voices through the "
+        "handset and the other half clean. A faithful model gives the handset's figures in both "
+        "columns. Each chain is in the folder of its name, beside this page.",
         _table(result),
     ]
+    if result.likeness:
+        labels = ["clean", f"preset {result.likeness.matches[1].summary.name}", "calls"]
+        comparing += [
+            "This is how near `fit calls` came to callers that it had not heard. The calls here "
+            "were made by a preset, so the nearest preset may be the handset itself.",
+            distance_table(result.likeness, labels, "other callers"),
+        ]
     return replace(
         study,
         title="handsetlab on synthetic voices and a simulated handset",
@@ -46,12 +57,12 @@ def _table(result: DemoResult) -> Table:
         ["Simulated speech", "Matched %", "Handset-trained %", "95% interval"],
         [
             [
-                each.name,
-                each.accuracy_pct,
-                each.real_trained_pct,
-                span(each.real_trained_interval_pct),
+                model.name,
+                model.accuracy_pct,
+                model.real_trained_pct,
+                span(model.real_trained_interval_pct),
             ]
-            for each in result.models
+            for model in result.models
         ],
         "Matched is with speaker models trained on the same kind of speech; handset-trained is "
         "with those trained through the handset. Every sentence is tested in turn.",

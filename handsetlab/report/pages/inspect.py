@@ -13,6 +13,7 @@ from handsetlab.corpus.inspection import FAULTS, InspectedFile
 from handsetlab.corpus.pauses import PauseTest, pauses_caveat
 from handsetlab.corpus.quality import Quality
 from handsetlab.report.figures import COLOURS, drawing
+from handsetlab.report.likeness import difference_blocks, differences, distance_table, verdict
 from handsetlab.report.page import Block, Cell, Chart, Clips, Page, Section, Table
 from handsetlab.study.inspection import EXAMPLE_S, Inspection
 
@@ -37,6 +38,7 @@ _UPSAMPLED_SHARE = 0.55
 def page(result: Inspection) -> Page:
     name = Path(result.settings["corpus"]).resolve().name
     sections = [
+        *_against(result),
         Section("What it holds", _contents(result)),
         Section("Distributions", [_chart(result.utterances), _distributions(result.utterances)]),
         Section("Bad, duplicate and odd files", _fault_blocks(result)),
@@ -52,6 +54,33 @@ def page(result: Inspection) -> Page:
     if result.speakers:
         data.append(_speakers(result.utterances))
     return Page(f"What is in {name}", _finding(result), sections, " ".join(notices), data)
+
+
+def _against(result: Inspection) -> list[Section]:
+    if not (likeness := result.likeness):
+        return []
+    [match], halves = likeness.matches, "half of the calls, to the other half"
+    labels = [match.summary.name]
+    blocks = [
+        distance_table(likeness, labels, halves),
+        *difference_blocks(likeness, match, labels),
+    ]
+    return [Section(f"Beside the calls of {likeness.real.name}", blocks)]
+
+
+def _how_far(result: Inspection) -> list[str]:
+    if not (likeness := result.likeness):
+        return []
+    [match] = likeness.matches
+    start = f"The corpus is {match.distance:.2f} from the calls"
+    if result.real_distance is None:
+        judged = [f"{start}, but one cannot tell whether that is near.", likeness.doubt or ""]
+    else:
+        judged = [
+            f"{start}, and two halves of the calls are {result.real_distance:.2f} apart.",
+            verdict(match.distance, result.real_distance),
+        ]
+    return [*judged, *differences(likeness, match)[:2]]
 
 
 def _counted(count: int, noun: str) -> str:
@@ -80,7 +109,10 @@ def _finding(result: Inspection) -> str:
     files = result.utterances
     who = f" by {_counted(result.speakers, 'speaker')}" if result.speakers else ""
     count = _counted(len(_whole(files)), "utterance")
-    sentences = [f"The corpus has {count}{who}, {_time(result.duration_s)} in all."]
+    sentences = [
+        *_how_far(result),
+        f"The corpus has {count}{who}, {_time(result.duration_s)} in all.",
+    ]
     if all(medians := [_values(files, name) for name in ("level_dbov", "snr_db", "high_hz")]):
         level_dbov, snr_db, high_hz = map(np.median, medians)
         sentences.append(

@@ -11,8 +11,10 @@ def test_the_demo_shows_the_loss_and_a_twin_that_is_nearer_than_a_filter(tmp_pat
     clean, *_, telephone = (each["accuracy_pct"] for each in saved["conditions"])
     assert clean >= 95
     assert telephone <= clean - 8
-    handset, linear, twin = (each["real_trained_pct"] for each in saved["models"])
+    handset, linear, twin, blind = (each["real_trained_pct"] for each in saved["models"])
     assert abs(twin - handset) < abs(linear - handset) - 1
+    assert abs(blind - handset) < abs(linear - handset)
+    assert hl.load_chain(tmp_path / "demo/calls").impairments
     assert twin_of(hl.load_chain(tmp_path / "demo/twin")).handset.names(Curve)
     assert "synthetic" in printed
     assert "synthetic" in (tmp_path / "demo/report.html").read_text()

@@ -1,0 +1,1 @@
+"""Channels from real calls, with no clean copies of them."""

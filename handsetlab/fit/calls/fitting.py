@@ -1,0 +1,91 @@
+"""From samples of calls and of clean speech to a chain."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from handsetlab.degrade.chain import Chain
+from handsetlab.degrade.steps.choice import Choice, Option
+from handsetlab.degrade.steps.resample import Resample
+from handsetlab.degrade.steps.twin import TwinStep
+from handsetlab.degrade.twin.blocks import RATE_HZ
+from handsetlab.fit.calls.blind_twin import fit_blind_twin, log_frames
+from handsetlab.fit.calls.channel import Channel, Simulator, fit_channel, variance_ratio_by_chance
+from handsetlab.fit.calls.distance import between_halves, distance, overall, too_little
+from handsetlab.fit.calls.excerpts import Sample
+from handsetlab.fit.calls.kinds import kinds_of, surely_several
+from handsetlab.fit.calls.moments import MomentLoss
+from handsetlab.runtime.randomness import generator
+
+JUDGED_S = 600.0
+"""The clean speech that is sent through a whole chain to judge it."""
+_ROUND_S, _MOST_FRAMES = 720.0, 60_000
+# A choice is fitted to the distance more freely than one kind is, and that more than a twin, so
+# each must beat the next by this factor.
+_SLACK = 1.2
+_TWIN_MUST_LEAVE = 0.6
+"""Of the ordinary steps' loss. On a linear device, a twin leaves more than this."""
+
+
+def fit_chain(calls: Sample, clean: Sample, seed: int, may_have_twin: bool) -> Chain:
+    """A choice among kinds of call; or for one kind, its steps, with a twin if that helps."""
+    kinds, candidates = kinds_of(calls), []
+    simulator = Simulator(clean, min(_ROUND_S / max(2, len(kinds)), clean.duration_s), seed)
+    to_rate = Resample(name="band", rate_hz=calls.rate_hz)
+    if len(kinds) > 1:
+        options = tuple(
+            Option(
+                name=f"kind {number}",
+                weight=len(kind.excerpts),
+                step=tuple(fit_channel(kind, clean, simulator, alone=False).steps()),
+            )
+            for number, kind in enumerate(kinds, start=1)
+        )
+        candidates.append(Chain([to_rate, Choice(name="call", option=options)]))
+        if surely_several(calls, clean):
+            return candidates[0]
+    channel = fit_channel(calls, clean, simulator, alone=True)
+    candidates.append(Chain([to_rate, *channel.steps()]))
+    samples = [clean.through(chain, JUDGED_S, seed) for chain in candidates]
+    distances = [distance(sample.profiles, calls.profiles) for sample in samples]
+    chosen = 0 if (1 if channel.levelled else _SLACK) * distances[0] < distances[-1] else -1
+    ordinary, plain = candidates[chosen], samples[chosen]
+    # Pauses of digital silence have no moments to match.
+    if not may_have_twin or channel.noise is None:
+        return ordinary
+    # Kinds that differ in the colour of their backgrounds are not one handset.
+    if chosen == 0 and len(kinds) > 1 and channel.noise.variance.any():
+        return ordinary
+    return _with_twin(calls, clean, channel, plain, seed) or ordinary
+
+
+def _with_twin(
+    calls: Sample, clean: Sample, channel: Channel, plain: Sample, seed: int
+) -> Chain | None:
+    """A chain with a twin, if its frames are clearly more like the calls' than those of `plain`,
+    which ordinary steps made, and its recordings are about as like them."""
+    rng = generator(seed, "blind twin")
+    loss = MomentLoss(log_frames(calls, _MOST_FRAMES), rng)
+    twin, rest = fit_blind_twin(calls, clean, channel, loss, rng)
+    handset = [
+        Resample(name="handset", rate_hz=RATE_HZ),
+        TwinStep(name="handset", text=twin.json.decode()),
+        *([Resample(name="handset", rate_hz=calls.rate_hz)] if calls.rate_hz < RATE_HZ else []),
+    ]
+    twinned = clean.through(Chain([*handset, *rest.steps()]), JUDGED_S, seed)
+    if _loss_of(twinned, loss) > _TWIN_MUST_LEAVE * _loss_of(plain, loss):
+        return None
+    real, own = (sample.profiles.level_dbov.var() for sample in (calls, twinned))
+    if real > own * variance_ratio_by_chance(calls, clean):
+        rest = replace(rest, level_spread_db=float(np.sqrt(real - own)))
+        twinned = clean.through(Chain([*handset, *rest.steps()]), JUDGED_S, seed)
+    if not too_little(calls):
+        allowed = max(distance(plain.profiles, calls.profiles), overall(between_halves(calls)))
+        if distance(twinned.profiles, calls.profiles) > _SLACK * allowed:
+            return None
+    return Chain([*handset, *rest.steps()])
+
+
+def _loss_of(sample: Sample, loss: MomentLoss) -> float:
+    groups = log_frames(sample, _MOST_FRAMES // 4)
+    return loss(np.concatenate(groups[::2]), np.concatenate(groups[1::2]))[0]

@@ -1,0 +1,194 @@
+import json
+import tomllib
+
+import numpy as np
+import pytest
+from scipy import signal, stats
+
+import handsetlab as hl
+from handsetlab.fit.calls import blind_twin
+from handsetlab.fit.calls.channel import Simulator, fit_channel
+from handsetlab.fit.calls.distance import distances, told_apart_pct
+from handsetlab.fit.calls.excerpts import sample_of
+from handsetlab.fit.calls.fitting import fit_chain
+from handsetlab.fit.calls.moments import MomentLoss
+
+RATE = 8000
+
+
+@pytest.fixture(scope="module")
+def an4(shared_data):
+    """Two sides of sixteen speakers with five sentences each, and no speaker in common."""
+    speakers = list(hl.open_corpus(shared_data / "an4").speakers.items())
+    return [
+        {name: [utterance.read() for utterance in own[-5:]] for name, own in side[:16]}
+        for side in (speakers[::5], speakers[2::5])
+    ]
+
+
+def line(audio, rng, low_hz=300, noise_dbov=-58, bend=lambda x: x):
+    """A channel that shares no code with the product."""
+    band = signal.butter(2, [low_hz, 3400], "bandpass", fs=16000, output="sos")
+    heard = signal.resample_poly(signal.sosfilt(band, bend(audio.samples)), 1, 2)
+    return hl.Audio(heard + 10 ** (noise_dbov / 20) * rng.standard_normal(len(heard)), RATE)
+
+
+def through(speakers, **settings):
+    rng = np.random.default_rng(0)
+    return {name: [line(a, rng, **settings) for a in own] for name, own in speakers.items()}
+
+
+def sample(speakers, keep="frames"):
+    return sample_of(hl.open_corpus(speakers), RATE, most=600, longest_s=30, keep=keep, jobs=1)
+
+
+def write(speakers, folder, **storage):
+    for name, own in speakers.items():
+        for number, audio in enumerate(own):
+            hl.write(folder / name / f"{number}.wav", audio, **storage)
+    return folder
+
+
+def test_the_distance_is_the_earth_movers(an4):
+    first, second = (sample(side).profiles for side in an4)
+    expected = stats.wasserstein_distance(first.range_db, second.range_db) / second.range_db.std()
+    assert distances(first, second)["range"] == pytest.approx(expected, rel=0.03)
+    assert not any(distances(first, first).values())
+
+
+def test_the_classifier_is_near_chance_only_on_the_same_channel(an4):
+    ours, theirs = (sample(through(side)) for side in an4)
+    assert 25 < told_apart_pct(ours, theirs) < 70
+    assert told_apart_pct(sample(an4[0]), theirs) > 95
+
+
+def test_a_linear_line_is_recovered_with_no_spread_invented(an4):
+    chain = fit_chain(sample(through(an4[0])), sample(an4[1], "audio"), 0, may_have_twin=False)
+    assert [step.kind for step in chain.steps] == ["resample", "response", "noise"]
+    _, response, noise = chain.steps
+    hz, db = np.transpose(response.points)[:, 2:21]
+    band = signal.butter(2, [300, 3400], "bandpass", fs=16000, output="sos")
+    errors_db = db + response.gain_db - 20 * np.log10(abs(signal.sosfreqz(band, hz, fs=16000)[1]))
+    # Sixteen voices a side differ by about 1.5 dB in their mean spectrum.
+    assert errors_db.std() < 2
+    assert response.modes is None
+    assert getattr(noise.level_dbov, "mean", noise.level_dbov) == pytest.approx(-58, abs=1)
+
+
+def test_pauses_quieter_than_the_clean_speechs_get_a_gate(an4):
+    noisy = sample(through(an4[1], low_hz=50, noise_dbov=-48), "audio")
+    calls = sample(through(an4[0], noise_dbov=-75))
+    chain = fit_chain(calls, noisy, 0, may_have_twin=False)
+    assert "gate" in chain.impairments
+    made = noisy.through(chain, 200, 1).profiles
+    assert made.pause_dbov.mean() == pytest.approx(calls.profiles.pause_dbov.mean(), abs=2)
+
+
+def test_the_twins_gradient_agrees_with_differences(an4):
+    calls, clean = sample(through(an4[0])), sample(dict(list(an4[1].items())[:4]), "audio")
+    channel = fit_channel(calls, clean, Simulator(clean, 10, 0), alone=True)
+    rng, rows = np.random.default_rng(0), blind_twin.CleanRows(clean, 0.0)
+    loss = MomentLoss(blind_twin.log_frames(calls, 6000), rng)
+    model, halves = blind_twin.BlindModel(calls, clean, rows, channel), rows.halves(rng)
+    for values in model.parameters.values():
+        values += 0.05 * rng.standard_normal(len(values))
+    _, gradients = model.gradients(halves, loss, np.random.default_rng(1))
+    for name, values in model.parameters.items():
+        nudge, losses = 0.004 * gradients[name] / np.linalg.norm(gradients[name]), []
+        for move in (nudge, -2 * nudge):
+            values += move
+            losses.append(model.gradients(halves, loss, np.random.default_rng(1))[0])
+        values += nudge
+        assert losses[0] - losses[1] == pytest.approx(2 * gradients[name] @ nudge, rel=0.05), name
+
+
+def test_a_handset_that_overloads_gets_a_twin_that_overloads(an4):
+    def bend(x):
+        return np.tanh(x / 0.05) * 0.05
+
+    calls, clean = sample(through(an4[0], bend=bend)), sample(an4[1], "audio")
+    chain = fit_chain(calls, clean, 0, may_have_twin=True)
+    assert "twin" in [step.kind for step in chain.steps]
+    speech, rng = an4[1][next(iter(an4[1]))][0], np.random.default_rng(1)
+
+    def rise_db(channel):
+        quiet, loud = (channel(speech.scaled(db)).samples.std() for db in (-6, 6))
+        return 20 * np.log10(loud / quiet)
+
+    expected_db = rise_db(lambda audio: line(audio, rng, bend=bend))
+    assert expected_db < 9
+    assert rise_db(chain) == pytest.approx(expected_db, abs=1.5)
+
+
+def test_two_kinds_give_a_choice_that_is_near_held_out_callers(an4, tmp_path, cli):
+    speakers = list(an4[0].items())
+    quiet = through(dict(speakers[::2]), low_hz=150, noise_dbov=-62)
+    noisy = through(dict(speakers[1::2]), low_hz=900, noise_dbov=-48)
+    calls = write(quiet | noisy, tmp_path / "calls", encoding="ulaw")
+    clean, out = write(an4[1], tmp_path / "clean"), tmp_path / "fit"
+    cli("fit", "calls", calls, "--clean", clean, "--out", out, "--model", "steps")
+    options = tomllib.loads((out / "chain.toml").read_text())["step"][-1]["option"]
+    assert [option["weight"] for option in options] == pytest.approx([40, 40], abs=3)
+    assert {option["step"][-1]["codec"] for option in options} == {"ulaw"}
+    saved = json.loads((out / "results.json").read_text())
+    to_clean, to_preset, to_fit = (match["distance"] for match in saved["likeness"]["matches"])
+    assert saved["distance"] == to_fit < min(1.5 * saved["real_distance"], to_preset, to_clean)
+    assert "phase" in (out / "report.html").read_text().lower()
+    # The only audio is the clean example, and what the chain makes of it.
+    assert len({round(hl.read(path).duration_s, 2) for path in out.rglob("*.wav")}) == 1
+    hl.write_report(hl.load_result(out, hl.CallsFit), tmp_path / "again")
+
+    hl.degrade_corpus(clean, tmp_path / "made", out, jobs=1)
+    near, far = (
+        hl.inspect_corpus(corpus, against=calls, jobs=1) for corpus in (tmp_path / "made", clean)
+    )
+    assert near.distance < near.real_distance < far.distance
+    hl.write_report(far, tmp_path / "far")
+    assert "farther under the speech" in (tmp_path / "far/report.html").read_text()
+
+
+def test_g711_is_told_inside_another_format(shared_data):
+    corpus = hl.open_corpus(shared_data / "calls")
+    found = sample_of(corpus, RATE, most=4, longest_s=30, keep="profiles", jobs=1)
+    assert {excerpt.codec for excerpt in found.excerpts} == {"alaw"}
+
+
+def test_a_minute_of_calls_cannot_tell(an4, tmp_path):
+    few = [dict(list(side.items())[:3]) for side in an4]
+    fit = hl.fit_calls(through(few[0]), few[1], model="steps", jobs=1)
+    assert (fit.distance, fit.real_distance) == (None, None)
+    hl.write_report(fit, tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "Cannot tell" in page
+    assert "from 3 callers" in page
+    assert "too few" in hl.load_chain(tmp_path).description
+
+
+def chords():
+    seconds = np.arange(4 * RATE) / RATE
+    notes = [
+        np.exp(-2 * seconds) * sum(np.sin(2 * np.pi * k * hz * seconds) / k for k in range(1, 6))
+        for hz in (196, 247, 294, 220, 262)
+    ]
+    return 0.1 * np.concatenate(notes)
+
+
+@pytest.mark.parametrize(
+    ("samples", "cause"),
+    [
+        (np.zeros(20 * RATE), "60 s of silence"),
+        (0.01 * np.random.default_rng(0).standard_normal(20 * RATE), "60 s of steady sound"),
+        (chords(), "as music does"),
+    ],
+    ids=["silence", "noise", "music"],
+)
+def test_what_is_not_speech_is_refused_with_the_reason(samples, cause, voices):
+    calls = {name: [hl.Audio(samples, RATE)] for name in "abc"}
+    with pytest.raises(hl.HandsetlabError, match=f"cannot tell .* because .*{cause}"):
+        hl.fit_calls(calls, voices, jobs=1)
+
+
+@pytest.mark.parametrize("device", ["tape", "amplifier"])
+def test_real_music_is_refused(device, shared_data, voices):
+    with pytest.raises(hl.HandsetlabError, match="as music does"):
+        hl.fit_calls(shared_data / "devices" / device / "fit/real", voices, jobs=1)

@@ -17,6 +17,7 @@ from handsetlab import (
     Chain,
     CompensationResult,
     Fir,
+    GmmRecognizer,
     Noise,
     Polynomial,
     Resample,
@@ -24,8 +25,10 @@ from handsetlab import (
     Selection,
     load_chain,
     open_corpus,
+    parse_front_end,
     resample,
     study_compensation,
+    study_steps,
     train_detector,
 )
 from handsetlab.audio.levels import gain_to_active_db
@@ -221,3 +224,19 @@ def detector_accuracy(
                 name,
                 *(f"{pct:.1f}" for pct in (*right, np.mean(right))),
             )
+
+
+@benchmark
+def paper_filters() -> None:
+    """Table 1 of 1995 on AN4, with our filters and band limits and then with the paper's."""
+    ours = study_steps(AN4, conditions=["clean", "band", "band+line+noise"]).conditions
+    papers = [
+        condition
+        for name, conditions in (("1995-timit", ["clean"]), ("1995+mel24", ["clean", "line+noise"]))
+        for condition in study_steps(
+            AN4, recognizer=GmmRecognizer(parse_front_end(name)), conditions=conditions
+        ).conditions
+    ]
+    heading("Accuracy %", "Clean", "Band limits", "With line and noise")
+    for name, conditions in (("Our filters", ours), ("The paper's 24", papers)):
+        row(name, *(f"{condition.accuracy_pct:.1f}" for condition in conditions))

@@ -76,7 +76,7 @@ def train_robust_background(
 
     coefficients = _coefficients(guide)
     residuals = [_statistics(coefficients, pieces) for pieces in speakers]
-    counts = sum(own.counts.sum(axis=(0, 1)) for own in residuals)
+    counts = np.sum([own.counts.sum(axis=(0, 1)) for own in residuals], axis=0)
     means = sum(own.sums.sum(axis=(0, 1)) for own in residuals) / (counts[:, None] + 1e-6)
     for at, own in enumerate(residuals):
         own = _unshifted(_saturated(own.less(means)))
@@ -110,7 +110,7 @@ def _statistics(coefficients: Features, pieces: Pieces) -> Sessions:
 
 
 def _saturated(sessions: Sessions) -> Sessions:
-    weights = FRAME_WEIGHT / (1 + sessions.counts / SATURATION)
+    weights = (FRAME_WEIGHT / (1 + sessions.counts / SATURATION)).astype(np.float32)
     return Sessions(sessions.counts * weights, sessions.sums * weights[..., None])
 
 
@@ -123,13 +123,14 @@ def _unshifted(sessions: Sessions) -> Sessions:
 
 def _whiteners(residuals: Sequence[Sessions]) -> Features:
     """The inverse root of each Gaussian's covariance between one speaker's sessions."""
-    scatters, weights = np.float32(0), np.float32(0)
+    gaussians = residuals[0].counts.shape[-1]
+    scatters, weights = np.zeros((gaussians, WIDTH, WIDTH), np.float32), np.zeros(gaussians)
     for own in residuals:
         scaled = own.sums / np.sqrt(own.counts + _LEAST_COUNT)[..., None]
         stressed = CHANNEL_STRESS * scaled - (CHANNEL_STRESS - 1) * scaled.mean(1, keepdims=True)
         by_gaussian = stressed.reshape(-1, *stressed.shape[2:]).swapaxes(0, 1)
-        scatters = scatters + by_gaussian.mT @ by_gaussian
-        weights = weights + (own.counts / (own.counts + _LEAST_COUNT)).sum(axis=(0, 1))
+        scatters += by_gaussian.mT @ by_gaussian
+        weights += (own.counts / (own.counts + _LEAST_COUNT)).sum(axis=(0, 1))
     shared = scatters.sum(axis=0, dtype=np.float64) / weights.sum()
     shared += _LEAST_VARIANCE * np.eye(WIDTH)
     covariances = (scatters + _PRIOR_SESSIONS * shared) / (weights + _PRIOR_SESSIONS)[:, None, None]

@@ -317,7 +317,7 @@ def _score(
         names = list(gallery.models)
         block = blocks.pop()[rows][:, np.isin(names, speakers)]
         scores[recognizer][in_groups, enrolment][:, np.isin(speakers, names)] = block
-    return _Scored([takes[row] for row in rows], is_carbon, scores)
+    return _Scored([takes[row] for row in rows.tolist()], is_carbon, scores)
 
 
 def _owners(takes: Sequence[Take], speakers: Sequence[str]) -> Indices:

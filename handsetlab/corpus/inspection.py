@@ -12,7 +12,7 @@ from handsetlab.audio.signal import Audio
 from handsetlab.corpus.copies import Fingerprint, find_duplicates
 from handsetlab.corpus.model import Corpus, Utterance, with_left_out
 from handsetlab.corpus.pauses import PauseSpectrum, PauseTest, identify_by_pauses
-from handsetlab.corpus.quality import Quality, QualityMeter
+from handsetlab.corpus.quality import Measures, QualityMeter
 from handsetlab.corpus.split import piece_count
 from handsetlab.runtime.errors import HandsetlabError, UsageError, because
 from handsetlab.runtime.workers import Jobs, parallel_map
@@ -66,7 +66,7 @@ class InspectedFile:
     rate_hz: int
     channels: int
     encoding: str
-    quality: Quality
+    quality: Measures
     channel: int | None = None
 
     @property
@@ -142,7 +142,7 @@ def inspect_files(corpus: Corpus, knows_speakers: bool, jobs: Jobs) -> Findings:
     return Findings(files, faults, pauses if knows_speakers else None, left_out)
 
 
-def excerpt_to_hear(spoken: Utterance, quality: Quality, duration_s: float) -> Audio:
+def excerpt_to_hear(spoken: Utterance, quality: Measures, duration_s: float) -> Audio:
     """Its opening, or the stretch round a fault that comes later."""
     start_s = max(0.0, (quality.fault_s or 0) - duration_s / 2)
     with spoken.open() as speech:
@@ -234,7 +234,7 @@ _Found = Iterator[tuple[str, str, float]]
 """The kind, the detail and the severity of each of a file's faults."""
 
 
-def _unusable(quality: Quality) -> _Found:
+def _unusable(quality: Measures) -> _Found:
     if not quality.duration_s:
         yield "empty", "no samples", 0.0
     elif quality.silence_pct == 100:
@@ -245,7 +245,7 @@ def _unusable(quality: Quality) -> _Found:
         yield "no speech", "nothing lasts that is 3 dB above its background", quality.duration_s
 
 
-def _damage(quality: Quality) -> _Found:
+def _damage(quality: Measures) -> _Found:
     if quality.clipped_pct >= _CLIPPED_PCT:
         yield "clipped", f"{quality.clipped_pct:.2g}% of its samples", quality.clipped_pct
     if quality.peak_dbov is not None and quality.peak_dbov >= _OVER_DBOV:
@@ -264,7 +264,7 @@ def _damage(quality: Quality) -> _Found:
 
 
 def _outliers(
-    quality: Quality, level: _Usual, snr: _Usual, band: _Usual, duration: _Usual
+    quality: Measures, level: _Usual, snr: _Usual, band: _Usual, duration: _Usual
 ) -> _Found:
     snr_db, level_dbov, high_hz = quality.snr_db, quality.level_dbov, quality.high_hz
     is_noisy = snr_db is not None and snr_db < max(_NOISY_DB, min(_CLEAN_DB, snr.low))

@@ -57,7 +57,7 @@ _HUM_PROMINENCE = 25
 
 
 @dataclass(frozen=True, slots=True)
-class Quality:
+class Measures:
     """What one channel of one utterance measures. None stands for what cannot be told.
 
     `level_dbov` is the active speech level of ITU-T P.56. `snr_db` is the power of the active
@@ -104,9 +104,9 @@ class QualityMeter:
         self._hash = xxh3_128(seed=rate_hz)
         self._level_dbov = active_level_of(self._measuring(blocks), rate_hz)
 
-    def quality(self) -> Quality:
+    def quality(self) -> Measures:
         if not self._length:
-            return Quality(0.0)
+            return Measures(0.0)
         speech = self._speech_energy / max(1, self._active_frames)
         gated = self._gated_ticks > _GATED_SHARE * self._spoken_ticks
         noise = 0.0 if gated or not self._noises else sorted(self._noises)[len(self._noises) // 2]
@@ -114,7 +114,7 @@ class QualityMeter:
         hum = _hum(self._hum_spectrum / self._hum_weight) if speech > 0 else None
         clipped, clipped_s = max(self._clipped, default=(0, 0.0))
         worst_s = clipped_s if clipped else None
-        return Quality(
+        return Measures(
             duration_s=self._length / self._rate_hz,
             level_dbov=_rounded(self._level_dbov),
             peak_dbov=_rounded(to_db(self._peak**2)) if self._peak else None,

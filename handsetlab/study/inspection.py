@@ -26,7 +26,7 @@ _MOST_EXAMPLES, _EXAMPLES_OF_A_KIND = 16, 2
 
 
 @dataclass(frozen=True)
-class Example:
+class Excerpt:
     """A file to hear, and why: a kind of fault, or `typical`."""
 
     kind: str
@@ -61,7 +61,7 @@ class Inspection(Result):
     distance: float | None = None
     real_distance: float | None = None
     likeness: Likeness | None = None
-    examples: tuple[Example, ...] = attached(())
+    examples: tuple[Excerpt, ...] = attached(())
 
 
 @checked
@@ -124,7 +124,7 @@ def _open(corpus: CorpusLike, selection: Selection) -> tuple[Corpus, bool]:
         return selection.open(corpus, anonymous=True), False
 
 
-def _examples(found: Findings) -> tuple[Example, ...]:
+def _examples(found: Findings) -> tuple[Excerpt, ...]:
     """A typical file, and the worst of each kind of fault; then the next worst, while they fit."""
     named = {file.name: (spoken, file.quality) for spoken, file in found.files.items()}
     ranked: list[tuple[int, Fault]] = []
@@ -143,7 +143,7 @@ def _examples(found: Findings) -> tuple[Example, ...]:
         typical = sorted(sound, key=lambda name: named[name][1].snr_db or 0)[len(sound) // 2]
         chosen.insert(0, Fault("typical", typical, "no fault, and the median SNR"))
     return tuple(
-        Example(
+        Excerpt(
             fault.kind, fault.file, fault.detail, excerpt_to_hear(*named[fault.file], EXAMPLE_S)
         )
         for fault in chosen

@@ -11,7 +11,7 @@ import numpy as np
 
 from handsetlab.corpus.inspection import FAULTS, InspectedFile
 from handsetlab.corpus.pauses import PauseTest, pauses_caveat
-from handsetlab.corpus.quality import Quality
+from handsetlab.corpus.quality import Measures
 from handsetlab.report.figures import COLOURS, drawing
 from handsetlab.report.likeness import difference_blocks, differences, distance_table, verdict
 from handsetlab.report.page import Block, Cell, Chart, Clips, Page, Section, Table
@@ -220,7 +220,7 @@ def _fault_blocks(result: Inspection) -> list[Block]:
         counts: list[list[Cell]] = [
             [kind, len(own), f"The file {FAULTS[kind]}."] for kind, own in kinds.items()
         ]
-        worst = [
+        worst: list[list[Cell]] = [
             [fault.kind, fault.file, fault.detail]
             for own in kinds.values()
             for fault in own[:_LISTED_OF_A_KIND]
@@ -292,7 +292,7 @@ def _verdict(test: PauseTest) -> str:
 
 def _files(files: Sequence[InspectedFile]) -> Table:
     own = ["key", "speaker", "channel", "rate_hz", "channels", "encoding"]
-    measures = [entry.name for entry in fields(Quality)]
+    measures = [entry.name for entry in fields(Measures)]
     row_of = attrgetter(*own, *(f"quality.{name}" for name in measures))
     return Table("files", [*own, *measures], list(map(row_of, files)))
 

@@ -46,8 +46,8 @@ def _finding(result: GapResult) -> str:
     return (
         f"Among {result.speakers} speakers, accuracy falls from {result.clean_pct:.1f}% on clean "
         f"speech to {real.accuracy_pct:.1f}% on the real channel. The linear model gives "
-        f"{linear.accuracy_pct:.1f}% and the twin {twin.accuracy_pct:.1f}%. Models trained on real "
-        f"speech recognise {linear.real_trained_pct:.1f}% of the linear model's speech and "
+        f"{linear.accuracy_pct:.1f}% and the twin {twin.accuracy_pct:.1f}%. Models enrolled on "
+        f"real speech recognise {linear.real_trained_pct:.1f}% of the linear model's speech and "
         f"{twin.real_trained_pct:.1f}% of the twin's. {_remainder(twin)}"
     )
 
@@ -64,7 +64,7 @@ def _remainder(twin: GapModel) -> str:
     if sure(twin.real_trained_above_real_interval_pts):
         how = "better" if crossed > 0 else "worse"
         gaps.append(
-            f"real-trained models do {abs(crossed):.1f} points {how} on it than on the real"
+            f"models of real speech do {abs(crossed):.1f} points {how} on it than on the real"
         )
     if gaps:
         return f"The twin leaves this unexplained: {', and '.join(gaps)}."
@@ -108,7 +108,7 @@ def _table(result: GapResult) -> Table:
         ],
         rows,
         f"{result.speakers} speakers, {result.trials} trials in each condition. Matched is with "
-        "models trained on the same kind of speech, real-trained with models of real speech. "
+        "models enrolled on the same kind of speech, real-trained with models of real speech. "
         "Differences are in points, with paired 95% intervals. The paper's figures (matched / "
         "real-trained) are for its own speech and channel: 168 speakers of TIMIT and NTIMIT.",
     )
@@ -127,7 +127,7 @@ def _chart(result: GapResult) -> Chart:
             for axes, (value, interval) in zip(panels, figures, strict=True):
                 axes.hlines(row, *interval, color=colour, linewidth=2)
                 axes.plot(value, row, "o", color=colour, markersize=8)
-        titles = ("Trained on the same kind of speech", "Trained on real speech")
+        titles = ("Enrolled on the same kind of speech", "Enrolled on real speech")
         for axes, title in zip(panels, titles, strict=True):
             axes.axvline(models[0].accuracy_pct, color=LOOKS["real"], linewidth=1, linestyle=":")
             axes.set(title=title, xlabel="Accuracy (%)", ylim=(len(models) - 0.5, -0.5))

@@ -57,7 +57,7 @@ def page(result: HandsetsResult) -> Page:
         ]
     common = study_page(
         result,
-        f"Training on one handset and testing on another, on {corpus_name(result)}",
+        f"Enrolling on one handset and testing on another, on {corpus_name(result)}",
         _finding(result),
         [
             Section("Every pair of handsets", pairs),
@@ -74,7 +74,7 @@ def _finding(result: HandsetsResult) -> str:
     same, cross = result.same_error_pct, result.cross_error_pct
     text = (
         f"Among {result.speakers} speakers, {same:.1f}% of sentences are given to the wrong one "
-        "when training and test share a handset"
+        "when enrolment and test share a handset"
     )
     if cross is None:
         return f"{text}. With one handset there is nothing to cross."
@@ -125,7 +125,7 @@ def _means(result: HandsetsResult) -> Table:
             "Clean 8 kHz %",
         ],
         [*rows, *_PAPER_ROWS],
-        "Mean identification error. The control trains and tests on the clean speech at 8 kHz. The "
+        "Mean identification error. The control enrols and tests on the clean speech at 8 kHz. The "
         "paper's rows are for its own speakers and its ten real transducers.",
     )
 
@@ -150,7 +150,7 @@ def _chart(
         for axes, (title, errors) in zip(row, panels, strict=True):
             _draw_matrix(axes, handsets, np.array(errors), top)
             axes.set(title=title, xlabel="Test handset")
-        row[0].set_ylabel("Training handset")
+        row[0].set_ylabel("Enrolment handset")
         figure.colorbar(row[0].images[0], ax=row, label="Error, %", shrink=0.8)
     return Chart(name, figure, f"Identification error in percent. {caption}")
 

@@ -88,7 +88,7 @@ def test_the_twins_gradient_agrees_with_differences(an4):
     calls, clean = sample(through(an4[0])), sample(dict(list(an4[1].items())[:4]), "audio")
     channel = fit_channel(calls, clean, Simulator(clean, 10, 0), alone=True)
     rng, rows = np.random.default_rng(0), blind_twin.CleanRows(clean, 0.0)
-    loss = MomentLoss(blind_twin.log_frames(calls, 6000), rng)
+    loss = MomentLoss(blind_twin.log_frames(calls, blind_twin.matched_bands(calls), 6000), rng)
     model, halves = blind_twin.BlindModel(calls, clean, rows, channel), rows.halves(rng)
     for values in model.parameters.values():
         values += 0.05 * rng.standard_normal(len(values))

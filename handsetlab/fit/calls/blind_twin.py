@@ -50,8 +50,8 @@ Parameters = dict[str, Values]
 _STEPS, _TRIAL_STEPS = 210, 40
 # Noise would stand in for distortion if it were there first, so it starts far under the speech.
 _FIRST_GRAIN_DB = 42
-# The lowest band of a call is mostly noise. Matching it would forbid any lopsided curve.
-_MATCHED = slice(1, None)
+# Bands this far under the strongest hold only leakage and rounding.
+_MATCHED_RANGE_DB = 40
 _ROWS, _ROW, _MARGIN_HOPS = 80, 2048, 2
 _LEARNING_RATE, _MOMENTUM, _SQUARES_MOMENTUM, _WARM_UP = 0.05, 0.8, 0.98, 5
 _PRIOR = 0.01
@@ -155,6 +155,7 @@ class BlindModel:
         self._rate_hz, self._centres_hz = calls.rate_hz, centres_hz(calls.rate_hz)
         bank = filterbank(calls.rate_hz)
         self._bank = bank * np.float32(2 * (len(bank) - 1) / FRAME)
+        self._matched = self._bank[:, matched_bands(calls)]
         self._hz = BIN_HZ[: len(bank)]
         self._spreading = hats(np.log(self._hz + 1), np.log(self._centres_hz))
         passed = np.abs(resampler(RATE_HZ, calls.rate_hz).response(_HZ))
@@ -162,7 +163,7 @@ class BlindModel:
         gains = (_loud_spectrum(calls) - _loud_spectrum(clean)) / 2
         self._log_gains = np.interp(np.log(_HZ + 1), np.log(self._centres_hz), gains)
         self._loud_db = float(np.quantile(rows.levels_db[_FAST], 0.85))
-        handset, self._unit = self._first_handset(rows)
+        handset, self._unit = self._first_handset(rows, _compression(calls, clean))
         self._network = Network(handset)
         self._white = spectra(np.random.default_rng(0).standard_normal(2000 * HOP, np.float32))
         assert channel.noise is not None
@@ -182,14 +183,16 @@ class BlindModel:
         # All but the curve's are constant.
         self._jacobians = {name: self._jacobian(name) for name in self.parameters}
 
-    def _first_handset(self, rows: CleanRows) -> tuple[Handset, float]:
+    def _first_handset(self, rows: CleanRows, compression: Table) -> tuple[Handset, float]:
         """Nearly all of the response goes ahead of the curve, as a diaphragm's does."""
         middle = self._log_gains[(_HZ > 500) & (_HZ < 2500)].mean()
         front = np.maximum(self._log_gains - middle, -2.5)
         # The edges of the band are the line's, which comes after the handset.
         front = np.interp(_HZ.clip(300, 0.4 * self._rate_hz), _HZ, front) + _NO_OFFSET
         side = front + np.interp(np.log1p(_HZ / 500), [0, 2.2], [-1, 0.5])
-        some = rows.samples[: len(rows.samples) // _ROW * _ROW].reshape(-1, _ROW)[::3]
+        gains = np.exp(compression(rows.levels_db[_SLOW])).astype(np.float32)
+        compressed = (rows.samples.reshape(-1, TICK) * gains[:, None]).ravel()
+        some = compressed[: len(compressed) // _ROW * _ROW].reshape(-1, _ROW)[::3]
         filtered = np.fft.irfft(np.fft.rfft(some) * np.exp(front[:: _SIZE // _ROW]))
         unit = float(np.quantile(filtered.std(axis=1), 0.85)) + 1e-9
         low_db, top_db = np.quantile(rows.levels_db[_FAST], [0.1, 0.999]) + np.array([0, 6])
@@ -200,9 +203,10 @@ class BlindModel:
         def tables(*detectors: str) -> tuple[Table, ...]:
             return tuple(Table(name, levels_db, np.zeros(count)) for name in detectors)
 
+        slow = Table(_SLOW, levels_db, compression(levels_db))
         nodes = (
             *(Node(name, (INPUT,), detector) for name, detector in _DETECTORS.items()),
-            Node("input gain", (INPUT,), Modulator("gain", tables(_FAST, _SYLLABIC, _SLOW))),
+            Node("input gain", (INPUT,), Modulator("gain", (*tables(_FAST, _SYLLABIC), slow))),
             Node("front", ("input gain",), _fir(front)),
             Node("side", ("input gain",), _fir(side)),
             Node("share", ("side",), Modulator("share", tables(_SYLLABIC))),
@@ -279,11 +283,11 @@ class BlindModel:
         hiss = self._white[rng.integers(len(self._white), size=speech.shape[:2]), : len(self._hz)]
         speech, hiss = speech * line, hiss * np.sqrt(variance)
         heard = speech + hiss
-        powers = power(heard) @ self._bank[:, _MATCHED] + np.float32(BAND_FLOOR)
+        powers = power(heard) @ self._matched + np.float32(BAND_FLOOR)
 
         def back(gradient: Samples) -> tuple[Values, Parameters]:
             at_powers = gradient.reshape(powers.shape) / powers
-            at_heard = 2 * heard * (at_powers @ self._bank[:, _MATCHED].T)
+            at_heard = 2 * heard * (at_powers @ self._matched.T)
             at_variance = (at_heard * hiss.conj()).real / (2 * variance)
             at_steady, at_grain = at_variance * steady, at_variance * grain
             by_band = [
@@ -380,18 +384,37 @@ class BlindModel:
         )
 
 
+def _compression(calls: Sample, clean: Sample) -> Table:
+    """A first gain for each level, in nepers, where the calls' levels are far closer together than
+    the clean speech's. It takes each percentile of the one to that of the other."""
+    real_db, own_db = (
+        np.quantile(s.profiles.level_dbov, [0.15, 0.5, 0.85]) for s in (calls, clean)
+    )
+    gains_db = real_db - own_db
+    if np.ptp(own_db) < 2 * np.ptp(real_db) + 3:
+        gains_db[:] = 0
+    # A detector that follows peaks reads about 2 dB over the level of the speech.
+    return Table(_SLOW, own_db + 2, (gains_db - gains_db.mean()) / (2 * NEPER_DB))
+
+
 def _loud_spectrum(sample: Sample) -> Values:
     """The mean log band powers of the speech, in nepers."""
     return sample.profiles.speech_bands_dbov.mean(axis=0) / NEPER_DB
 
 
-def log_frames(sample: Sample, most: int) -> list[Samples]:
+def matched_bands(calls: Sample) -> NDArray[np.intp]:
+    """Never the lowest, which is mostly noise. Matching it would forbid any lopsided curve."""
+    levels_db = calls.profiles.speech_bands_dbov.mean(axis=0)
+    return 1 + np.flatnonzero(levels_db[1:] > levels_db.max() - _MATCHED_RANGE_DB)
+
+
+def log_frames(sample: Sample, bands: NDArray[np.intp], most: int) -> list[Samples]:
     """About `most` frames in all, speaker by speaker; or if those are few, in equal parts."""
     powers = [excerpt.powers for excerpt in sample.excerpts if excerpt.powers is not None]
     stride = max(1, sum(map(len, powers)) // most)
     groups: dict[str, list[Samples]] = {}
     for speaker, own in zip(sample.speakers, powers, strict=True):
-        groups.setdefault(speaker, []).append(np.log(own[::stride, _MATCHED]))
+        groups.setdefault(speaker, []).append(np.log(own[::stride, bands]))
     joined = [np.concatenate(group) for group in groups.values()]
     if len(joined) >= _LEAST_GROUPS:
         return joined

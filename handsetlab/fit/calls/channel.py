@@ -201,8 +201,11 @@ def fit_channel(calls: Sample, clean: Sample, simulator: Simulator, *, alone: bo
 
 
 def variance_ratio_by_chance(first: Sample, second: Sample) -> float:
-    """The 97.5th percentile, near enough, of the ratio of two estimates of one variance."""
-    return float(np.exp(2 * np.sqrt(2 / first.speaker_count + 2 / second.speaker_count)))
+    """The 97.5th percentile, near enough, of the ratio of two estimates of one variance.
+
+    It stops at 5, or with a handful of speakers no difference would ever count.
+    """
+    return min(5.0, np.exp(2 * np.sqrt(2 / first.speaker_count + 2 / second.speaker_count)))
 
 
 def _commonest_codec(calls: Sample) -> Codec | None:

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.steps.choice import Choice, Option
 from handsetlab.degrade.steps.resample import Resample
 from handsetlab.degrade.steps.twin import TwinStep
 from handsetlab.degrade.twin.blocks import RATE_HZ
-from handsetlab.fit.calls.blind_twin import fit_blind_twin, log_frames
+from handsetlab.fit.calls.blind_twin import fit_blind_twin, log_frames, matched_bands
 from handsetlab.fit.calls.channel import Channel, Simulator, fit_channel, variance_ratio_by_chance
 from handsetlab.fit.calls.distance import between_halves, distance, overall, too_little
 from handsetlab.fit.calls.excerpts import Sample
@@ -65,7 +66,8 @@ def _with_twin(
     """A chain with a twin, if its frames are clearly more like the calls' than those of `plain`,
     which ordinary steps made, and its recordings are about as like them."""
     rng = generator(seed, "blind twin")
-    loss = MomentLoss(log_frames(calls, _MOST_FRAMES), rng)
+    bands = matched_bands(calls)
+    loss = MomentLoss(log_frames(calls, bands, _MOST_FRAMES), rng)
     twin, rest = fit_blind_twin(calls, clean, channel, loss, rng)
     handset = [
         Resample(name="handset", rate_hz=RATE_HZ),
@@ -73,7 +75,7 @@ def _with_twin(
         *([Resample(name="handset", rate_hz=calls.rate_hz)] if calls.rate_hz < RATE_HZ else []),
     ]
     twinned = clean.through(Chain([*handset, *rest.steps()]), JUDGED_S, seed)
-    if _loss_of(twinned, loss) > _TWIN_MUST_LEAVE * _loss_of(plain, loss):
+    if _loss_of(twinned, bands, loss) > _TWIN_MUST_LEAVE * _loss_of(plain, bands, loss):
         return None
     real, own = (sample.profiles.level_dbov.var() for sample in (calls, twinned))
     if real > own * variance_ratio_by_chance(calls, clean):
@@ -86,6 +88,6 @@ def _with_twin(
     return Chain([*handset, *rest.steps()])
 
 
-def _loss_of(sample: Sample, loss: MomentLoss) -> float:
-    groups = log_frames(sample, _MOST_FRAMES // 4)
+def _loss_of(sample: Sample, bands: NDArray[np.intp], loss: MomentLoss) -> float:
+    groups = log_frames(sample, bands, _MOST_FRAMES // 4)
     return loss(np.concatenate(groups[::2]), np.concatenate(groups[1::2]))[0]

@@ -7,6 +7,7 @@ import pytest
 from old_manual import OLD_NAMES, OLD_PAGES
 
 import handsetlab as hl
+from benchmarks.__main__ import catalogue
 from docs.tools import reference
 from docs.tools.pages import FENCED, PAGES, ROOT, blocks
 from handsetlab.cli import COMMANDS, GROUPS
@@ -76,3 +77,19 @@ def test_every_command_has_an_example_that_uses_its_own_options(options):
         example = re.search(rf"Example: handsetlab ({words}\b.*)", command.help, re.DOTALL)
         assert example, words
         require_known(example[1], options)
+
+
+def test_the_evidence_names_every_benchmark_and_no_other():
+    cited = re.findall(r"python -m\s+benchmarks\s+([a-z][\w-]*)", TEXTS["evidence.md"])
+    assert set(cited) == {entry.name for entry in catalogue()}
+
+
+def test_the_headlines_quote_the_evidence():
+    headlines = re.search(r"## How well it works(.*?)\n## ", TEXTS["README.md"], re.DOTALL)[1]
+    figure = r"\d+(?:[.,]\d+)*"
+    assert set(re.findall(figure, headlines)) <= set(re.findall(figure, TEXTS["evidence.md"]))
+
+
+def test_the_architecture_names_files_that_exist():
+    for name in re.findall(r"`(\w+/[\w/.]+|\w+\.pyi?)`", TEXTS["architecture.md"]):
+        assert (ROOT / "handsetlab" / name).exists() or (ROOT / name).exists(), name

@@ -16,6 +16,7 @@ from docs.tools.pages import DOCS, blocks, run
 
 CHARTS = {
     "telephone.md": ["calls.png"],
+    "calls.md": ["before/likeness.png"],
     "handset.md": ["carbon/tones.png", "carbon/responses.png"],
     "recogniser.md": ["loss/loss.png", "blame/shares.png"],
 }

@@ -19,7 +19,9 @@ InputDevice = Annotated[str | None, option("Record on this card.  [default: --de
 OutputDevice = Annotated[str | None, option("Play on this card.  [default: --device]", "D")]
 InputChannel = Annotated[int, option("The card's input, from 1.", "N", min=1)]
 OutputChannel = Annotated[int, option("The card's output, from 1.", "N", min=1)]
-CardRate = Annotated[int | None, option("[default: a rate that the card takes]", "HZ", min=8000)]
+CardRate = Annotated[
+    int | None, option("The card's sample rate.  [default: one that it takes]", "HZ", min=8000)
+]
 Buffer = Annotated[
     float | None, option("The card's buffer; more cures dropouts.  [default: the driver's]", "MS")
 ]

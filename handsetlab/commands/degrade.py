@@ -18,9 +18,12 @@ def degrade(
     source: Annotated[Path, typer.Argument(metavar="IN", help="A file, corpus, manifest, or -.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A file, a folder, or -.")],
     chain: o.ChainOption = "ntimit",
-    format: Annotated[str | None, o.option("[default: as it came]", "wav|flac|sph")] = None,
+    format: Annotated[
+        str | None, o.option("The type of file to write.  [default: as it came]", "wav|flac|sph")
+    ] = None,
     encoding: Annotated[
-        str | None, o.option("[default: as it came]", "pcm16|float|ulaw|alaw")
+        str | None,
+        o.option("How samples are stored.  [default: as it came]", "pcm16|pcm24|float|ulaw|alaw"),
     ] = None,
     raw: Annotated[
         str | None, o.option("The form of audio with no header, as in ulaw:8000.", "ENCODING:RATE")

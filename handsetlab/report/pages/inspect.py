@@ -170,7 +170,7 @@ def _contents(result: Inspection) -> list[Block]:
 
 
 def _distributions(files: Sequence[InspectedFile]) -> Table:
-    rows = [
+    rows: list[list[Cell]] = [
         [label, len(values), *np.percentile(values, [0, 5, 50, 95, 100]).tolist()]
         for measure, label in _MEASURES.items()
         if (values := _values(files, measure))

@@ -45,17 +45,19 @@ def jack_loop(behaviour="quadratic", rate_hz=48_000, speech=None, listening=None
         "JACK_DEFAULT_SERVER": name,
         "JACK_NO_START_SERVER": "1",
         "JACK_NO_AUDIO_RESERVATION": "1",
+        # A BLAS thread would take the device's SIGTERM and die of it, which hangs the server.
+        "OPENBLAS_NUM_THREADS": "1",
     }
     # In synchronous mode (-S) the server waits for a slow client instead of losing its block.
     server = ["jackd", "-n", name, "--no-realtime", "-S", "-t", "1000"]
     server += ["-d", "dummy", "-r", str(rate_hz), "-p", "1024"]
     with ExitStack() as running:
-        jackd = running.enter_context(_process(server, env, subprocess.DEVNULL, 1.5))
+        jackd = running.enter_context(_process(server, env, subprocess.DEVNULL, 2))
         subprocess.run(["jack_wait", "-w", "-t", "20"], env=env, check=True, capture_output=True)
         assert jackd.poll() is None, f"another JACK server is named {name}"
         client = [sys.executable, __file__, behaviour, str(speech), str(listening or "")]
         device = running.enter_context(
-            _process(client, env, subprocess.PIPE, 8 if listening else 0.5)
+            _process(client, env, subprocess.PIPE, 8 if listening else 2)
         )
         assert device.stdout.readline() == b"ready\n"
         yield Loop(env, jackd, device)
@@ -77,7 +79,7 @@ def wait_for(condition, seconds=120):
 
 
 @contextmanager
-def _process(command, env, stdout, patience_s=0.5):
+def _process(command, env, stdout, patience_s):
     with subprocess.Popen(command, env=env, stdout=stdout, stderr=subprocess.DEVNULL) as process:
         try:
             yield process

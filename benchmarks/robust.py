@@ -11,8 +11,10 @@ import typer
 from benchmarks.devices.handsets import HANDSETS
 from benchmarks.devices.telephones import RATE_HZ
 from benchmarks.harness import AN4, DATA, benchmark, costs, heading, row, scratch, write_corpus
+from benchmarks.harness import speech as read_speech
 from benchmarks.studies import run_study
 from handsetlab import (
+    Audio,
     Carbon,
     Chain,
     CompensationResult,
@@ -30,6 +32,7 @@ from handsetlab import (
     study_compensation,
     study_steps,
     train_detector,
+    write,
 )
 from handsetlab.audio.levels import gain_to_active_db
 from handsetlab.recognize.detector.fit import DETECTOR_COMPONENTS
@@ -61,10 +64,14 @@ def compensation(enrol_on: str | None = None) -> None:
 
 
 @benchmark
-def compensation_memory(speakers: int = 8, minutes: list[float] | None = None) -> None:
+def compensation_memory(speakers: int = 4, minutes: list[float] | None = None) -> None:
     """The memory of `study compensation` as each speaker's minutes of speech grow."""
-    systems = "--systems", "1996,1996-ubm,robust", "--chain", "el1", "--test-s", 3, "--jobs", 1
-    corpora = {length: write_corpus(speakers, 6 * length) for length in minutes or (2, 8, 32)}
+    systems = "--systems", "1996,1996-ubm,robust", "--chain", "el1", "--jobs", 1
+    corpora = {length: write_corpus(speakers, 6 * length) for length in minutes or (4, 16, 32)}
+    # Looped files are copies of each other, which would never train for a test among them.
+    for corpus in corpora.values():
+        for at, test in enumerate(sorted(corpus.glob("*/u[89].wav"))):
+            write(test, Audio(read_speech()[-1 - at][:48000], 16000))
     costs(
         {
             f"{length:g} minutes": ["study", "compensation", corpus, *systems, "--out", scratch()]

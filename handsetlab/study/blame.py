@@ -10,6 +10,7 @@ from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.trials import TrialsLike
 from handsetlab.degrade.chain_file import ChainLike, load_chain
+from handsetlab.degrade.steps.choice import with_choices_split
 from handsetlab.recognize.catalogue import RecognizerLike
 from handsetlab.recognize.interface import Recognizer
 from handsetlab.runtime.arguments import checked
@@ -86,7 +87,7 @@ def study_blame(
     are enrolled on clean speech. `recognizer`, `trials`, `target_prior` and `cache` are as for
     `study_steps`.
     """
-    loaded = load_chain(chain, speech_db=speech_db)
+    loaded = with_choices_split(load_chain(chain, speech_db=speech_db))
     require_free_names(loaded)
     kept_on = frozenset(beyond)
     with concerning("--beyond"):

@@ -8,6 +8,7 @@ from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.trials import TrialsLike
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
+from handsetlab.degrade.steps.choice import with_choices_split
 from handsetlab.recognize.catalogue import RecognizerLike
 from handsetlab.recognize.mixtures import GmmRecognizer
 from handsetlab.runtime.arguments import checked
@@ -68,7 +69,9 @@ def study_steps(
     rate and a minimum detection cost instead. That cost takes the share `target_prior` of claims
     to be true, which is 0.01 by default, and `enrol` says which speech enrols.
     """
-    loaded = load_chain(DEFAULT_CHAIN if chain is None else chain, speech_db=speech_db)
+    loaded = with_choices_split(
+        load_chain(DEFAULT_CHAIN if chain is None else chain, speech_db=speech_db)
+    )
     require_free_names(loaded)
     comparison = Comparison.open(
         corpus,

@@ -3,6 +3,7 @@ from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -74,6 +75,11 @@ class Option:
     def chain(self) -> Chain:
         return Chain(self.step, self.speech_db)
 
+    def only(self, impairment: str) -> "Option":
+        """With just the steps of that impairment, if it has any."""
+        places = self.chain.indices_of({impairment}.intersection(self.chain.impairments))
+        return dataclasses.replace(self, step=tuple(self.step[at] for at in places))
+
 
 def _named_chain(source: Any, folder: Path) -> Chain:
     if isinstance(source, Chain):
@@ -88,18 +94,44 @@ def _named_chain(source: Any, folder: Path) -> Chain:
 class Choice(Step):
     """Send each utterance through one of several chains, drawn by weight.
 
-    The audio comes back at the rate that it had, and a study counts the choice as one impairment.
-    The log has the `option` that was drawn, with the draws of its `steps`.
+    The audio comes back at the rate that it had, and a study counts the choice as one impairment
+    unless it is `split`. The log has the `option` that was drawn, with the draws of its `steps`.
     """
 
     kind = "choice"
     option: tuple[Option, ...]
     """The chains to draw from."""
+    split: bool | None = None
+    """Whether `study steps` and `study blame` count each name among the options' steps as an
+    impairment of its own. The options must have those names in one order."""
+    linked: str | None = None
+    """Choices that have the same word here, and the same weights, draw the same option."""
 
     def validate(self) -> None:
         if not any(option.weight > 0 for option in self.option):
             raise UsageError("give at least one [[step.option]] with a weight above 0.")
         limits.require_at_most(_size(self), limits.MAX_STEPS, "steps in a choice")
+
+    def parts(self) -> list["Choice"]:
+        """A linked choice for each impairment of the options. In a row, they draw as this does."""
+        if self.probability < 1:
+            raise UsageError("in a split choice, give an option with no steps, not a probability.")
+        order = TopologicalSorter[str]()
+        for option in self.option:
+            for at, name in enumerate(option.chain.impairments):
+                order.add(name, *option.chain.impairments[:at])
+        try:
+            names = list(order.static_order())
+        except CycleError:
+            raise UsageError("to be split, the options need their steps in one order.") from None
+        return [
+            Choice(
+                name=name,
+                option=tuple(option.only(name) for option in self.option),
+                linked=self.linked or self.label,
+            )
+            for name in names
+        ]
 
     def check(self) -> None:
         for number, option in enumerate(self.option, start=1):
@@ -132,10 +164,11 @@ class Choice(Step):
         self, incoming: Incoming, draw: Draw, joined: Sequence[tuple[Step, Draw]]
     ) -> Processor:
         weights = np.array([option.weight for option in self.option])
-        index = int(draw.rng.choice(len(weights), p=weights / weights.sum()))
+        own = Draw(*draw.identity[:3], self.linked, 0) if self.linked else draw
+        index = int(own.rng.choice(len(weights), p=weights / weights.sum()))
         option = self.option[index]
         draw["option"] = option.name or index + 1
-        origin = (draw.inner_seed(), draw.key, draw.channel)
+        origin = (own.inner_seed(), draw.key, draw.channel)
         with concerning(f"option {draw['option']}"):
             out, log = option.chain.runner.through(incoming, origin, joined)
         draw["steps"] = log
@@ -145,6 +178,15 @@ class Choice(Step):
         if out.rate_hz == incoming.rate_hz:
             return inner
         return _BackToRate(inner, out.rate_hz, incoming)
+
+
+def with_choices_split(chain: Chain) -> Chain:
+    """The chain as a study takes it, with its `parts` in place of each choice that is `split`."""
+    steps: list[Step] = []
+    for step in chain.steps:
+        with concerning(step.label):
+            steps += step.parts() if isinstance(step, Choice) and step.split else [step]
+    return dataclasses.replace(chain, steps=steps)
 
 
 class _BackToRate(Processor):

@@ -42,7 +42,7 @@ def fit_chain(calls: Sample, clean: Sample, seed: int, may_have_twin: bool) -> C
             )
             for number, kind in enumerate(kinds, start=1)
         )
-        candidates.append(Chain([to_rate, Choice(name="call", option=options)]))
+        candidates.append(Chain([to_rate, Choice(name="call", option=options, split=True)]))
         if surely_several(calls, clean):
             return candidates[0]
     channel = fit_channel(calls, clean, simulator, alone=True)
@@ -72,7 +72,7 @@ def _with_twin(
     handset = [
         Resample(name="handset", rate_hz=RATE_HZ),
         TwinStep(name="handset", text=twin.json.decode()),
-        *([Resample(name="handset", rate_hz=calls.rate_hz)] if calls.rate_hz < RATE_HZ else []),
+        *([Resample(name="band", rate_hz=calls.rate_hz)] if calls.rate_hz < RATE_HZ else []),
     ]
     twinned = clean.through(Chain([*handset, *rest.steps()]), JUDGED_S, seed)
     if _loss_of(twinned, bands, loss) > _TWIN_MUST_LEAVE * _loss_of(plain, bands, loss):

@@ -32,7 +32,9 @@ def write_page(result: Result, page: Page, out: Path, *, overwrite: bool = False
 
     They replace an earlier report of the same command, and only once all of them are whole.
     """
-    for source in filter(None, map(result.settings.get, ("corpus", "clean", "real"))):
+    for source in filter(
+        None, map(result.settings.get, ("corpus", "clean", "real", "calls", "against"))
+    ):
         # The page's clips would pass for one more speaker.
         if out.resolve().is_relative_to(Path(source).resolve()):
             raise UsageError(f"{out}: this lies inside the input {source}. Choose another place.")

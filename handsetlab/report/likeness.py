@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from handsetlab.fit.calls.distance import Likeness, Match, Summary, overall
-from handsetlab.fit.calls.excerpts import NOT_SPEECH
+from handsetlab.fit.calls.excerpts import in_words
 from handsetlab.report.figures import COLOURS, INK, drawing
 from handsetlab.report.page import Block, Cell, Chart, Table
 
@@ -13,6 +13,8 @@ NEAR_ENOUGH = 1.5
 _LOW, _MEDIAN, _HIGH = 2, 10, 18
 """The rows of a summary's 10th, 50th and 90th percentiles."""
 _LEAST_WORTH_SAYING_DB = 2.0
+# By chance, n recordings are about 1.3 / sqrt(n) from their own distribution: 0.4 for this many.
+_LEAST_RECORDINGS = 10
 _SCALARS = {
     "level": ("Speech level, dBov", "The speech is {:.0f} dB {}", "louder", "quieter"),
     "range": (
@@ -47,10 +49,15 @@ def _percent(value: float | None) -> int | None:
     return None if value is None else round(value)
 
 
-def verdict(distance: float, real_distance: float) -> str:
-    ratio = distance / max(real_distance, 1e-9)
+def verdict(match: Match, real_distance: float) -> str:
+    ratio = match.distance / max(real_distance, 1e-9)
     if ratio <= NEAR_ENOUGH:
         return "By these statistics, it is about as near as other real callers would be."
+    if match.summary.recordings < _LEAST_RECORDINGS:
+        return (
+            f"That is {ratio:.1f} times as far, but one cannot tell whether the two differ: "
+            f"fewer than {_LEAST_RECORDINGS} recordings cannot cover the spread of the calls."
+        )
     return f"That is {ratio:.1f} times as far, so the two differ."
 
 
@@ -68,6 +75,8 @@ def differences(likeness: Likeness, match: Match) -> list[str]:
         elif abs(gaps_db[0]) >= _LEAST_WORTH_SAYING_DB:
             _, words, more, less = _SCALARS[name]
             found.append(words.format(abs(gaps_db[0]), more if gaps_db[0] > 0 else less) + ".")
+        if min(match.summary.recordings, likeness.real.recordings) < _LEAST_RECORDINGS:
+            continue
         own_db, real_db = (float(np.mean(side[_HIGH] - side[_LOW])) for side in (ours, real))
         if abs(own_db - real_db) > max(_LEAST_WORTH_SAYING_DB, max(own_db, real_db) / 3):
             found.append(
@@ -100,7 +109,7 @@ def difference_blocks(likeness: Likeness, match: Match, labels: list[str]) -> li
         else "No statistic differs by enough to name."
     )
     blocks: list[Block] = [words, _chart(likeness, labels)]
-    if aside := [f"{s:.0f} s of {NOT_SPEECH[why]}" for why, s in likeness.set_aside_s.items()]:
+    if aside := in_words(likeness.set_aside_s):
         blocks.append(f"Of the calls, these were set aside: {'; '.join(aside)}.")
     return blocks
 

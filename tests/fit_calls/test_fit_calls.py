@@ -3,9 +3,11 @@ import tomllib
 
 import numpy as np
 import pytest
+import soundfile
 from scipy import signal, stats
 
 import handsetlab as hl
+from handsetlab.degrade.steps.choice import with_choices_split
 from handsetlab.fit.calls import blind_twin
 from handsetlab.fit.calls.channel import Simulator, fit_channel
 from handsetlab.fit.calls.distance import distances, told_apart_pct
@@ -39,7 +41,8 @@ def through(speakers, **settings):
 
 
 def sample(speakers, keep="frames"):
-    return sample_of(hl.open_corpus(speakers), RATE, most=600, longest_s=30, keep=keep, jobs=1)
+    corpus = hl.open_corpus(speakers, anonymous=True)
+    return sample_of(corpus, RATE, most=600, longest_s=30, keep=keep, jobs=1)
 
 
 def write(speakers, folder, **storage):
@@ -82,6 +85,19 @@ def test_pauses_quieter_than_the_clean_speechs_get_a_gate(an4):
     assert "gate" in chain.impairments
     made = noisy.through(chain, 200, 1).profiles
     assert made.pause_dbov.mean() == pytest.approx(calls.profiles.pause_dbov.mean(), abs=2)
+
+
+def test_the_top_of_the_band_is_right_for_clean_speech_at_8_khz(an4):
+    def at_8_khz(speakers):
+        return {
+            name: [hl.Audio(signal.resample_poly(a.samples, 1, 2), RATE) for a in own[:3]]
+            for name, own in speakers.items()
+        }
+
+    # Nothing but the voices differs, so the true response is flat.
+    calls, clean = sample(at_8_khz(an4[0])), sample(at_8_khz(an4[1]), "audio")
+    channel = fit_channel(calls, clean, Simulator(clean, 30, 0), alone=True)
+    assert np.abs(channel.response.mean_db[-3:]).max() < 4
 
 
 def test_the_twins_gradient_agrees_with_differences(an4):
@@ -138,6 +154,13 @@ def test_two_kinds_give_a_choice_that_is_near_held_out_callers(an4, tmp_path, cl
     assert len({round(hl.read(path).duration_s, 2) for path in out.rglob("*.wav")}) == 1
     hl.write_report(hl.load_result(out, hl.CallsFit), tmp_path / "again")
 
+    out = out.rename(tmp_path / "moved")
+    chain, speech = hl.load_chain(out), next(iter(an4[1].values()))[0]
+    in_parts = with_choices_split(chain)
+    assert {"band", "line", "noise", "codec"} <= set(in_parts.impairments)
+    for key in "abcdef":
+        assert np.array_equal(in_parts(speech, 0, key).samples, chain(speech, 0, key).samples)
+
     hl.degrade_corpus(clean, tmp_path / "made", out, jobs=1)
     near, far = (
         hl.inspect_corpus(corpus, against=calls, jobs=1) for corpus in (tmp_path / "made", clean)
@@ -151,6 +174,52 @@ def test_g711_is_told_inside_another_format(shared_data):
     corpus = hl.open_corpus(shared_data / "calls")
     found = sample_of(corpus, RATE, most=4, longest_s=30, keep="profiles", jobs=1)
     assert {excerpt.codec for excerpt in found.excerpts} == {"alaw"}
+
+
+@pytest.mark.parametrize(
+    ("subtype", "rate_hz", "codec"),
+    [("GSM610", 8000, "gsm"), ("ULAW", 8000, "ulaw"), ("ULAW", 16000, None)],
+)
+def test_a_stored_codec_counts_unless_it_would_narrow_the_band(
+    subtype, rate_hz, codec, an4, tmp_path
+):
+    speech = next(iter(an4[0].values()))[0].samples
+    file = tmp_path / "call.wav"
+    soundfile.write(file, signal.resample_poly(speech, rate_hz, 16000), rate_hz, subtype)
+    assert [excerpt.codec for excerpt in sample(file).excerpts] == [codec]
+
+
+def test_one_caller_does_not_stand_for_all(an4):
+    calls = {name: own[:2] for name, own in list(an4[0].items())[:6]}
+    calls["regular"] = 8 * next(iter(an4[1].values()))
+    speakers = sample(calls).speakers
+    assert (speakers.count("regular"), len(speakers)) == (10, 22)
+
+
+def test_two_sided_calls_ask_for_the_channel(an4, tmp_path, voices):
+    first, second = (next(iter(side.values()))[0].samples[:32000] for side in an4)
+    hl.write(tmp_path / "call.wav", hl.Audio(np.stack([first, second], axis=1), 16000))
+    with pytest.raises(hl.HandsetlabError, match=r"none of its files can be used.\n.*--channel"):
+        hl.fit_calls(tmp_path, voices, jobs=1)
+
+
+def test_no_callers_name_or_audio_is_saved(an4, tmp_path):
+    speech = np.concatenate([a.samples for own in list(an4[0].values())[:2] for a in own])
+    calls, out = tmp_path / "calls", tmp_path / "fit"
+    hl.write(calls / "jane-roe.wav", hl.Audio(speech, 16000))
+    (calls / "john-roe.wav").write_bytes(b"not audio")
+    fit = hl.fit_calls(calls / "jane-roe.wav", calls, model="steps", jobs=1)
+    assert "john-roe" in fit.left_out[0]
+    hl.write_report(fit, out)
+    assert hl.load_chain(out).steps
+    assert not list(out.rglob("*.wav"))
+    assert not [path.name for path in out.iterdir() if b"-roe" in path.read_bytes()]
+
+
+def test_a_few_recordings_are_not_said_to_differ(an4, tmp_path):
+    one = {"same line": through(an4[1])[next(iter(an4[1]))][:1]}
+    hl.write_report(hl.inspect_corpus(one, against=through(an4[0]), jobs=1), tmp_path)
+    assert "cannot tell whether the two differ" in (tmp_path / "report.html").read_text()
 
 
 def test_a_minute_of_calls_cannot_tell(an4, tmp_path):

@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.audio.filter_design import minimum_phase, resampler
+from handsetlab.audio.filter_design import minimum_phase, resample, resampler
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Samples
 from handsetlab.degrade.twin.blocks import (
     RATE_HZ,
@@ -82,11 +82,8 @@ class CleanRows:
     """Short stretches of the clean speech, with what each detector reads there."""
 
     def __init__(self, clean: Sample, extra_activity: float) -> None:
-        padded = [
-            np.pad(excerpt.audio.samples, (0, -len(excerpt.audio) % TICK))
-            for excerpt in clean.excerpts
-            if excerpt.audio
-        ]
+        speech = (resample(excerpt.audio, RATE_HZ) for excerpt in clean.excerpts if excerpt.audio)
+        padded = [np.pad(audio.samples, (0, -len(audio) % TICK)) for audio in speech]
         self.samples = np.concatenate(padded)
         self.levels_db = {
             name: np.concatenate([_readings(detector, samples) for samples in padded])

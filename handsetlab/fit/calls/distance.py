@@ -127,12 +127,17 @@ def too_little(calls: Sample) -> str | None:
     """Why these calls cannot show how calls differ from each other, if they cannot."""
     if calls.speaker_count >= LEAST_SPEAKERS and calls.duration_s >= LEAST_DURATION_S:
         return None
-    callers = "one caller" if calls.speaker_count == 1 else f"{calls.speaker_count} callers"
+    advice = " Each speaker's folder, or each file with no speaker, counts as one caller."
     return (
-        f"{calls.name} has only {calls.duration_s:.0f} s of speech, from {callers}. It takes at "
-        f"least {LEAST_DURATION_S:.0f} s and {LEAST_SPEAKERS} callers to tell the line from the "
-        "voices, and to see how one call differs from the next."
+        f"There are {calls.duration_s:,.0f} s of speech in {calls.name}, from "
+        f"{counted_callers(calls)}. It takes at least {LEAST_DURATION_S:.0f} s and "
+        f"{LEAST_SPEAKERS} callers to tell the line from the voices, and to see how one call "
+        f"differs from the next.{advice if calls.duration_s >= LEAST_DURATION_S else ''}"
     )
+
+
+def counted_callers(calls: Sample) -> str:
+    return "one caller" if calls.speaker_count == 1 else f"{calls.speaker_count} callers"
 
 
 def told_apart_pct(speech: Sample, real: Sample) -> float | None:
@@ -147,7 +152,8 @@ def told_apart_pct(speech: Sample, real: Sample) -> float | None:
     rows = (rows - rows.mean(axis=0)) / np.maximum(rows.std(axis=0), _LEAST_SPREAD_DB)
     rows = np.hstack([rows, (np.minimum(rows**2, 9) - 1) / 2, np.ones((len(rows), 1))])
     is_real = np.arange(len(rows)) >= len(speech.profiles)
-    folds = np.concatenate([_folds(speech.speakers), _folds(real.speakers)])
+    shared = set(speech.speakers) & set(real.speakers)
+    folds = np.concatenate([_folds(side.speakers, shared) for side in (speech, real)])
     says_real = np.zeros(len(rows), bool)
     for fold in range(_FOLDS):
         held = folds == fold
@@ -155,8 +161,11 @@ def told_apart_pct(speech: Sample, real: Sample) -> float | None:
     return float(50 * (says_real[is_real].mean() + 1 - says_real[~is_real].mean()))
 
 
-def _folds(speakers: Sequence[str]) -> NDArray[np.intp]:
-    shuffled = sorted(set(speakers), key=lambda name: derive_seed(0, "fold", name))
+def _folds(speakers: Sequence[str], shared: set[str]) -> NDArray[np.intp]:
+    """The `shared` names come first, so that they have the same folds on both sides."""
+    shuffled = sorted(
+        set(speakers), key=lambda name: (name not in shared, derive_seed(0, "fold", name))
+    )
     fold_of = {name: at % _FOLDS for at, name in enumerate(shuffled)}
     return np.array([fold_of[name] for name in speakers])
 

@@ -1,10 +1,11 @@
 """A bounded sample of a corpus's speech, spread over its speakers."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice, zip_longest
+from statistics import median
 from typing import Literal
 
 import numpy as np
@@ -19,14 +20,14 @@ from handsetlab.corpus.model import Corpus, Speech, Utterance, with_left_out
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.codecs.catalogue import CODERS
 from handsetlab.fit.calls.profiles import NARROW_HZ, WIDE_HZ, Profiles, band_powers
-from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.errors import HandsetlabError, because
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.workers import Jobs, parallel_map
 
 Keep = Literal["profiles", "frames", "audio"]
 
 NOT_SPEECH = {
-    "short": "too short to measure",
+    "short": "sound too short to measure",
     "silent": "silence",
     "steady": "steady sound, such as noise or a tone",
     "music": "sound that holds its pitch or its level as music does",
@@ -36,7 +37,14 @@ _SHORTEST_S = 0.75
 _SILENT_DBOV = -85.0
 # Noise alone has a range of 2 to 5 dB.
 _LEAST_RANGE_DB = 6.0
-_CODEC_NAMES = {"amr_nb": "amr-nb", "amr_wb": "amr-wb", "amrnb": "amr-nb", "amrwb": "amr-wb"}
+# Past this many times the median speaker's excerpts, one voice and one line would stand for all.
+_MOST_OVER_MEDIAN, _ALWAYS_KEPT = 4, 10
+_CODEC_NAMES = {
+    **{"amr_nb": "amr-nb", "amr_wb": "amr-wb", "amrnb": "amr-nb", "amrwb": "amr-wb"},
+    **{"gsm610": "gsm", "gsm_ms": "gsm", "adpcm_g722": "g722", "g723_1": "g723.1"},
+}
+# A file may have these at any rate, but as steps they pass only the telephone band.
+_NARROW_CODECS = ("ulaw", "alaw", "gsm")
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +115,10 @@ class Sample:
         # Some music passes for speech, but not minutes of it.
         if self.excerpts and self.duration_s >= max(least_s, min(aside_s, 180)):
             return
+        if self.left_out and not (self.excerpts or self.set_aside_s):
+            raise because(f"{self.name}: none of its files can be used.", self.left_out)
         found = [f"{self.duration_s:.0f} s that may be speech" if self.excerpts else "no speech"]
-        found += [f"{s:.0f} s of {NOT_SPEECH[why]}" for why, s in self.set_aside_s.items()]
+        found += in_words(self.set_aside_s)
         if self.left_out:
             found.append(f"{len(self.left_out)} files that cannot be used ({self.left_out[0]})")
         raise HandsetlabError(
@@ -116,6 +126,10 @@ class Sample:
             "channel is told from what it does to speech, so give some minutes of that, from "
             "several speakers."
         )
+
+
+def in_words(set_aside_s: Mapping[str, float]) -> list[str]:
+    return [f"{s:,.0f} s of {NOT_SPEECH[why]}" for why, s in set_aside_s.items() if round(s)]
 
 
 def in_first_half(speakers: Sequence[str], seed: int) -> NDArray[np.bool_]:
@@ -138,7 +152,11 @@ def analysis_rate_hz(calls: Corpus) -> int:
 def sample_of(
     corpus: Corpus, rate_hz: int, *, most: int, longest_s: float, keep: Keep, jobs: Jobs
 ) -> Sample:
-    """About `most` excerpts of about `longest_s` or less. Any audio that is kept is at 16 kHz."""
+    """About `most` excerpts of about `longest_s` or less.
+
+    Audio that is kept stays at its own rate, up to 16 kHz, so that a chain meets it as it will meet
+    the corpus. A change of rate would dull the top of the band, and a fit would make up for that.
+    """
     chosen = _spread(corpus, most)
     task = partial(_excerpts, rate_hz, max(1, most // max(1, len(chosen))), longest_s, keep)
     excerpts: list[Excerpt] = []
@@ -151,7 +169,21 @@ def sample_of(
         excerpts += found[0]
         for why, duration_s in found[1].items():
             aside_s[why] += duration_s
-    return Sample(corpus.name, rate_hz, excerpts, dict(aside_s), with_left_out(problems, [corpus]))
+    left_out = with_left_out(list(dict.fromkeys(problems)), [corpus])
+    return Sample(corpus.name, rate_hz, _balanced(excerpts), dict(aside_s), left_out)
+
+
+def _balanced(excerpts: Sequence[Excerpt]) -> list[Excerpt]:
+    """Without the later excerpts of any speaker who has far more than the others."""
+    counts = Counter(excerpt.speaker for excerpt in excerpts)
+    most = max(_ALWAYS_KEPT, _MOST_OVER_MEDIAN * median(counts.values() or [0]))
+    taken: Counter[str] = Counter()
+    kept = []
+    for excerpt in excerpts:
+        taken[excerpt.speaker] += 1
+        if taken[excerpt.speaker] <= most:
+            kept.append(excerpt)
+    return kept
 
 
 def _spread(corpus: Corpus, count: int) -> list[Utterance]:
@@ -173,6 +205,7 @@ def _excerpts(
     aside_s: dict[str, float] = defaultdict(float)
     try:
         with utterance.open() as speech:
+            kept_hz = min(speech.rate_hz, WIDE_HZ)
             for number, piece in enumerate(_pieces(speech, longest_s)):
                 # Digital silence at either end is padding, and says nothing about the pauses.
                 trimmed = piece.with_samples(np.trim_zeros(piece.samples))
@@ -193,7 +226,7 @@ def _excerpts(
                         profile,
                         _codec(trimmed, speech.encoding),
                         None if keep == "profiles" else powers,
-                        resample(trimmed, WIDE_HZ) if keep == "audio" else None,
+                        resample(trimmed, kept_hz) if keep == "audio" else None,
                     )
                 )
                 if len(excerpts) == count:
@@ -240,7 +273,7 @@ def _codec(audio: Audio, encoding: str) -> str | None:
     """The codec in which a file is stored, or G.711 if every sample has one of its 256 values."""
     stored = encoding.rpartition(" ")[2]
     if (stored := _CODEC_NAMES.get(stored, stored)) in CODERS:
-        return stored
+        return None if stored in _NARROW_CODECS and audio.rate_hz > NARROW_HZ else stored
     values = np.unique(np.rint(audio.samples[: 10 * NARROW_HZ] * 32768))
     laws: tuple[g711.Law, ...] = ("ulaw", "alaw")
     for law in laws if audio.rate_hz == NARROW_HZ and len(values) > 16 else ():

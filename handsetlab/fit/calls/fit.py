@@ -8,6 +8,7 @@ import numpy as np
 
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.layouts import CorpusLike
+from handsetlab.corpus.model import Corpus, whole_key
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.voices import is_synthetic
 from handsetlab.degrade.chain import Chain
@@ -17,6 +18,7 @@ from handsetlab.fit.calls.distance import (
     Likeness,
     Match,
     Summary,
+    counted_callers,
     distance,
     distances,
     too_little,
@@ -50,6 +52,9 @@ class CallsFit(Fit):
     if the calls are too few, and `likeness.doubt` then says so. `likeness.matches` has the
     clean speech, the nearest preset and the fit, in that order. By chance alone, the voices on the
     two sides put about `speakers_error_db` into the fitted response.
+
+    `left_out` has the files that could not be used, each with its cause. A file's name may tell who
+    called, so only their number is saved.
     """
 
     command: str = "fit calls"
@@ -60,14 +65,15 @@ class CallsFit(Fit):
     duration_s: float
     speakers_error_db: float | None
     is_synthetic: bool
-    left_out: tuple[str, ...]
+    left_out_count: int
+    left_out: tuple[str, ...] = attached(())
     fitted: Chain = attached(Chain(()))
     examples: tuple[Audio, ...] = attached(())
     """One excerpt of the clean speech, and then that through the chain with several seeds."""
 
     @property
     def is_whole(self) -> bool:
-        return bool(self.examples)
+        return bool(self.fitted.steps)
 
     def files(self, folder: StrPath) -> dict[str, bytes]:
         return chain_files(self.fitted, Path(folder))
@@ -108,6 +114,10 @@ def fit_calls(
     speech = sample(clean_corpus, most=_MOST_CLEAN, longest_s=_LONGEST_CLEAN_S, keep="audio")
     speech.require_speech(_LEAST_SPEECH_S, "what this speech is like before the channel")
 
+    source = calls_corpus.root
+    if calls_corpus.layout == "file":
+        # Its name is often the caller's name or number.
+        real, source = replace(real, name="the recording"), source.with_name(f"*{source.suffix}")
     doubt = too_little(real)
     heard, held_out = (real, real) if doubt else real.halves(seed)
     fitting = partial(fit_chain, clean=speech, seed=seed, may_have_twin=model == "auto")
@@ -126,17 +136,19 @@ def fit_calls(
         real.set_aside_s,
     )
     description = (
-        f"A simulation, fitted so that {speech.name} sounds like {real.name}: "
-        f"{real.duration_s / 60:.1f} minutes from {real.speaker_count} callers"
+        f"A simulation, fitted so that {speech.name} sounds like {real.duration_s / 60:.1f} "
+        f"minutes of calls from {counted_callers(real)}"
     )
     if doubt:
         description += ", which are too few to tell whether it does"
     fitted = replace(chains[0], name="calls", description=description)
+    left_out = tuple(dict.fromkeys((*real.left_out, *speech.left_out)))
+    among_calls = _keys_among(clean_corpus, speech, calls_corpus)
     return CallsFit(
         seed=seed,
         chain=saved_table(fitted),
         settings={
-            "calls": str(calls_corpus.root),
+            "calls": str(source),
             "clean": str(clean_corpus.root),
             "model": model,
             "selection": selection,
@@ -148,9 +160,10 @@ def fit_calls(
         duration_s=real.duration_s,
         speakers_error_db=_speakers_error_db(real, speech),
         is_synthetic=is_synthetic(clean_corpus.root),
-        left_out=(*real.left_out, *speech.left_out),
+        left_out_count=len(left_out),
+        left_out=left_out,
         fitted=fitted,
-        examples=_examples(fitted, speech, seed),
+        examples=() if calls is clean else _examples(fitted, speech, among_calls, seed),
     )
 
 
@@ -183,7 +196,19 @@ def _speakers_error_db(calls: Sample, clean: Sample) -> float | None:
     return float(np.sqrt(variance * (1 / calls.speaker_count + 1 / clean.speaker_count)))
 
 
-def _examples(chain: Chain, clean: Sample, seed: int) -> tuple[Audio, ...]:
-    audio = max(clean.excerpts[:20], key=lambda excerpt: excerpt.duration_s).audio
+def _keys_among(clean: Corpus, sample: Sample, calls: Corpus) -> set[str]:
+    """Those of the sampled clean utterances whose files are calls too."""
+    keys = {whole_key(excerpt.key) for excerpt in sample.excerpts}
+    sampled = (spoken for spoken in clean.utterances if spoken.key in keys)
+    files = {spoken.path.resolve() for spoken in calls.utterances if not spoken.load}
+    return {spoken.key for spoken in sampled if spoken.path.resolve() in files}
+
+
+def _examples(chain: Chain, clean: Sample, private: set[str], seed: int) -> tuple[Audio, ...]:
+    """None come from an utterance whose key is `private`."""
+    public = [excerpt for excerpt in clean.excerpts if whole_key(excerpt.key) not in private]
+    if not public:
+        return ()
+    audio = max(public[:20], key=lambda excerpt: excerpt.duration_s).audio
     assert audio is not None
     return audio, *(chain(audio, seed, f"example {number}") for number in range(_EXAMPLES))

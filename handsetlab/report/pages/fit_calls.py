@@ -28,13 +28,15 @@ def page(result: CallsFit) -> Page:
         Section("What cannot be known without pairs", _unknowns(result)),
     ]
     notice = "The chain is a simulation. It holds statistics, and none of the callers' audio."
+    if result.left_out_count:
+        notice += f" Files that could not be used: {result.left_out_count:,}."
     if result.is_synthetic:
         notice += " The clean voices are synthetic."
     return Page(f"A channel fitted to {likeness.real.name}", _finding(result), sections, notice)
 
 
 def _finding(result: CallsFit) -> str:
-    clean, preset, _ = result.likeness.matches
+    clean, preset, fit = result.likeness.matches
     if result.distance is None or result.real_distance is None:
         return (
             f"Cannot tell how near this chain is to your calls. {result.likeness.doubt} The "
@@ -43,7 +45,7 @@ def _finding(result: CallsFit) -> str:
     return (
         f"The fit is {result.distance:.2f} from callers that it never heard, and other real "
         f"callers are {result.real_distance:.2f} from them. "
-        f"{verdict(result.distance, result.real_distance)} The nearest preset, "
+        f"{verdict(fit, result.real_distance)} The nearest preset, "
         f"{preset.summary.name}, is at {preset.distance:.2f}, and clean speech at "
         f"{clean.distance:.2f}."
     )

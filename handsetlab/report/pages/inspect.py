@@ -78,7 +78,7 @@ def _how_far(result: Inspection) -> list[str]:
     else:
         judged = [
             f"{start}, and two halves of the calls are {result.real_distance:.2f} apart.",
-            verdict(match.distance, result.real_distance),
+            verdict(match, result.real_distance),
         ]
     return [*judged, *differences(likeness, match)[:2]]
 

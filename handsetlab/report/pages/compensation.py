@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import NormalDist
 
 import numpy as np
 
 from handsetlab.report.compensation_trials import claim_files, trial_lists
+from handsetlab.report.det import deviates
 from handsetlab.report.figures import COLOURS, GREY, drawing
 from handsetlab.report.page import Cell, Chart, Page, Section, Table
 from handsetlab.report.study import corpus_name, study_page
@@ -136,14 +136,14 @@ def _gaps(result: CompensationResult) -> Chart:
 
 def _det(result: CompensationResult) -> Chart:
     shown = _telling(result.systems)
-    ticks, labels = _deviates(_DET_TICKS_PCT), [f"{tick:g}" for tick in _DET_TICKS_PCT]
+    ticks, labels = deviates(_DET_TICKS_PCT), [f"{tick:g}" for tick in _DET_TICKS_PCT]
     with drawing(8, 5) as figure:
         both = figure.subplots(1, 2, sharey=True)
         for axes, kind in zip(both, KINDS[1:], strict=True):
             lines = [
                 axes.plot(
-                    _deviates(result.det_fa_pct if curve else ()),
-                    _deviates(curve or ()),
+                    deviates(result.det_fa_pct if curve else ()),
+                    deviates(curve or ()),
                     color=colour,
                 )[0]
                 for system, colour in zip(shown, COLOURS, strict=False)
@@ -152,7 +152,7 @@ def _det(result: CompensationResult) -> Chart:
             axes.set_xticks(ticks, labels)
             axes.set_yticks(ticks, labels)
             axes.set(title=f"{kind.capitalize()} handsets", xlabel="False acceptances, %")
-            axes.set(xlim=_deviates([0.1, 60]), ylim=_deviates([0.5, 90]))
+            axes.set(xlim=deviates([0.1, 60]), ylim=deviates([0.5, 90]))
         both[0].set_ylabel("False rejections, %")
         figure.legend(lines, [system.name for system in shown], loc="outside lower center", ncols=2)
     caption = "DET curves, on normal-deviate scales. results.json holds the curve of every system."
@@ -164,11 +164,6 @@ def _telling(systems: Sequence[SystemFigures]) -> list[SystemFigures]:
     landmarks = ("cep", BEST_LINEAR, ROBUST)
     ranked = sorted(systems, key=lambda one: (one.name not in landmarks, one.eer_pct.combined))
     return [system for system in systems if system in ranked[: len(COLOURS)]]
-
-
-def _deviates(rates_pct: Sequence[float]) -> list[float]:
-    # 0 and 100% lie infinitely far out; just off the axes is far enough.
-    return [NormalDist().inv_cdf(min(max(rate / 100, 1e-4), 1 - 1e-4)) for rate in rates_pct]
 
 
 def _method(result: CompensationResult) -> str:

@@ -1,5 +1,6 @@
 """From samples of calls and of clean speech to a chain."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from handsetlab.degrade.steps.twin import TwinStep
 from handsetlab.degrade.twin.blocks import RATE_HZ
 from handsetlab.fit.calls.blind_twin import fit_blind_twin, log_frames, matched_bands
 from handsetlab.fit.calls.channel import Channel, Simulator, fit_channel, variance_ratio_by_chance
-from handsetlab.fit.calls.distance import between_halves, distance, overall, too_little
+from handsetlab.fit.calls.distance import between_halves, distance, distances, too_little
 from handsetlab.fit.calls.excerpts import Sample
 from handsetlab.fit.calls.kinds import kinds_of, surely_several
 from handsetlab.fit.calls.moments import MomentLoss
@@ -26,6 +27,9 @@ _ROUND_S, _MOST_FRAMES = 720.0, 60_000
 _SLACK = 1.2
 _TWIN_MUST_LEAVE = 0.6
 """Of the ordinary steps' loss. On a linear device, a twin leaves more than this."""
+_MOST_LEFT_BY_ONE_HANDSET = 0.8
+"""One handset leaves a loss of 0.1 to 0.4, and calls from many leave over 1. So may other words,
+so this counts only where the calls' backgrounds differ too."""
 
 
 def fit_chain(calls: Sample, clean: Sample, seed: int, may_have_twin: bool) -> Chain:
@@ -48,8 +52,8 @@ def fit_chain(calls: Sample, clean: Sample, seed: int, may_have_twin: bool) -> C
     channel = fit_channel(calls, clean, simulator, alone=True)
     candidates.append(Chain([to_rate, *channel.steps()]))
     samples = [clean.through(chain, JUDGED_S, seed) for chain in candidates]
-    distances = [distance(sample.profiles, calls.profiles) for sample in samples]
-    chosen = 0 if (1 if channel.levelled else _SLACK) * distances[0] < distances[-1] else -1
+    apart = [distance(sample.profiles, calls.profiles) for sample in samples]
+    chosen = 0 if (1 if channel.levelled else _SLACK) * apart[0] < apart[-1] else -1
     ordinary, plain = candidates[chosen], samples[chosen]
     # Pauses of digital silence have no moments to match.
     if not may_have_twin or channel.noise is None:
@@ -75,17 +79,35 @@ def _with_twin(
         *([Resample(name="band", rate_hz=calls.rate_hz)] if calls.rate_hz < RATE_HZ else []),
     ]
     twinned = clean.through(Chain([*handset, *rest.steps()]), JUDGED_S, seed)
-    if _loss_of(twinned, bands, loss) > _TWIN_MUST_LEAVE * _loss_of(plain, bands, loss):
+    left = _loss_of(twinned, bands, loss)
+    if left > _TWIN_MUST_LEAVE * _loss_of(plain, bands, loss):
+        return None
+    if left > _MOST_LEFT_BY_ONE_HANDSET and channel.noise and channel.noise.variance.any():
         return None
     real, own = (sample.profiles.level_dbov.var() for sample in (calls, twinned))
     if real > own * variance_ratio_by_chance(calls, clean):
         rest = replace(rest, level_spread_db=float(np.sqrt(real - own)))
         twinned = clean.through(Chain([*handset, *rest.steps()]), JUDGED_S, seed)
-    if not too_little(calls):
-        allowed = max(distance(plain.profiles, calls.profiles), overall(between_halves(calls)))
-        if distance(twinned.profiles, calls.profiles) > _SLACK * allowed:
-            return None
+    if not too_little(calls) and _strays(twinned, plain, calls):
+        return None
     return Chain([*handset, *rest.steps()])
+
+
+def _strays(twinned: Sample, plain: Sample, calls: Sample) -> bool:
+    """Whether a twin's recordings are much less like the calls than ordinary steps' or other
+    callers' are. It has then bent the speech to imitate the callers' words or their many lines.
+
+    The spectra show that best. A compressor leaves levels and peaks so little spread that a sound
+    twin may miss them by a large part of it.
+    """
+    ours, theirs = (distances(sample.profiles, calls.profiles) for sample in (twinned, plain))
+    usual = between_halves(calls)
+
+    def excess(names: Iterable[str]) -> float:
+        own, *others = (sum(parts[name] for name in names) for parts in (ours, theirs, usual))
+        return own / max(others)
+
+    return excess(("speech spectrum", "pause spectrum")) > _SLACK or excess(ours) > 2
 
 
 def _loss_of(sample: Sample, bands: NDArray[np.intp], loss: MomentLoss) -> float:

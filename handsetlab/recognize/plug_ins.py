@@ -12,8 +12,10 @@ import numpy as np
 
 from handsetlab.audio.signal import Audio
 from handsetlab.recognize.archive import is_plain, sealed
+from handsetlab.recognize.catalogue import built_in
 from handsetlab.recognize.interface import Embedder, Recognizer, Scores, SpeakerRecognizer, Vector
 from handsetlab.recognize.user_code import Reference, reporting_faults
+from handsetlab.recognize.weight_files import OpenedFiles
 from handsetlab.recognize.words import Phrase, Transcriber, Word
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
 from handsetlab.runtime.hashing import content_hash
@@ -32,8 +34,8 @@ _MODEL_RUNTIMES = {"torch", "tensorflow", "jax", "onnxruntime", "ctranslate2", "
 class PlugIn(Recognizer[Any]):
     """`given` is the user's object, or a reference to it. It hears audio whole, in any band.
 
-    `tried` is a hash of what it gave when it was tried out. That shows a change which the code
-    does not, such as new weights in a file.
+    `tried` is a hash of what it gave when it was tried out, and of the files that it had read by
+    then. That shows a change which the code does not, such as new weights.
     """
 
     label: str
@@ -154,7 +156,11 @@ def adapted(given: Any, speech: Callable[[], Sequence[Audio]] | None) -> Recogni
     taken to give embeddings.
     """
     name = getattr(given, "__name__", type(given).__name__)
-    name = given.text if isinstance(given, Reference) else name
+    if isinstance(given, Reference):
+        name = given.text
+    elif built_in(name):
+        # A class of the user's named GMM must not pass for ours in a models file.
+        name = f"own {name}"
     with concerning(f"--recognizer {name}"):
         if isinstance(given, type):
             with reporting_faults(f"{name}() with no arguments"):
@@ -172,11 +178,15 @@ def adapted(given: Any, speech: Callable[[], Sequence[Audio]] | None) -> Recogni
     if speech is None:
         return plug_in
     audios = speech()
-    with concerning(f"--recognizer {name}"), reporting_faults("trying it out"):
-        return _tried_out(plug_in, audios)
+    opened = given.opened if isinstance(given, Reference) else OpenedFiles()
+    with concerning(f"--recognizer {name}"), reporting_faults("trying it out"), opened.watching():
+        plug_in, answers = _tried_out(plug_in, audios)
+    files = opened.hashes(given.named_paths() if isinstance(given, Reference) else ())
+    return replace(plug_in, tried=content_hash(sealed(answers) + ascii(files).encode()))
 
 
-def _tried_out(plug_in: PlugIn, audios: Sequence[Audio]) -> PlugIn:
+def _tried_out(plug_in: PlugIn, audios: Sequence[Audio]) -> tuple[PlugIn, list[Any]]:
+    """The plug-in as the kind that its answers show, and those of them that are plain data."""
     try:
         answers = plug_in.answers(audios)
     except HandsetlabError as error:
@@ -191,7 +201,7 @@ def _tried_out(plug_in: PlugIn, audios: Sequence[Audio]) -> PlugIn:
     if isinstance(plug_in, SpeakerRecognizer):
         model = plug_in.enrol("on trial", features, 0)
         given += [model, plug_in.score([model], features[:1])]
-    return replace(plug_in, tried=content_hash(sealed(list(filter(is_plain, given)))))
+    return plug_in, list(filter(is_plain, given))
 
 
 def _has_model_runtime() -> bool:

@@ -115,7 +115,13 @@ class _HubModel(Recognizer[F]):
             if _version(transformers, self.place) != self.version:
                 raise UsageError("it has changed since the speakers were enrolled. Enrol again.")
             network, report = getattr(transformers, self.architecture).from_pretrained(
-                self.place, dtype=torch.float32, weights_only=True, output_loading_info=True
+                self.place,
+                dtype=torch.float32,
+                weights_only=True,
+                output_loading_info=True,
+                # A config.json may name a kernel on the Hub here, which is code.
+                attn_implementation=None,
+                **_SAFELY,
             )
             # The library would fill these at random. The two that are passed over only train.
             if missing := sorted(

@@ -1,5 +1,6 @@
 """The models file: all that `identify` and `verify` need, whatever the recogniser."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Generic, Self
@@ -17,13 +18,16 @@ from handsetlab.recognize.gmm import Gmm
 from handsetlab.recognize.interface import F, M, SpeakerRecognizer
 from handsetlab.recognize.mixtures import GmmRecognizer, UbmRecognizer
 from handsetlab.recognize.normalisation import Normalisation
+from handsetlab.recognize.pretrained import HubEmbedder
 from handsetlab.recognize.speech import no_speech
-from handsetlab.runtime.errors import UsageError, unknown
+from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
 from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.writing import StrPath
 
 # Six of these lie above the default threshold of `verify`, which is about the fewest that place it.
 COHORT_UTTERANCES = 200
+# Room for the rounding of half precision or of another device; new weights move a model far more.
+_SAME_MODEL = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +55,8 @@ class SpeakerModels(Archived):
 
     Claims are judged against `background`, or else each other. `cohort_scores` are those of the
     `cohort` against each of the `impostors`, which would be most of the work of every `verify`.
-    `left_out` names each file or speaker that could not be used, with the cause.
+    `left_out` names each file or speaker that could not be used, with the cause. `probe` is the
+    model that a user's recogniser made of a fixed sound, by which it is known again.
     """
 
     kind = "models"
@@ -66,6 +71,7 @@ class SpeakerModels(Archived):
     seed: int = 0
     left_out: tuple[str, ...] = ()
     cohort_scores: Features | None = field(default=None, repr=False)
+    probe: Features | None = field(default=None, repr=False)
 
     @property
     def speakers(self) -> list[str]:
@@ -169,6 +175,12 @@ class SpeakerModels(Archived):
             kinds = {entry.name: entry.type for entry in fields(cls)[1:] if entry.name in parts}
             kinds |= {"voices": voices, "background": voices}
             loaded = cls(system, **{name: decode(parts[name], kinds[name]) for name in kinds})
+            if loaded.probe is not None and not _agree(loaded.probe, _probe_model(system)):
+                raise UsageError(
+                    f"{system.name} no longer gives what it gave when these speakers were "
+                    "enrolled: its code or its weights differ. Enrol again, or name the one that "
+                    "made them."
+                )
             loaded._require_sound()
             return loaded
 
@@ -187,6 +199,38 @@ RobustModels = SpeakerModels
 """The name that release 0.1.0 gave to the models of `robust`."""
 
 
+def probe_of(system: SpeakerRecognizer[Any, Any]) -> Features | None:
+    """What a user's recogniser makes of a fixed sound, if that is numbers and alike each time."""
+    if built_in(system.name) or (first := _probe_model(system)) is None:
+        return None
+    return first if _agree(first, _probe_model(system)) else None
+
+
+def _probe_model(system: SpeakerRecognizer[Any, Any]) -> Features | None:
+    # A rising buzz that swells four times a second, as syllables do.
+    time_s = np.arange(32_000) / 16_000
+    buzz = (100 * time_s + 20 * time_s**2) % 1 - 0.5
+    sound = Audio(0.2 * buzz * np.sin(4 * np.pi * time_s) ** 2, 16_000)
+    with suppress(HandsetlabError, TypeError, ValueError):
+        values = np.array(_numbers(system.enrol("probe", system.features([sound]), 0)), np.float32)
+        if np.isfinite(values).all():
+            return values
+    return None
+
+
+def _numbers(model: Any) -> list[float]:
+    if isinstance(model, dict | list | tuple):
+        parts = model.values() if isinstance(model, dict) else model
+        return [number for part in parts for number in _numbers(part)]
+    return [] if isinstance(model, str | None) else np.asarray(model, float).ravel().tolist()
+
+
+def _agree(first: Features, second: Features | None) -> bool:
+    if second is None or first.shape != second.shape:
+        return False
+    return bool(np.linalg.norm(first - second) <= _SAME_MODEL * np.linalg.norm(first))
+
+
 def _reopened(name: str, fitted: msgspec.Raw, given: RecognizerLike) -> SpeakerRecognizer[Any, Any]:
     if given is None and not built_in(name):
         raise UsageError(
@@ -194,13 +238,13 @@ def _reopened(name: str, fitted: msgspec.Raw, given: RecognizerLike) -> SpeakerR
             f"Name it again, as in --recognizer {name}."
         )
     if given is None and name.startswith("hf:"):
-        from handsetlab.recognize.pretrained import HubEmbedder
-
         return decode(fitted, HubEmbedder)
     system = open_recognizer(name if given is None else given)
     # A module or a model's folder may have moved since, so only the last word is compared.
     ends = {text.replace(":", "/").rstrip("/").rpartition("/")[2] for text in (name, system.name)}
     if len(ends) > 1 or not isinstance(system, SpeakerRecognizer):
         raise UsageError(f"these models were made by {name}, and not by {system.name}.")
+    if isinstance(system, HubEmbedder) and decode(fitted, HubEmbedder).version != system.version:
+        raise UsageError(f"{system.name} has changed since these were enrolled. Enrol again.")
     has_state = system.background_utterances or isinstance(system, GmmRecognizer)
     return decode(fitted, type(system)) if has_state else system

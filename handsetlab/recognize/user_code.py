@@ -5,14 +5,16 @@ import importlib.util
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
+from handsetlab.recognize.weight_files import OpenedFiles
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.user_modules import forget, user_modules
@@ -65,26 +67,51 @@ class Reference:
         with _loading:
             loaded = _loaded_in(self.run)
             if self not in loaded:
-                if not any(other.folder == self.folder for other in loaded):
+                # Two folders may each have a module of one name, such as two checkpoints' model.py.
+                if not loaded or next(reversed(loaded)).folder != self.folder:
                     _forget_earlier_imports(self)
-                loaded[self] = _load(self), _source_hashes(self.module)
-            return loaded[self][0]
+                with self.opened.watching():
+                    target = _load(self)
+                files = _source_files(self.module)
+                named = _named_paths(files, sys.modules[self.module], self.folder)
+                loaded[self] = _Loaded(target, list(map(file_hash, files)), named)
+            return loaded[self].target
+
+    @property
+    def opened(self) -> OpenedFiles:
+        """Those of its whole module, whose objects may share weights that are read only once."""
+        return _opened_in(self.run).setdefault((self.folder, self.module), OpenedFiles())
+
+    def named_paths(self) -> set[Path]:
+        self.load()
+        return _loaded_in(self.run)[self].named_paths
 
     def sources(self) -> list[str]:
         """The object's name, and a hash of each of the user's modules as it was when loaded."""
         self.load()
-        return [self.name, *_loaded_in(self.run)[self][1]]
+        return [self.name, *_loaded_in(self.run)[self].source_hashes]
+
+
+class _Loaded(NamedTuple):
+    target: Any
+    source_hashes: list[str]
+    named_paths: set[Path]
 
 
 @lru_cache(maxsize=2)
-def _loaded_in(run: str) -> dict[Reference, tuple[Any, list[str]]]:
+def _loaded_in(run: str) -> dict[Reference, _Loaded]:
     return {}
 
 
-def _source_hashes(module: str) -> list[str]:
-    """Of the module's file or whole package, and of the user's others that those import."""
+@lru_cache(maxsize=2)
+def _opened_in(run: str) -> dict[tuple[Path, str], OpenedFiles]:
+    return {}
+
+
+def _source_files(module: str) -> list[Path]:
+    """The module's file or whole package, and the user's others that those import."""
     roots = {found.root for found in user_modules().values()}
-    hashes: list[str] = []
+    files: list[Path] = []
     packages = [module.partition(".")[0]]
     for package in packages:
         # One that is imported inside a function has not been loaded yet, so it is looked for.
@@ -92,23 +119,37 @@ def _source_hashes(module: str) -> list[str]:
         if spec is None or not (spec.has_location or spec.submodule_search_locations):
             continue
         places = [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""]]
-        if hashes and places[0].parent not in roots:
+        if files and places[0].parent not in roots:
             continue
         for file in (file for place in places for file in sorted(place.rglob("*.py")) or [place]):
-            hashes.append(file_hash(file))
+            files.append(file)
             packages += sorted(_imported_by(file).difference(packages))
-    return hashes
+    return files
 
 
 def _imported_by(file: Path) -> set[str]:
     names = []
-    with suppress(SyntaxError, ValueError, OSError):
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                names.append(node.module)
+    for node in _nodes(file):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
     return {name.partition(".")[0] for name in names} - {"__main__"}
+
+
+def _named_paths(files: Sequence[Path], module: ModuleType, folder: Path) -> set[Path]:
+    """Each text in the source or among the module's variables, as a path from here or `folder`."""
+    nodes = (node for file in files for node in _nodes(file))
+    values = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    values += vars(module).values()
+    texts = {value for value in values if isinstance(value, str | Path) and value}
+    return {start / text for text in texts for start in (Path.cwd(), folder)}
+
+
+def _nodes(file: Path) -> Iterable[ast.AST]:
+    with suppress(SyntaxError, ValueError, OSError):
+        return ast.walk(ast.parse(file.read_bytes()))
+    return ()
 
 
 def _forget_earlier_imports(reference: Reference) -> None:

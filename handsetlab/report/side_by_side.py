@@ -9,7 +9,7 @@ from typing import Any
 from handsetlab.report.det import det_chart
 from handsetlab.report.figures import COLOURS, GREY, drawing
 from handsetlab.report.page import Block, Chart, Clips, Page, Section, Table
-from handsetlab.report.study import DETECTION_COST, Scale, corpus_name, is_clear
+from handsetlab.report.study import DETECTION_COST, Scale, corpus_name, enrols_clean, is_clear
 from handsetlab.study.core.scores import Difference, Measured, StudyResult
 
 _FIGURES = {"share": "Share", "loss": "Loss", "error": "Error", "min_dcf": "Min DCF"}
@@ -45,6 +45,8 @@ def side_by_side_page(result: StudyResult, page_of_one: Callable[[Any], Page]) -
         data += [replace(table, name=folder + table.name) for table in page.data]
         files |= {folder + file: content for file, content in page.files.items()}
     findings = [f"With {name}: {_sentences(page.finding)[0]}" for name, page in pages.items()]
+    if enrols_clean(result):
+        findings.append("Speakers are enrolled on clean speech throughout.")
     notices = (text for page in pages.values() for text in _sentences(page.notice))
     title, *other_titles = {page.title for page in pages.values()}
     return Page(

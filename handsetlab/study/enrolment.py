@@ -22,7 +22,13 @@ from handsetlab.recognize.gmm import Gmm
 from handsetlab.recognize.interface import Scores, SpeakerRecognizer
 from handsetlab.recognize.judging import map_with
 from handsetlab.recognize.mixtures import GmmRecognizer, MixtureRecognizer, UbmRecognizer
-from handsetlab.recognize.speaker_models import COHORT_UTTERANCES, Sample, SpeakerModels, Voice
+from handsetlab.recognize.speaker_models import (
+    COHORT_UTTERANCES,
+    Sample,
+    SpeakerModels,
+    Voice,
+    probe_of,
+)
 from handsetlab.recognize.speech import shared_band
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError, UsageError, because, refuse_unused
@@ -116,6 +122,7 @@ def enrol(
         labeller,
         seed,
         left_out,
+        probe=probe_of(fitted),
     )
     return replace(models, cohort_scores=_cohort_scores(models, jobs))
 

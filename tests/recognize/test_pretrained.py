@@ -125,3 +125,20 @@ def test_a_model_that_cannot_do_the_job_is_refused(own_copy, changes, message):
     edit_config(own_copy, **changes)
     with pytest.raises(UsageError, match=message):
         load_model(str(own_copy)).features([hiss(1)])
+
+
+def test_a_kernel_that_the_config_names_is_never_fetched(own_copy):
+    edit_config(own_copy, attn_implementation="not-a-kernel")
+    assert np.isfinite(load_model(str(own_copy)).features([hiss(1)])).all()
+
+
+def test_models_follow_a_moved_folder_but_not_other_weights(voices, own_copy, tmp_path):
+    few = hl.Selection(speakers=2)
+    path = hl.enrol(voices, recognizer=f"hf:{own_copy}", selection=few, jobs=2).save(tmp_path / "m")
+    files = [own[0].path for own in few.open(voices).speakers.values()]
+    before = hl.identify(path, files, jobs=2)
+    moved = shutil.move(own_copy, tmp_path / "elsewhere" / "model")
+    assert hl.identify(path, files, recognizer=f"hf:{moved}") == before
+    write_xvector(moved, seed=1)
+    with pytest.raises(UsageError, match="has changed since"):
+        hl.identify(path, files, recognizer=f"hf:{moved}")

@@ -14,6 +14,7 @@ from in_process import invoke
 import handsetlab as hl
 from handsetlab.corpus.split import Sentence
 from handsetlab.recognize.catalogue import built_in
+from handsetlab.report.pages import page_of
 from handsetlab.runtime.errors import UsageError
 from handsetlab.study.core import engine as engine_module
 from handsetlab.study.core.engine import Engine, Experiment
@@ -248,6 +249,7 @@ def test_several_recognisers_get_their_own_results_and_paired_differences(whistl
     shares = [gaps["share", name].difference_pts for name in ("up", "nudge", "total")]
     assert (shares, gaps["error", "clean"].difference_pts) == ([-75, 0, -75], 100)
 
+    assert page_of(result).finding.endswith("enrolled on clean speech throughout.")
     hl.write_report(result, tmp_path)
     assert {"shares.csv", "2-Deaf/shares.csv", "2-Deaf/scores.npz", "differences.png"} <= {
         path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*")
@@ -343,3 +345,88 @@ def test_a_model_that_is_not_plain_data_is_not_stored(whistlers, tmp_path):
     assert models.identify(hl.read(whistlers / "c/1.wav")) == "c"
     with pytest.raises(UsageError, match="never holds code"):
         models.save(tmp_path / "models")
+
+
+DEAF_BY_TELEPHONE = """
+import os
+import numpy as np
+
+{load}
+
+def listen(audio):
+    is_clean = np.abs(np.fft.rfft(audio.samples[:800])).argmax() % 20 == 0
+    return "one two" if is_clean else WORDS
+
+def other(audio):
+    return "one"
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "load"),
+    [
+        ("words.txt", 'WORDS = open(os.environ["WORDS"]).read()'),
+        # As a compiled library does, this never opens the file through Python.
+        ("model/w.onnx", 'WORDS = "one two"[: os.path.getsize(os.path.join("model", "w.onnx"))]'),
+    ],
+)
+def test_new_weights_start_afresh_though_clean_speech_gets_the_same_answers(
+    whistlers, calls, tmp_path, monkeypatch, file, load
+):
+    monkeypatch.setenv("WORDS", file)
+    (tmp_path / "model").mkdir()
+    (tmp_path / "asr.py").write_text(DEAF_BY_TELEPHONE.format(load=load))
+    for words, wer_pct in (("one", 50), ("one two", 0)):
+        (tmp_path / file).write_text(words)
+        options = {"recognizer": ["asr:other", "asr:listen"], "cache": "kept", "jobs": 1}
+        result = hl.study_steps(whistlers, CHAIN, conditions=["nudge"], **options)
+        assert result.others[0].conditions[0].wer_pct == wer_pct
+
+
+def test_modules_of_one_name_in_two_folders_stay_apart(whistlers, calls, tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "model.py").write_text(f"f = g = lambda audio: {folder!r}")
+    names = ["a/model.py:f", "b/model.py:f", "a/model.py:g"]
+    systems = open_recognizers(names, hl.open_corpus(whistlers))
+    assert [system.target(None) for system in systems] == list("aba")
+
+
+def test_models_refuse_a_plug_in_whose_weights_have_changed(whistlers, calls, tmp_path):
+    hl.enrol(whistlers, recognizer="mine:embed", jobs=1).save("models")
+    (tmp_path / "mine.py").write_text(PLUG_IN + "# only a comment")
+    assert hl.SpeakerModels.load("models", "mine:embed").speakers == list("abcd")
+    (tmp_path / "weights.txt").write_text("1")
+    with pytest.raises(UsageError, match="no longer gives what it gave"):
+        hl.SpeakerModels.load("models", "mine:embed")
+
+
+def test_a_class_named_as_a_built_in_recogniser_is_the_users_own(whistlers, tmp_path):
+    class GMM(Pitch):
+        pass
+
+    path = hl.enrol(whistlers, recognizer=GMM(), jobs=1).save(tmp_path / "models")
+    assert hl.SpeakerModels.load(path, GMM()).identify(hl.read(whistlers / "c/1.wav")) == "c"
+
+
+def test_no_test_is_normalised_by_the_model_that_it_enrolled(whistlers):
+    class Lengths(Spy):
+        background_utterances, needs_cohort = 0, True
+
+        def enrol(self, speaker, features, seed):
+            return features[0]
+
+        def score(self, models, tests):
+            return np.where(np.equal.outer(tests, models), 1e6, models)
+
+    own = hl.open_corpus(whistlers).speakers["a"]
+    items = [Sentence(spoken.sentence, (spoken,)) for spoken in own]
+    models, experiments = (
+        {item.key: [item] for item in items},
+        [Experiment(CLEAN, CLEAN, Lengths())],
+    )
+    scores = Engine(jobs=1).score_trials(
+        experiments, models, items, np.arange(1, 3), np.zeros(2, int)
+    )
+    # Of two scores, each lies one deviation from their mean.
+    assert scores.tolist() == [[-1, 1]]

@@ -72,10 +72,14 @@ _Enrolled = dict[int, tuple[Sequence[int], list[Any]]] | None
 
 
 class _Tests(NamedTuple):
-    """Some tests. On a trial list, each has the positions of the models that it is `wanted` for."""
+    """Some tests. On a trial list, each has the positions of the models that it is `wanted` for.
+
+    It may also have enrolled a model of the cohort, whose place there is among `owners`.
+    """
 
     items: Sequence[Any]
     wanted: Sequence[Any] = ()
+    owners: Sequence[int] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +161,8 @@ class Engine:
         """The scores of listed pairs of a model and a test, shaped (experiments, trials).
 
         A trial that is left out has NaN. Scores that need a cohort get T-norm, by the same few
-        models in every trial. A few views are enrolled at a time, which bounds the memory.
+        models in every trial, less any that its test enrolled. A few views are enrolled at a time,
+        which bounds the memory.
         """
         if self.cache is None and not isinstance(self.jobs, Cluster):
             # Most lists enrol and test the same utterances, which are then embedded only once.
@@ -251,8 +256,14 @@ class Engine:
         trials = trials[np.argsort(test_index[trials], kind="stable")]
         tested, starts = np.unique(test_index[trials], return_index=True)
         claims = list(zip(tested, np.split(columns[trials], starts[1:]), strict=False))
+        cohort = spread(list(column), _COHORT_MODELS)
+        owner = {item.key: at for at, name in enumerate(cohort) for item in models[name]}
         batches = [
-            _Tests([tests[at] for at, _ in batch], [claimed for _, claimed in batch])
+            _Tests(
+                [tests[at] for at, _ in batch],
+                [claimed for _, claimed in batch],
+                [owner.get(tests[at].key, -1) for at, _ in batch],
+            )
             for batch in tapering(claims, TESTS_PER_BATCH, 4)
         ]
         pairs = [
@@ -422,8 +433,9 @@ def _score_claims(
         for place, row in enumerate(usable):
             scores = recognizer.score([models[one] for one in tests.wanted[row]], [speech[place]])
             if recognizer.needs_cohort:
-                everyone = np.ones((1, cohort.shape[1]), bool)
-                scores = t_norm(scores.T, np.tile(cohort[place], (scores.size, 1)), everyone).T
+                # A model fits its own speech so well that it would swamp the cohort's spread.
+                others = np.arange(cohort.shape[1])[None] != tests.owners[row]
+                scores = t_norm(scores.T, np.tile(cohort[place], (scores.size, 1)), others).T
             blocks[row][at] = scores[0]
     return np.hstack(blocks)
 

@@ -11,6 +11,7 @@ import os
 import re
 import unicodedata
 from array import array
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -244,6 +245,12 @@ def _parse(
     with concerning(name):
         label_at, model_at, test_at = _columns([cells for _, cells in opening], finder)
     width = max(label_at, model_at, test_at) + 1
+    spellings = Counter(cells[label_at] for _, cells in opening if len(cells) >= width)
+
+    def is_header(cells: Sequence[str]) -> bool:
+        is_only_one = spellings[cells[label_at]] == 1 and len(spellings) > 2
+        return _is_header(cells) or (is_only_one and not finder.count(cells))
+
     models: dict[str, int] = {}
     tests: dict[str, int] = {}
     model, test, labels = array("i"), array("i"), array("b")
@@ -252,8 +259,7 @@ def _parse(
         is_whole = len(cells) >= width and cells[model_at] and cells[test_at]
         label = _LABELS.get(cells[label_at].lower()) if is_whole else None
         # A first row with a slip in it must not pass for a title.
-        is_above = not labels and (label is None or _is_header(cells)) and finder.count(cells) <= 1
-        if is_above:
+        if not labels and (label is None or is_header(cells)) and finder.count(cells) <= 1:
             above.add(tuple(cells))
         elif tuple(cells) in above:
             # Lists that were joined end to end repeat their header.
@@ -321,6 +327,10 @@ def _share_of_labels(cells: Sequence[str]) -> float:
 
 def _is_header(row: Sequence[str]) -> bool:
     """Whether a row is the header, though its heading `target` or `same` is also a label."""
+    # pandas heads unnamed columns with their numbers.
+    named = list(filter(None, row))
+    if named == list(map(str, range(len(named)))):
+        return True
     return any(_SIDE_HEADING.fullmatch(heading(cell)) for cell in row)
 
 

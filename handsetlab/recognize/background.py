@@ -27,7 +27,7 @@ def train_background(
 ) -> Gmm:
     """One mixture for everybody, from at most about `max_frames` frames spread over all of them."""
     step = max(1, -(-sum(map(len, utterances)) // max_frames))
-    return train_gmm(np.concatenate([each[::step] for each in utterances]), components, rng)
+    return train_gmm(np.concatenate([frames[::step] for frames in utterances]), components, rng)
 
 
 def affordable(components: int, utterances: Sequence[Features]) -> int:

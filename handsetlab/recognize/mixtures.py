@@ -31,6 +31,9 @@ _WORTH_COMPILING = 3_000_000
 _BACKGROUND_FRAMES = 60_000
 # A longer utterance is thinned for the background, which bounds the memory of its sample.
 _FRAMES_PER_UTTERANCE = 3000
+# A Gaussian that one short enrolment has to itself is already fitted to it, so adapting tells
+# nothing. On lists of single AN4 sentences, five seconds for each Gaussian halved the EER.
+_SHORT_ENROLMENT_FRAMES, _SHARED_FRAMES, _FEWEST_SHARED = 1500, 500, 8
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,9 @@ class UbmRecognizer(MixtureRecognizer[Features]):
     def fit(self, speakers: Mapping[str, Sequence[Features]], seed: int) -> Self:
         speech = [pooled([features for own in speakers.values() for features in own])]
         size, rng = affordable(self.components, speech), generator(seed, "background")
+        is_one_each = all(len(own) == 1 for own in speakers.values())
+        if is_one_each and len(speech[0]) < _SHORT_ENROLMENT_FRAMES * len(speakers):
+            size = min(size, max(_FEWEST_SHARED, len(speech[0]) // _SHARED_FRAMES))
         mixture = train_background(speech, size, rng, max_frames=_BACKGROUND_FRAMES)
         return replace(self, background=mixture)
 

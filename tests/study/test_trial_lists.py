@@ -211,3 +211,22 @@ def test_both_panels_of_the_loss_chart_have_one_scale_and_intervals(voices):
         "Enrolled in the condition",
         "Enrolled clean",
     )
+
+
+@pytest.mark.parametrize("header", ["first,second,same", "0,1,2"])
+def test_a_header_that_holds_a_label_is_no_trial(whistles, tmp_path, header):
+    rows = [f"{one},{other},{int(same)}" for same, one, other in PAIRS]
+    if header == "0,1,2":
+        rows = [f"{int(same)},{one},{other}" for same, one, other in PAIRS]
+    (path := tmp_path / "list.csv").write_text("\n".join([header, *rows]))
+    result = hl.study_steps(whistles, shifts(), recognizer=note, trials=path)
+    assert (result.trials, result.left_out) == (len(PAIRS), ())
+
+
+def test_ubm_tells_speakers_apart_on_a_list_of_single_sentences(shared_data):
+    corpus = hl.Selection(speakers=8).open(shared_data / "an4")
+    speech = [spoken for own in corpus.speakers.values() for spoken in own[:6]]
+    rows = [(a.speaker == b.speaker, a.key, b.key) for a in speech for b in speech if a.key < b.key]
+    result = hl.study_steps(corpus, shifts(), recognizer="ubm", trials=rows, jobs=1)
+    # A background with a Gaussian for every second of this speech is near chance, which is 50.
+    assert result.conditions[0].eer_pct < 25

@@ -85,9 +85,9 @@ _SCALES = {
 _MIXTURES = {
     "gmm": "Each speaker's model is a mixture of {components} Gaussians over mel cepstra (front "
     "end {front_end}), and a band-limited condition uses only the filters in its band.",
-    "ubm": "Each speaker's model is adapted from one mixture of {components} Gaussians over mel "
-    "cepstra (front end {front_end}), which is learnt from the enrolment speech. A band-limited "
-    "condition uses only the filters in its band.",
+    "ubm": "Each speaker's model is adapted from one mixture of up to {components} Gaussians over "
+    "mel cepstra (front end {front_end}), which is learnt from the enrolment speech. A "
+    "band-limited condition uses only the filters in its band.",
 }
 _QUALITY = {
     "stoi": "STOI predicts intelligibility, from 0 to 1.",

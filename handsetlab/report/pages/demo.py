@@ -15,7 +15,7 @@ def page(result: DemoResult) -> Page:
     study = steps.page(result)
     handset, linear, twin, *blind = result.models
     finding = (
-        f"Models trained through a simulated carbon handset recognise {handset.accuracy_pct:.1f}% "
+        f"Models enrolled through a simulated carbon handset recognise {handset.accuracy_pct:.1f}% "
         f"of its speech, {linear.real_trained_pct:.1f}% of the speech of a linear model of it, and "
         f"{twin.real_trained_pct:.1f}% of that of its twin."
     )
@@ -54,7 +54,7 @@ def page(result: DemoResult) -> Page:
 def _table(result: DemoResult) -> Table:
     return Table(
         "models",
-        ["Simulated speech", "Matched %", "Handset-trained %", "95% interval"],
+        ["Simulated speech", "Matched %", "Handset-enrolled %", "95% interval"],
         [
             [
                 model.name,
@@ -64,6 +64,6 @@ def _table(result: DemoResult) -> Table:
             ]
             for model in result.models
         ],
-        "Matched is with speaker models trained on the same kind of speech; handset-trained is "
-        "with those trained through the handset. Every sentence is tested in turn.",
+        "Matched is with speakers enrolled on the same kind of speech; handset-enrolled is "
+        "with speakers enrolled through the handset. Every sentence is tested in turn.",
     )

@@ -102,15 +102,15 @@ def _table(result: GapResult) -> Table:
             "Speech",
             "Matched %",
             "Matched less real",
-            "Real-trained %",
-            "Real-trained less real",
+            "Real-enrolled %",
+            "Real-enrolled less real",
             "1995 paper",
         ],
         rows,
         f"{result.speakers} speakers, {result.trials} trials in each condition. Matched is with "
-        "models enrolled on the same kind of speech, real-trained with models of real speech. "
+        "models enrolled on the same kind of speech, real-enrolled with models of real speech. "
         "Differences are in points, with paired 95% intervals. The paper's figures (matched / "
-        "real-trained) are for its own speech and channel: 168 speakers of TIMIT and NTIMIT.",
+        "real-enrolled) are for its own speech and channel: 168 speakers of TIMIT and NTIMIT.",
     )
 
 
@@ -154,7 +154,7 @@ def _parts_table(result: GapResult) -> Table:
     )
     return Table(
         "parts",
-        ["Part", "Real-trained points", "95% interval", "Spectral error, dB"],
+        ["Part", "Real-enrolled points", "95% interval", "Spectral error, dB"],
         rows,
         "The way from the linear model to the real channel. The channel is fitted anew with each "
         "set of parts, and a part's share is what it adds, averaged over every order. The error "

@@ -95,7 +95,7 @@ def _matrix(name: str, handsets: Sequence[str], errors: ClosedSet) -> Table:
     rows: list[list[Cell]] = [
         [handset, *row] for handset, row in zip(handsets, errors.error_pct, strict=True)
     ]
-    return Table(name, ["Train \\ test", *handsets], rows, "Identification error in percent.")
+    return Table(name, ["Enrolment \\ test", *handsets], rows, "Identification error in percent.")
 
 
 def _means(result: HandsetsResult) -> Table:

@@ -115,9 +115,8 @@ def _chart(result: StepsResult, scale: Scale) -> Chart:
     first, *rest = result.conditions
     has_both = has_both_enrolments(result)
     with drawing(8, 1.4 + 0.42 * len(rest)) as figure:
-        panels = figure.subplots(1, 2 if has_both else 1, sharex=True, sharey=True, squeeze=False)[
-            0
-        ]
+        count = 2 if has_both else 1
+        (panels,) = figure.subplots(1, count, sharex=True, sharey=True, squeeze=False)
         _bars(panels[0], rest, [(row.loss_pts, row.loss_interval_pts) for row in rest])
         panels[0].set_title(enrolment(result))
         if has_both:

@@ -28,6 +28,12 @@ def an4(shared_data):
     ]
 
 
+@pytest.fixture
+def one_preset(monkeypatch):
+    """Trying them all is most of the time of a small fit."""
+    monkeypatch.setattr("handsetlab.fit.calls.fit.preset_names", lambda: ["ntimit"])
+
+
 def line(audio, rng, low_hz=300, noise_dbov=-58, bend=lambda x: x):
     """A channel that shares no code with the product."""
     band = signal.butter(2, [low_hz, 3400], "bandpass", fs=16000, output="sos")
@@ -189,6 +195,23 @@ def test_a_stored_codec_counts_unless_it_would_narrow_the_band(
     assert [excerpt.codec for excerpt in sample(file).excerpts] == [codec]
 
 
+def test_key_presses_and_ringing_are_not_taken_for_speech(an4):
+    def pair(first_hz, second_hz, duration_s):
+        phases = 2 * np.pi * np.arange(round(duration_s * RATE)) / RATE
+        return 0.1 * (np.sin(first_hz * phases) + np.sin(second_hz * phases))
+
+    own = through(dict(list(an4[0].items())[:1])).popitem()[1]
+    speech = np.concatenate([audio.samples for audio in own])
+    keys = [np.pad(pair(*hz, 0.1), 400) for hz in 4 * [(697, 1209), (941, 1336), (852, 1477)]]
+    tones = np.concatenate([pair(440, 480, 2), *keys])
+    tones += 10 ** (-58 / 20) * np.random.default_rng(1).standard_normal(len(tones))
+    plain, dialled = (
+        sample({"caller": [hl.Audio(samples, RATE)]}) for samples in (speech, np.r_[tones, speech])
+    )
+    assert not plain.set_aside_s
+    assert np.abs(dialled.profiles.speech_db - plain.profiles.speech_db).max() < 1
+
+
 def test_one_caller_does_not_stand_for_all(an4):
     calls = {name: own[:2] for name, own in list(an4[0].items())[:6]}
     calls["regular"] = 8 * next(iter(an4[1].values()))
@@ -203,7 +226,7 @@ def test_two_sided_calls_ask_for_the_channel(an4, tmp_path, voices):
         hl.fit_calls(tmp_path, voices, jobs=1)
 
 
-def test_no_callers_name_or_audio_is_saved(an4, tmp_path):
+def test_no_callers_name_or_audio_is_saved(an4, tmp_path, one_preset):
     speech = np.concatenate([a.samples for own in list(an4[0].values())[:2] for a in own])
     calls, out = tmp_path / "calls", tmp_path / "fit"
     hl.write(calls / "jane-roe.wav", hl.Audio(speech, 16000))
@@ -222,7 +245,7 @@ def test_a_few_recordings_are_not_said_to_differ(an4, tmp_path):
     assert "cannot tell whether the two differ" in (tmp_path / "report.html").read_text()
 
 
-def test_a_minute_of_calls_cannot_tell(an4, tmp_path):
+def test_a_minute_of_calls_cannot_tell(an4, tmp_path, one_preset):
     few = [dict(list(side.items())[:3]) for side in an4]
     fit = hl.fit_calls(through(few[0]), few[1], model="steps", jobs=1)
     assert (fit.distance, fit.real_distance) == (None, None)

@@ -23,8 +23,8 @@ from handsetlab.runtime.limits import MAX_DURATION_S, MAX_RATE_HZ
 
 # The keypad of ITU-T Q.23, row by row.
 _KEYS = "123A456B789C*0#D"
-_ROWS_HZ = np.array([697, 770, 852, 941])
-_COLUMNS_HZ = np.array([1209, 1336, 1477, 1633])
+KEYPAD_ROWS_HZ = np.array([697, 770, 852, 941])
+KEYPAD_COLUMNS_HZ = np.array([1209, 1336, 1477, 1633])
 _PUNCTUATION = re.compile(r"[-\s().]")
 _USUAL_DBOV = -16.0  # -10 dBm0 on a G.711 line
 
@@ -182,7 +182,7 @@ class Dtmf(AddedSound):
 
     def sound(self, incoming: Incoming, draw: Draw) -> tuple[Sound, float]:
         rows, columns = np.divmod([_KEYS.index(key) for key in self._dialled], 4)
-        low_hz, high_hz = _ROWS_HZ[rows], _COLUMNS_HZ[columns]
+        low_hz, high_hz = KEYPAD_ROWS_HZ[rows], KEYPAD_COLUMNS_HZ[columns]
         require_below_nyquist(high_hz.max(), incoming.rate_hz, "Resample it to 8 kHz first.")
         period_s, twist = draw["duration_s"] + draw["gap_s"], 10 ** (draw["twist_db"] / 20)
 

@@ -20,6 +20,7 @@ from handsetlab.corpus.model import Corpus, Speech, Utterance, with_left_out
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.codecs.catalogue import CODERS
 from handsetlab.fit.calls.profiles import NARROW_HZ, WIDE_HZ, Profiles, band_powers
+from handsetlab.fit.calls.tones import without_tones
 from handsetlab.runtime.errors import HandsetlabError, because
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.workers import Jobs, parallel_map
@@ -30,6 +31,7 @@ NOT_SPEECH = {
     "short": "sound too short to measure",
     "silent": "silence",
     "steady": "steady sound, such as noise or a tone",
+    "tones": "key presses, ringing or beeps",
     "music": "sound that holds its pitch or its level as music does",
 }
 _SHORTEST_S = 0.75
@@ -212,11 +214,16 @@ def _excerpts(
                 if trimmed.duration_s < _SHORTEST_S:
                     aside_s["short" if len(trimmed) else "silent"] += piece.duration_s
                     continue
-                audio = resample(trimmed, rate_hz)
+                whole = resample(trimmed, rate_hz)
+                audio = without_tones(whole)
+                if tones_s := whole.duration_s - audio.duration_s:
+                    aside_s["tones"] += tones_s
+                if audio.duration_s < _SHORTEST_S:
+                    continue
                 powers = band_powers(audio)
                 profile = Profiles.of(audio, powers)
                 if why := _why_not_speech(audio, profile):
-                    aside_s[why] += piece.duration_s
+                    aside_s[why] += piece.duration_s - tones_s
                     continue
                 excerpts.append(
                     Excerpt(

@@ -44,7 +44,7 @@ def page(result: GapResult) -> Page:
 def _finding(result: GapResult) -> str:
     real, linear, twin = result.models[:3]
     return (
-        f"Among {result.speakers} speakers, accuracy falls from {result.clean_pct:.1f}% on clean "
+        f"Among {result.speakers} speakers, accuracy goes from {result.clean_pct:.1f}% on clean "
         f"speech to {real.accuracy_pct:.1f}% on the real channel. The linear model gives "
         f"{linear.accuracy_pct:.1f}% and the twin {twin.accuracy_pct:.1f}%. Models enrolled on "
         f"real speech recognise {linear.real_trained_pct:.1f}% of the linear model's speech and "
@@ -148,7 +148,7 @@ def _parts_table(result: GapResult) -> Table:
         for part in result.parts
     ]
     twin = result.held_out[-1]
-    excess_db = f"{(twin.own_line_error_db or twin.error_db) - twin.repeat_db:.2f}"
+    excess_db = f"{(twin.own_line_error_db or twin.error_db) - twin.repeat_db:z.2f}"
     rows.append(
         ["unexplained", result.unexplained_pts, span(result.unexplained_interval_pts), excess_db]
     )

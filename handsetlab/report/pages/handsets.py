@@ -201,5 +201,5 @@ def _spectra(result: HandsetsResult) -> Chart:
 def _method(result: HandsetsResult) -> str:
     return (
         f"{method(result)} The split is the same on every handset. Each cell has {result.trials} "
-        "trials, and intervals come from resampling speakers."
+        "trials, and intervals come from the differences among speakers."
     )

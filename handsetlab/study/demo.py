@@ -89,7 +89,7 @@ def _demo(root: Path, seed: int, jobs: Jobs, say: Say) -> DemoResult:
     shared = {
         field.name: getattr(steps, field.name) for field in fields(steps) if field.name != "command"
     }
-    return DemoResult(**shared, measurement=measurement, models=models, likeness=blind.comparison)
+    return DemoResult(**shared, measurement=measurement, models=models, likeness=blind.likeness)
 
 
 def _compare(comparison: Comparison, sources: dict[str, Source]) -> tuple[GapModel, ...]:

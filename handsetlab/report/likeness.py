@@ -104,7 +104,7 @@ def _spectrum_words(what: str, gaps_db: np.ndarray, bands_hz: list[float]) -> li
 def difference_blocks(likeness: Likeness, match: Match, labels: list[str]) -> list[Block]:
     found = differences(likeness, match)
     words = (
-        f"Beside the calls: {' '.join(found)}"
+        f"These are the differences from the calls. {' '.join(found)}"
         if found
         else "No statistic differs by enough to name."
     )

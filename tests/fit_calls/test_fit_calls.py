@@ -164,6 +164,9 @@ def test_two_kinds_give_a_choice_that_is_near_held_out_callers(an4, tmp_path, cl
     chain, speech = hl.load_chain(out), next(iter(an4[1].values()))[0]
     in_parts = with_choices_split(chain)
     assert {"band", "line", "noise", "codec"} <= set(in_parts.impairments)
+    few = hl.Selection(speakers=2)
+    study = hl.study_steps(clean, out, conditions=["band+noise"], selection=few, jobs=1)
+    assert [condition.name for condition in study.conditions] == ["band+noise"]
     for key in "abcdef":
         assert np.array_equal(in_parts(speech, 0, key).samples, chain(speech, 0, key).samples)
 

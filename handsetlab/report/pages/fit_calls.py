@@ -7,10 +7,13 @@ import numpy as np
 
 from handsetlab.fit.calls.fit import CallsFit
 from handsetlab.report.figures import COLOURS, drawing
-from handsetlab.report.likeness import difference_blocks, distance_table, verdict
+from handsetlab.report.likeness import NEAR_ENOUGH, difference_blocks, distance_table, verdict
 from handsetlab.report.page import Block, Cell, Chart, Clips, Page, Section, Table
 
 Steps = Sequence[Mapping[str, Any]]
+
+# On a finer scale, a flat curve's rounding would look like a shape.
+_LEAST_SPAN_DB = 20
 
 
 def page(result: CallsFit) -> Page:
@@ -42,13 +45,19 @@ def _finding(result: CallsFit) -> str:
             f"Cannot tell how near this chain is to your calls. {result.likeness.doubt} The "
             "chain is a rough guess from what there is, and it copies these voices' colour too."
         )
-    return (
+    finding = (
         f"The fit is {result.distance:.2f} from callers that it never heard, and other real "
         f"callers are {result.real_distance:.2f} from them. "
         f"{verdict(fit, result.real_distance)} The nearest preset, "
         f"{preset.summary.name}, is at {preset.distance:.2f}, and clean speech at "
         f"{clean.distance:.2f}."
     )
+    if clean.distance <= NEAR_ENOUGH * result.real_distance:
+        finding += (
+            " Even clean speech is about as near as other callers, so this test says little of the "
+            "fit. More callers would sharpen it."
+        )
+    return finding
 
 
 def _method(result: CallsFit) -> str:
@@ -136,6 +145,9 @@ def _chain_blocks(result: CallsFit) -> list[Block]:
                     spread_db = np.hypot.reduce(_field(steps, kind, "modes") or [0 * db])
                     axes.plot(hz, db, color=colour, label=name)
                     axes.fill_between(hz, db - spread_db, db + spread_db, color=colour, alpha=0.1)
+            low_db, high_db = axes.get_ylim()
+            margin_db = max(0, _LEAST_SPAN_DB - (high_db - low_db)) / 2
+            axes.set_ylim(low_db - margin_db, high_db + margin_db)
             axes.legend()
     caption = "Shading is one standard deviation from call to call."
     return [*blocks, Chart("curves", figure, caption)] if drawn else blocks

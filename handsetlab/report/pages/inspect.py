@@ -198,7 +198,10 @@ def _chart(files: Sequence[InspectedFile]) -> Chart:
                 axes.text(0.5, 0.5, words, ha="center", color="grey", transform=axes.transAxes)
                 axes.set(xticks=[], yticks=[])
                 continue
-            counts, edges = np.histogram(values, 30)
+            # Equal values, such as the band of 8 kHz calls, have no range of their own to show.
+            span = None if np.ptp(values) else (min(0, 2 * values[0]), max(0, 2 * values[0]))
+            counts, edges = np.histogram(values, 30, span)
+            axes.ticklabel_format(axis="x", useOffset=False)
             axes.stairs(counts, edges, fill=True, color=COLOURS[0])
             axes.locator_params(nbins=4)
             # Counts grow as a logarithm past 1, so that one odd file shows beside thousands.

@@ -33,7 +33,7 @@ from handsetlab.runtime.errors import HandsetlabError
 
 # Each round hears other clean speech, so after the first few, the steps shrink to average them.
 _STEP_SIZES = (1, 1, 1, 1, 1 / 2, 1 / 3, 1 / 4)
-_MODES, _SPECTRA = 3, ("speech_db", "pause_db")
+_MODES, _LEVELS, _SPECTRA = 3, 12, ("speech_db", "pause_db")
 # The response may lift what a change of rate has dulled, but not make a band out of nothing.
 _MOST_LIFT_DB, _MOST_CUT_DB = 25.0, 80.0
 # Reflections blunt the pulses of the voice. How long they last cannot be told, so they are brief.
@@ -77,6 +77,8 @@ class Channel:
 
     With `levelled`, each call draws its level, and `level_db` is that. Otherwise speech keeps its
     own, and `level_db` is a gain. `noise` is the power in each band, in dBov, at the mean level.
+    A level is drawn from `level_scores`, which are the calls' own percentiles in deviations from
+    their mean: a normal distribution would now and then be far louder than any line can carry.
     `reflected` is the energy of a small room's reflections over that of the direct sound.
     """
 
@@ -88,6 +90,7 @@ class Channel:
     levelled: bool = False
     level_db: float = 0.0
     level_spread_db: float = 0.0
+    level_scores: tuple[float, ...] = (0.0,)
     noise: Curve | None
     noise_spread_db: float = 0.0
     noise_follows_level: bool = False
@@ -111,7 +114,9 @@ class Channel:
             steps.append(Level(name="limiting"))
             steps.append(Saturate(name="limiting", drive_db=round(self.drive_db, 1), oversample=2))
         if self.levelled:
-            steps.append(Level(active_dbov=_drawn(min(self.level_db, 0), self.level_spread_db)))
+            levels_dbov = self.level_db + self.level_spread_db * np.array(self.level_scores)
+            levels = tuple(levels_dbov.clip(-120, 0).round(1).tolist())
+            steps.append(Level(active_dbov=levels if len(set(levels)) > 1 else levels[0]))
         return [*steps, *self._noise_steps(), *filter(None, [self.codec])]
 
     def _noise_steps(self) -> list[Step]:
@@ -180,6 +185,7 @@ def fit_channel(calls: Sample, clean: Sample, simulator: Simulator, *, alone: bo
         levelled=levelled,
         level_db=level_db if levelled else float(gains_db[TELEPHONE_BANDS].mean()),
         level_spread_db=float(real.level_dbov.std()) if levelled else 0.0,
+        level_scores=_scores(real.level_dbov),
         noise=Curve.varying_as(real.pause_db, real.pause_bands_dbov.mean(axis=0)),
         noise_follows_level=levelled and real.range_db.var() < real.pause_dbov.var(),
         codec=_commonest_codec(calls),
@@ -198,6 +204,11 @@ def fit_channel(calls: Sample, clean: Sample, simulator: Simulator, *, alone: bo
     if 10 * np.log10(BAND_FLOOR) + 3 > (real.pause_bands_dbov.mean(axis=0)).max():
         return replace(channel, noise=None)
     return channel
+
+
+def _scores(values: Values) -> tuple[float, ...]:
+    points = np.quantile(values, (np.arange(_LEVELS) + 0.5) / _LEVELS)
+    return tuple(((points - points.mean()) / (points.std() + 1e-9)).tolist())
 
 
 def variance_ratio_by_chance(first: Sample, second: Sample) -> float:

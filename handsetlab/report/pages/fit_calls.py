@@ -90,6 +90,8 @@ def _field(steps: Steps, kind: str, name: str) -> Any:
 def _drawn(value: Any, unit: str) -> str:
     if isinstance(value, Mapping):
         return f"{value['mean']:.0f} \N{PLUS-MINUS SIGN} {value['sd']:.0f} {unit}"
+    if isinstance(value, Sequence):
+        return f"{min(value):.0f} to {max(value):.0f} {unit}"
     return f"{value:.0f} {unit}"
 
 

@@ -50,8 +50,8 @@ def put(root, *names, audio=None, **options):
 
 def tree(root):
     """Every visible file's content, by its path."""
-    files = (path for path in root.rglob("[!.]*") if path.is_file())
-    return {path.relative_to(root).as_posix(): path.read_bytes() for path in files}
+    files = {path.relative_to(root).as_posix(): path for path in root.rglob("*") if path.is_file()}
+    return {name: path.read_bytes() for name, path in files.items() if "/." not in f"/{name}"}
 
 
 def needs(program):

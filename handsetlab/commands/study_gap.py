@@ -49,8 +49,8 @@ def gap(
     from handsetlab.degrade.chain_file import chain_path, load_chain
     from handsetlab.study.gap import study_gap
 
-    chains = [load_chain(each) for each in chain or ()]
-    named = [*map(chain_path, chain or ()), *(path for each in chains for path in each.files())]
+    chains = [load_chain(name) for name in chain or ()]
+    named = [*map(chain_path, chain or ()), *(path for rival in chains for path in rival.files())]
     with reporting(out, "study gap", clean, real, *named, overwrite=overwrite):
         result = study_gap(
             clean,

@@ -141,7 +141,7 @@ def fit_calls(
     )
     if doubt:
         description += ", which are too few to tell whether it does"
-    fitted = replace(chains[0], name="calls", description=description)
+    fitted = replace(chains[0], name="fitted-calls", description=description)
     left_out = tuple(dict.fromkeys((*real.left_out, *speech.left_out)))
     among_calls = _keys_among(clean_corpus, speech, calls_corpus)
     return CallsFit(

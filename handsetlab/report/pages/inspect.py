@@ -135,7 +135,7 @@ def _finding(result: Inspection) -> str:
     else:
         sentences.append("No fault was found in those that were read.")
     if result.pauses and not result.pauses.identifies:
-        sentences.append("The speakers' pauses are too much alike to carry a study.")
+        sentences.append("The pauses do not give the speakers away, so it suits a study.")
     return " ".join(sentences)
 
 
@@ -288,7 +288,7 @@ def _verdict(test: PauseTest) -> str:
     if test.accuracy_pct / 100 > chance + 3 * (chance * (1 - chance) / test.trials) ** 0.5:
         return (
             "Only in part. They do better than chance, as they do wherever a speaker's files come "
-            "from one sitting, but the lines are too much alike to carry a study."
+            "from one sitting, but the lines are so alike that a study measures the voices."
         )
     return "No. They do no better than chance."
 

@@ -81,7 +81,7 @@ def inspect_corpus(
     `against` names real calls, with any speakers and words, and adds how far the corpus is from
     them. Of `selection`, only `channel` applies to those.
 
-    ```python
+    ```py
     found = hl.inspect_corpus("calls")
     clipped = [fault.file for fault in found.faults if fault.kind == "clipped"]
     hl.write_report(found, "inspection")

@@ -97,7 +97,7 @@ def fit_calls(
     statistics, and none of the callers' audio. `selection` chooses among the clean speech, but its
     `channel` also chooses the side of two-channel calls.
 
-    ```python
+    ```py
     fit = hl.fit_calls("calls", "speech")
     print(fit.distance, fit.real_distance)
     fit.save("my-calls")

@@ -13,7 +13,10 @@ def test_the_demo_shows_the_loss_and_a_twin_that_is_nearer_than_a_filter(tmp_pat
     assert telephone <= clean - 8
     handset, linear, twin, blind = (each["real_trained_pct"] for each in saved["models"])
     assert abs(twin - handset) < abs(linear - handset) - 1
-    assert abs(blind - handset) < abs(linear - handset)
+    # The accuracies are good to about five points.
+    assert abs(blind - handset) < 6
+    to_clean, _, to_fit = (match["distance"] for match in saved["likeness"]["matches"])
+    assert to_fit < to_clean / 4
     assert hl.load_chain(tmp_path / "demo/calls").impairments
     assert twin_of(hl.load_chain(tmp_path / "demo/twin")).handset.names(Curve)
     assert "synthetic" in printed

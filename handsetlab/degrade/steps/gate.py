@@ -27,8 +27,9 @@ class Gate(Step):
     """
 
     kind = "gate"
-    threshold_db: Annotated[Strength, Within(-100, 0)] = -20.0
-    """The level at which it starts to close, relative to the active level of the speech."""
+    threshold_db: Annotated[Strength, Within(-100, 20)] = -20.0
+    """The level at which it starts to close, relative to the active level of the speech. Above 0,
+    it widens the range of the speech itself."""
     ratio: Annotated[Strength, Within(1, 100)] = 3.0
     """How many dB the output falls for each dB that the input falls under the threshold."""
     range_db: Annotated[Strength, Within(0, 200)] = 40.0

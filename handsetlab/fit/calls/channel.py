@@ -40,6 +40,9 @@ _MOST_LIFT_DB, _MOST_CUT_DB = 25.0, 80.0
 _RT60_S, _LEAST_REFLECTED, _REFLECTED_FOR_KURTOSIS = 0.1, 0.05, 0.7
 _GATES = ((1.5, -20), (2, -20), (3, -20), (5, -20), (5, -15), (10, -10))
 """Ratios and thresholds, from the gentlest. The last are for clean speech that is itself noisy."""
+# Peaks that are too low are raised by widening the top 30 dB of the speech, by a half at most.
+# That gate holds for a syllable, so that it leaves the changes within one alone.
+_EXPANDED_DB, _LEAST_EXPANSION, _MOST_EXPANSION = 30.0, 0.05, 0.5
 # Speech at -26 dBov has peaks near -8, so less drive than this hardly bends them.
 _LEAST_DRIVE_DB, _MOST_DRIVE_DB = 0.0, 40.0
 
@@ -79,6 +82,7 @@ class Channel:
     own, and `level_db` is a gain. `noise` is the power in each band, in dBov, at the mean level.
     A level is drawn from `level_scores`, which are the calls' own percentiles in deviations from
     their mean: a normal distribution would now and then be far louder than any line can carry.
+    `expansion` is the share by which the speech's own range is widened.
     `reflected` is the energy of a small room's reflections over that of the direct sound.
     """
 
@@ -86,6 +90,7 @@ class Channel:
     reflected: float = 0.0
     response: Curve
     gate: Gate | None = None
+    expansion: float = 0.0
     drive_db: float | None = None
     levelled: bool = False
     level_db: float = 0.0
@@ -110,6 +115,11 @@ class Channel:
             steps.append(Response(name="line", gain_db=gain))
         if self.gate:
             steps.append(self.gate)
+        if self.expansion >= _LEAST_EXPANSION:
+            ratio, range_db = round(1 + self.expansion, 2), round(_EXPANDED_DB * self.expansion, 1)
+            steps.append(
+                Gate(name="expansion", threshold_db=12, ratio=ratio, range_db=range_db, hold_ms=150)
+            )
         if self.drive_db is not None:
             steps.append(Level(name="limiting"))
             steps.append(Saturate(name="limiting", drive_db=round(self.drive_db, 1), oversample=2))
@@ -286,11 +296,15 @@ def _corrected(
     excess_db = -float(mean_step("crest_db"))
     # The drive starts only for peaks that are clearly too high. It takes 3 dB to lower them by 1.
     drive_db = channel.drive_db
-    if drive_db is not None or excess_db > 1:
+    expansion = channel.expansion
+    if expansion or (drive_db is None and excess_db < -0.75):
+        expansion = min(max(expansion - 0.2 * excess_db, 0), _MOST_EXPANSION)
+    elif drive_db is not None or excess_db > 1:
         drive_db = min((drive_db or _LEAST_DRIVE_DB) + 3 * excess_db, _MOST_DRIVE_DB)
     reflected = channel.reflected - _REFLECTED_FOR_KURTOSIS * float(mean_step("kurtosis"))
     return replace(
         channel,
+        expansion=expansion,
         reflected=min(max(reflected, 0), 1),
         drive_db=drive_db if drive_db and drive_db > _LEAST_DRIVE_DB else None,
         level_spread_db=spread(channel.level_spread_db, "level_dbov"),

@@ -98,9 +98,12 @@ def _drawn(value: Any, unit: str) -> str:
 def _row(name: str, share_pct: float, steps: Steps) -> list[Cell]:
     level = _field(steps, "level", "active_dbov")
     noise, snr = (_field(steps, "noise", field) for field in ("level_dbov", "snr_db"))
-    ratio, drive_db = _field(steps, "gate", "ratio"), _field(steps, "saturate", "drive_db")
+    gates = {step.get("name"): step["ratio"] for step in steps if step["kind"] == "gate"}
+    ratio, drive_db = gates.get(None), _field(steps, "saturate", "drive_db")
     direct_db = _field(steps, "room", "direct_db")
     limiting = "none" if drive_db is None else f"{drive_db:.0f} dB of drive"
+    if "expansion" in gates:
+        limiting = f"expansion by {gates['expansion']:g}"
     return [
         name,
         round(share_pct),

@@ -154,7 +154,10 @@ def _chain_blocks(result: CallsFit) -> list[Block]:
             margin_db = max(0, _LEAST_SPAN_DB - (high_db - low_db)) / 2
             axes.set_ylim(low_db - margin_db, high_db + margin_db)
             axes.legend()
-    caption = "Shading is one standard deviation from call to call."
+    caption = (
+        "Shading is one standard deviation from call to call. A rise at the very top of a response "
+        "makes up for the change of rate before it."
+    )
     return [*blocks, Chart("curves", figure, caption)] if drawn else blocks
 
 

@@ -146,7 +146,7 @@ def _fir(log_gains: Values) -> Fir:
 
 
 class BlindModel:
-    """The handset as a `Network`, and its noises, as functions of a few dozen parameters."""
+    """The handset as a `Network`, and its noises, as functions of about 130 parameters."""
 
     def __init__(self, calls: Sample, clean: Sample, rows: CleanRows, channel: Channel) -> None:
         self._rate_hz, self._centres_hz = calls.rate_hz, centres_hz(calls.rate_hz)

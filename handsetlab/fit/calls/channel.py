@@ -101,6 +101,11 @@ class Channel:
     noise_follows_level: bool = False
     codec: Codec | None = None
 
+    @property
+    def backgrounds_vary(self) -> bool:
+        """Whether the noise was given a colour that differs from call to call."""
+        return self.noise is not None and bool(self.noise.variance.any())
+
     def steps(self) -> list[Step]:
         middle_db = float(np.interp(1000, centres_hz(self.rate_hz), self.response.mean_db))
         middle_db = max(middle_db, float(self.response.mean_db.max()) - _MOST_LIFT_DB)

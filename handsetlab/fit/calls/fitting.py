@@ -51,15 +51,16 @@ def fit_chain(calls: Sample, clean: Sample, seed: int, may_have_twin: bool) -> C
             return candidates[0]
     channel = fit_channel(calls, clean, simulator, alone=True)
     candidates.append(Chain([to_rate, *channel.steps()]))
+    # Pauses of digital silence have no moments to match.
+    tries_twin = may_have_twin and channel.noise is not None
+    if len(candidates) == 1 and not tries_twin:
+        return candidates[0]
     samples = [clean.through(chain, JUDGED_S, seed) for chain in candidates]
     apart = [distance(sample.profiles, calls.profiles) for sample in samples]
     chosen = 0 if (1 if channel.levelled else _SLACK) * apart[0] < apart[-1] else -1
     ordinary, plain = candidates[chosen], samples[chosen]
-    # Pauses of digital silence have no moments to match.
-    if not may_have_twin or channel.noise is None:
-        return ordinary
     # Kinds that differ in the colour of their backgrounds are not one handset.
-    if chosen == 0 and len(kinds) > 1 and channel.noise.variance.any():
+    if not tries_twin or (chosen == 0 and len(kinds) > 1 and channel.backgrounds_vary):
         return ordinary
     return _with_twin(calls, clean, channel, plain, seed) or ordinary
 
@@ -82,7 +83,7 @@ def _with_twin(
     left = _loss_of(twinned, bands, loss)
     if left > _TWIN_MUST_LEAVE * _loss_of(plain, bands, loss):
         return None
-    if left > _MOST_LEFT_BY_ONE_HANDSET and channel.noise and channel.noise.variance.any():
+    if left > _MOST_LEFT_BY_ONE_HANDSET and channel.backgrounds_vary:
         return None
     real, own = (sample.profiles.level_dbov.var() for sample in (calls, twinned))
     if real > own * variance_ratio_by_chance(calls, clean):

@@ -17,8 +17,9 @@ html_copy_source = html_show_copyright = html_use_index = False
 
 SECTIONS = {
     "Five jobs": "telephone calls handset recogniser papers",
-    "Reference": "glossary reference/commands reference/python reference/presets reference/steps "
-    "reference/codecs reference/audio reference/corpora reference/results reference/limits",
+    "Reference": "glossary reference/commands reference/python reference/fields reference/presets "
+    "reference/steps reference/codecs reference/audio reference/corpora reference/results "
+    "reference/limits",
     "The project": "evidence architecture changelog",
 }
 GUIDES = {

@@ -3,9 +3,10 @@
 import multiprocessing
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,11 @@ from handsetlab.audio.signal import Audio
 from handsetlab.recognize.archive import is_plain, sealed
 from handsetlab.recognize.catalogue import built_in
 from handsetlab.recognize.interface import Embedder, Recognizer, Scores, SpeakerRecognizer, Vector
-from handsetlab.recognize.user_code import Reference, reporting_faults
+from handsetlab.recognize.user_code import Reference, UserObject, reporting_faults
 from handsetlab.recognize.weight_files import OpenedFiles
 from handsetlab.recognize.words import Phrase, Transcriber, Word
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
-from handsetlab.runtime.hashing import content_hash
-from handsetlab.runtime.user_objects import spelt_out
+from handsetlab.runtime.hashing import content_hash, file_hash
 
 FORMS = (
     "Give a function from Audio to an embedding, a function from Audio to text, or an object with "
@@ -32,23 +32,23 @@ _MODEL_RUNTIMES = {"torch", "tensorflow", "jax", "onnxruntime", "ctranslate2", "
 
 @dataclass(frozen=True, eq=False)
 class PlugIn(Recognizer[Any]):
-    """`given` is the user's object, or a reference to it. It hears audio whole, in any band.
+    """A user's `code`. It hears audio whole, in any band.
 
-    `tried` is a hash of what it gave when it was tried out, and of the files that it had read by
-    then. That shows a change which the code does not, such as new weights.
+    `tried` is a hash of the code, of what it gave when it was tried out, and of the `files` that it
+    had read by then. The cache keeps track of any that it reads later.
     """
 
-    label: str
-    given: Any
+    code: Reference | UserObject
     tried: str | None = None
+    files: frozenset[Path] = frozenset()
 
     @property
     def name(self) -> str:
-        return self.label
+        return self.code.text
 
     @property
     def target(self) -> Any:
-        return self.given.load() if isinstance(self.given, Reference) else self.given
+        return self.code.load()
 
     @property
     def batch_size(self) -> int:
@@ -57,17 +57,15 @@ class PlugIn(Recognizer[Any]):
     @property
     def is_large(self) -> bool:
         """An object that has no name stays too, since it may not pickle."""
-        return not isinstance(self.given, Reference) or self._takes_batches or _has_model_runtime()
+        return isinstance(self.code, UserObject) or self._takes_batches or _has_model_runtime()
 
     def fingerprint(self) -> str | None:
-        return self.tried and f"{self.tried} {self._code}"
+        return self.tried
 
-    @cached_property
-    def _code(self) -> str:
-        """Taken once, since an object's state may change as it works."""
-        named = isinstance(self.given, Reference)
-        parts = self.given.sources() if named else spelt_out(self.given)
-        return content_hash(ascii(list(parts)).encode())
+    @contextmanager
+    def _running(self, doing: str) -> Iterator[None]:
+        with reporting_faults(doing), self.code.opened.watching():
+            yield
 
     @property
     def _takes_batches(self) -> bool:
@@ -77,7 +75,7 @@ class PlugIn(Recognizer[Any]):
         """What the user's code gives for each."""
         # Conditions share their audio, and a user's code may write into what it is given.
         copies = [audio.with_samples(audio.samples.copy()) for audio in audios]
-        with reporting_faults("the recogniser"):
+        with self._running("the recogniser"):
             if not self._takes_batches:
                 return list(map(self._of_one(), copies))
             answers = list(self.target.batch(copies))
@@ -134,7 +132,7 @@ class SpeakerPlugIn(PlugIn, SpeakerRecognizer[Any, Any]):
         return 1
 
     def enrol(self, speaker: str, features: Sequence[Any], seed: int) -> Any:
-        with concerning(f"speaker {speaker}"), reporting_faults("enrol(audios)"):
+        with concerning(f"speaker {speaker}"), self._running("enrol(audios)"):
             model = _enrol_method(self.target)(list(features))
         if multiprocessing.parent_process():
             _require_portable(model)
@@ -142,7 +140,7 @@ class SpeakerPlugIn(PlugIn, SpeakerRecognizer[Any, Any]):
 
     def score(self, models: Sequence[Any], tests: Sequence[Any]) -> Scores:
         score = self.target.score
-        with reporting_faults("score(model, audio)"):
+        with self._running("score(model, audio)"):
             scores = np.array([[float(score(model, test)) for model in models] for test in tests])
         if not np.isfinite(scores).all():
             raise HandsetlabError("score(model, audio) returned NaN or infinity.")
@@ -155,38 +153,37 @@ def adapted(given: Any, speech: Callable[[], Sequence[Audio]] | None) -> Recogni
     It is tried out on `speech`, so that a fault shows before any work. With none, a function is
     taken to give embeddings.
     """
-    name = getattr(given, "__name__", type(given).__name__)
-    if isinstance(given, Reference):
-        name = given.text
-    elif built_in(name):
-        # A class of the user's named GMM must not pass for ours in a models file.
-        name = f"own {name}"
-    with concerning(f"--recognizer {name}"):
-        if isinstance(given, type):
-            with reporting_faults(f"{name}() with no arguments"):
-                given = given()
-        plug_in = PlugIn(name, given)
-        target = plug_in.target
+    code = given if isinstance(given, Reference) else _user_object(given)
+    naming = concerning(f"--recognizer {code.text}")
+    with naming:
+        target = code.load()
         if isinstance(target, Recognizer):
             return target
+        plug_in: PlugIn
         if _enrol_method(target) and hasattr(target, "score"):
-            plug_in = SpeakerPlugIn(name, given)
+            plug_in = SpeakerPlugIn(code)
         elif callable(target) or hasattr(target, "batch"):
-            plug_in = EmbeddingPlugIn(name, given)
+            plug_in = EmbeddingPlugIn(code)
         else:
             raise UsageError(f"it is not a function, and lacks enrol or score. {FORMS}")
     if speech is None:
         return plug_in
     audios = speech()
-    opened = given.opened if isinstance(given, Reference) else OpenedFiles()
-    with concerning(f"--recognizer {name}"), reporting_faults("trying it out"), opened.watching():
-        plug_in, answers = _tried_out(plug_in, audios)
-    files = opened.hashes(given.named_paths() if isinstance(given, Reference) else ())
-    return replace(plug_in, tried=content_hash(sealed(answers) + ascii(files).encode()))
+    with naming, reporting_faults("trying it out"):
+        return _tried_out(plug_in, audios)
 
 
-def _tried_out(plug_in: PlugIn, audios: Sequence[Audio]) -> tuple[PlugIn, list[Any]]:
-    """The plug-in as the kind that its answers show, and those of them that are plain data."""
+def _user_object(given: Any) -> UserObject:
+    name = getattr(given, "__name__", type(given).__name__)
+    # A class of the user's named GMM must not pass for ours in a models file.
+    name, opened = f"own {name}" if built_in(name) else name, OpenedFiles()
+    faults = reporting_faults(f"{name}() with no arguments")
+    with concerning(f"--recognizer {name}"), faults, opened.watching():
+        return UserObject(name, given() if isinstance(given, type) else given, opened)
+
+
+def _tried_out(plug_in: PlugIn, audios: Sequence[Audio]) -> PlugIn:
+    """The plug-in as the kind that its answers show, with its fingerprint."""
     try:
         answers = plug_in.answers(audios)
     except HandsetlabError as error:
@@ -194,14 +191,20 @@ def _tried_out(plug_in: PlugIn, audios: Sequence[Audio]) -> tuple[PlugIn, list[A
             f"{error} A recogniser takes one Audio, whose fields are samples and rate_hz."
         ) from error.__cause__
     if isinstance(plug_in, EmbeddingPlugIn) and isinstance(answers[0], str):
-        plug_in = TextPlugIn(plug_in.label, plug_in.given)
+        plug_in = TextPlugIn(plug_in.code)
         plug_in.phrases("a trial")
     features = plug_in.checked(answers)
-    given: list[Any] = [features]
+    shown: list[Any] = [features]
     if isinstance(plug_in, SpeakerRecognizer):
         model = plug_in.enrol("on trial", features, 0)
-        given += [model, plug_in.score([model], features[:1])]
-    return plug_in, list(filter(is_plain, given))
+        shown += [model, plug_in.score([model], features[:1])]
+    # A module is read only the first time that a process imports it, so it cannot be counted here.
+    files = {file for file in plug_in.code.opened.inputs() if file.suffix != ".py"}
+    hashes = sorted({(file.name, file_hash(file)) for file in files if file.is_file()})
+    identity = (
+        sealed(list(filter(is_plain, shown))) + ascii([plug_in.code.sources(), hashes]).encode()
+    )
+    return replace(plug_in, tried=content_hash(identity), files=frozenset(files))
 
 
 def _has_model_runtime() -> bool:

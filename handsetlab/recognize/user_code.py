@@ -14,10 +14,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from handsetlab.recognize.weight_files import OpenedFiles
+from handsetlab.recognize.weight_files import OpenedFiles, weights_at
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.user_modules import forget, user_modules
+from handsetlab.runtime.user_objects import spelt_out
 from handsetlab.runtime.writing import unique_name
 
 ENTRY_POINT_GROUP = "handsetlab.recognizers"
@@ -64,47 +65,59 @@ class Reference:
 
     def load(self) -> Any:
         """The object; for a class, its one instance in this process."""
+        return self._loaded().target
+
+    @property
+    def opened(self) -> OpenedFiles:
+        """Objects with code in common share these, since only the first to need a file reads it."""
+        return self._loaded().opened
+
+    def sources(self) -> list[str]:
+        """The object's name, and a hash of each of the user's modules as it was when loaded."""
+        return [self.name, *self._loaded().source_hashes.values()]
+
+    def _loaded(self) -> "_Loaded":
         with _loading:
             loaded = _loaded_in(self.run)
             if self not in loaded:
                 # Two folders may each have a module of one name, such as two checkpoints' model.py.
                 if not loaded or next(reversed(loaded)).folder != self.folder:
                     _forget_earlier_imports(self)
-                with self.opened.watching():
+                with (own := OpenedFiles()).watching():
                     target = _load(self)
-                files = _source_files(self.module)
-                named = _named_paths(files, sys.modules[self.module], self.folder)
-                loaded[self] = _Loaded(target, list(map(file_hash, files)), named)
-            return loaded[self].target
+                hashes = {file: file_hash(file) for file in _source_files(self.module)}
+                own.add(_named_weights(hashes, sys.modules[self.module], self.folder))
+                related = (one for one in loaded.values() if one.source_hashes.keys() & hashes)
+                opened = next((one.opened for one in related), OpenedFiles())
+                opened.add(file for file in own.read if file not in hashes)
+                opened.wrote |= own.wrote
+                loaded[self] = _Loaded(target, hashes, opened)
+            return loaded[self]
 
-    @property
-    def opened(self) -> OpenedFiles:
-        """Those of its whole module, whose objects may share weights that are read only once."""
-        return _opened_in(self.run).setdefault((self.folder, self.module), OpenedFiles())
 
-    def named_paths(self) -> set[Path]:
-        self.load()
-        return _loaded_in(self.run)[self].named_paths
+@dataclass(frozen=True, eq=False)
+class UserObject:
+    """An object that was passed from Python, with all that a `Reference` has."""
+
+    text: str
+    target: Any
+    opened: OpenedFiles = field(default_factory=OpenedFiles)
+
+    def load(self) -> Any:
+        return self.target
 
     def sources(self) -> list[str]:
-        """The object's name, and a hash of each of the user's modules as it was when loaded."""
-        self.load()
-        return [self.name, *_loaded_in(self.run)[self].source_hashes]
+        return list(spelt_out(self.target))
 
 
 class _Loaded(NamedTuple):
     target: Any
-    source_hashes: list[str]
-    named_paths: set[Path]
+    source_hashes: dict[Path, str]
+    opened: OpenedFiles
 
 
 @lru_cache(maxsize=2)
 def _loaded_in(run: str) -> dict[Reference, _Loaded]:
-    return {}
-
-
-@lru_cache(maxsize=2)
-def _opened_in(run: str) -> dict[tuple[Path, str], OpenedFiles]:
     return {}
 
 
@@ -137,13 +150,14 @@ def _imported_by(file: Path) -> set[str]:
     return {name.partition(".")[0] for name in names} - {"__main__"}
 
 
-def _named_paths(files: Sequence[Path], module: ModuleType, folder: Path) -> set[Path]:
-    """Each text in the source or among the module's variables, as a path from here or `folder`."""
+def _named_weights(files: Iterable[Path], module: ModuleType, folder: Path) -> list[Path]:
+    """Those that a text in the source or in a variable names, as a path from here or `folder`."""
     nodes = (node for file in files for node in _nodes(file))
     values = [node.value for node in nodes if isinstance(node, ast.Constant)]
     values += vars(module).values()
     texts = {value for value in values if isinstance(value, str | Path) and value}
-    return {start / text for text in texts for start in (Path.cwd(), folder)}
+    places = {start / text for text in texts for start in (Path.cwd(), folder)}
+    return [file for place in places for file in weights_at(place)]
 
 
 def _nodes(file: Path) -> Iterable[ast.AST]:

@@ -15,23 +15,27 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from handsetlab.runtime.hashing import file_hash
-
 # Compiled libraries read these without Python, so they are found by where they lie.
 _WEIGHTS = (
     *(".bin", ".ckpt", ".gguf", ".h5", ".keras", ".mdl", ".nemo", ".onnx", ".pb", ".pt", ".pth"),
     *(".safetensors", ".tflite"),
 )
-_NOT_DATA = re.compile(r"^/(proc|sys|dev)/|[/\\]((site|dist)-packages|__pycache__)[/\\]|\.pyc?$")
+_NOT_THE_USERS = re.compile(r"^/(proc|sys|dev)/|[/\\](site|dist)-packages[/\\]")
+_OURS = str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib") + os.sep
+_BYTECODE = re.compile(r"__pycache__[/\\]([^./\\]+)\.[^/\\]+$")
 _watching: list["OpenedFiles"] = []
 
 
 @dataclass(eq=False)
 class OpenedFiles:
-    """The files that Python has opened to `read` and to write, while it was `watching`."""
+    """The files that some code has `read` while it was watched, in order.
 
-    read: set[Path] = field(default_factory=set)
-    written: set[Path] = field(default_factory=set)
+    One that it also `wrote` is a log or a cache, which changes with every run and is no input.
+    """
+
+    read: list[Path] = field(default_factory=list)
+    wrote: set[Path] = field(default_factory=set)
+    seen: set[Path] = field(default_factory=set)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -42,22 +46,24 @@ class OpenedFiles:
         finally:
             _watching.remove(self)
 
-    def hashes(self, named: Iterable[Path] = ()) -> list[tuple[str, str]]:
-        """Of each file that was only read, and of weights beside a config.json or at `named` paths.
+    def add(self, files: Iterable[Path]) -> None:
+        for file in files:
+            if file not in self.seen:
+                self.seen.add(file)
+                self.read.append(file)
+                if file.name == "config.json":
+                    self.add(weights_at(file.parent))
 
-        A file that was also written is a log or a cache, and changes with every run.
-        """
-        ours = str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib") + os.sep
-        files = {
-            file
-            for file in self.read - self.written
-            if not (_NOT_DATA.search(str(file)) or str(file).startswith(ours))
-        }
-        for place in {*named, *(file.parent for file in files if file.name == "config.json")}:
-            with suppress(OSError, ValueError):
-                found = place.iterdir() if place.is_dir() else [place]
-                files |= {file for file in found if file.suffix in _WEIGHTS} - self.written
-        return sorted({(file.name, file_hash(file)) for file in filter(os.path.isfile, files)})
+    def inputs(self, start: int = 0) -> list[Path]:
+        return [file for file in self.read[start:] if file not in self.wrote]
+
+
+def weights_at(place: Path) -> list[Path]:
+    """The file of weights that `place` is, or those that it holds."""
+    with suppress(OSError, ValueError):
+        found = place.iterdir() if place.is_dir() else [place]
+        return [file for file in found if file.suffix in _WEIGHTS and file.is_file()]
+    return []
 
 
 @cache
@@ -67,8 +73,14 @@ def _listen_for_opens() -> None:
 
 
 def _note_open(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and _watching and not isinstance(arguments[0], int):
-        path, _, flags = arguments
-        for files in _watching:
-            kind = files.written if flags & (os.O_WRONLY | os.O_RDWR) else files.read
-            kind.add(Path(os.fsdecode(path)).absolute())
+    if event != "open" or not _watching or isinstance(arguments[0], int):
+        return
+    path, _, flags = arguments
+    name = str(Path(os.fsdecode(path)).absolute())
+    if _NOT_THE_USERS.search(name) or name.startswith(_OURS):
+        return
+    for files in _watching:
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            files.wrote.add(Path(name))
+        else:
+            files.add([Path(_BYTECODE.sub(r"\1.py", name))])

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -139,7 +138,7 @@ def study_handsets(
             control = Source(len(corpora) - 1, _AT_8_KHZ)
             experiments["control"] = Experiment(control, control, systems[at].within(band_hz))
         plans.append(experiments)
-    engine = Engine(seed, jobs, None if cache is None else Path(cache).absolute())
+    engine = Engine(seed, jobs, cache)
     runs = identification(engine, splits, plans)
 
     copies = [copy for split in splits for copy in split.copies]
@@ -170,7 +169,7 @@ def study_handsets(
             },
             speakers=len(speakers),
             trials=len(run.trials),
-            **findings(corpora, run.problems, copies, run.clipping, caveats),
+            **findings(corpora, run.remarks, copies, caveats),
             experiments=run.experiments,
             run=run,
         )

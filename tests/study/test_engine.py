@@ -383,6 +383,49 @@ def test_new_weights_start_afresh_though_clean_speech_gets_the_same_answers(
         assert result.others[0].conditions[0].wer_pct == wer_pct
 
 
+READS_LATE = """
+import functools, importlib
+import numpy as np
+
+@functools.cache
+def words():
+    open("calls.log", "a").write("read 0\\n")
+    return {read}
+
+def listen(audio):
+    return "one two" if np.abs(np.fft.rfft(audio.samples[:800])).argmax() % 20 == 0 else words()
+
+def other(audio):
+    return listen(audio)
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "form", "read", "jobs"),
+    [
+        ("words.txt", "{}", 'open("words.txt").read()', 1),
+        ("words.txt", "{}", 'open("words.txt").read()', 2),
+        ("late.py", "WORDS = '{}'", 'importlib.import_module("late").WORDS', 1),
+    ],
+)
+def test_a_file_that_is_first_read_for_degraded_speech_is_watched_too(
+    whistlers, calls, tmp_path, file, form, read, jobs
+):
+    def word_error_rates(words):
+        (tmp_path / file).write_text(form.format(words))
+        options = {"recognizer": ["asr:other", "asr:listen"], "cache": "kept", "jobs": jobs}
+        result = hl.study_steps(whistlers, CHAIN, conditions=["nudge"], **options)
+        return [one.conditions[0].wer_pct for one in (result, *result.others)]
+
+    (tmp_path / "asr.py").write_text(READS_LATE.format(read=read))
+    assert word_error_rates("one") == [50, 50]
+    assert word_error_rates("one two") == [0, 0]
+    calls()
+    assert word_error_rates("one two") == [0, 0]
+    assert word_error_rates("one") == [50, 50]
+    assert not (tmp_path / "calls.log").exists()
+
+
 def test_modules_of_one_name_in_two_folders_stay_apart(whistlers, calls, tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()

@@ -29,7 +29,6 @@ from handsetlab.study.compensation.protocol import crossed, limited, listed
 from handsetlab.study.compensation.role_table import is_role_table, read_roles
 from handsetlab.study.compensation.systems import BEST_LINEAR, System, default_names, parse_system
 from handsetlab.study.compensation.trials import STRANGER, Outcome, Trials, run_trials
-from handsetlab.study.core.clipping import summed_up
 from handsetlab.study.core.engine import Engine
 from handsetlab.study.core.handset_corpus import HandsetCorpus, analysed_band, chosen, open_handsets
 from handsetlab.study.core.provenance import findings
@@ -121,11 +120,9 @@ def study_compensation(
     if labeller is None and any(system.norm == "hnorm" for system in compared):
         labeller = own_detector(protocol, speech, band_hz, notes, seed, jobs)
 
-    engine = Engine(seed, jobs, None if cache is None else Path(cache).absolute())
+    engine = Engine(seed, jobs, cache)
     protocol = limited(protocol, train_s, test_s, seed, jobs, engine.remarks)
     trials, outcomes = run_trials(protocol, compared, labeller, every_frame, engine)
-    problems = list(dict.fromkeys(engine.remarks.problems))
-    clipping = summed_up(engine.remarks.overloads)
     return CompensationResult(
         systems=tuple(figures_of(name, trials, outcome) for name, outcome in outcomes.items()),
         handsets=tuple(speech.handsets or sorted({take.handset for take in protocol.tests})),
@@ -134,7 +131,7 @@ def study_compensation(
         impostor_trials=len(protocol.enrolments) * int(trials.is_impostor.sum()),
         speakers=len(trials.speakers),
         trials=len(protocol.enrolments) * int((trials.truth != STRANGER).sum()),
-        **findings(speech.corpora, problems, protocol.copies, clipping, notes),
+        **findings(speech.corpora, engine.remarks, protocol.copies, notes),
         seed=seed,
         settings=speech.settings()
         | {

@@ -1,5 +1,6 @@
 """What slow recognisers have done, kept on disk by the content that they did it on."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,10 +13,12 @@ import xxhash
 from handsetlab.audio.signal import Audio
 from handsetlab.recognize.archive import is_plain, sealed, unsealed, untyped
 from handsetlab.recognize.catalogue import built_in
-from handsetlab.recognize.interface import Embedder, Scores, SpeakerRecognizer
+from handsetlab.recognize.interface import Embedder, Recognizer, Scores, SpeakerRecognizer
 from handsetlab.recognize.mixtures import MixtureRecognizer
+from handsetlab.recognize.plug_ins import PlugIn
+from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.version import __version__
-from handsetlab.runtime.writing import write_bytes
+from handsetlab.runtime.writing import StrPath, unique_name, write_bytes
 
 MISSING: Any = object()
 
@@ -28,33 +31,69 @@ def key_of(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Shelf:
     """One recogniser's part of the cache.
 
     Each entry is a file that takes its name only when whole and carries a checksum. So workers on
     any machine share it with no lock, and an entry that a power cut spoilt is just done again.
+
+    A `plug_in` may first read a file in the middle of a study. Before any work is kept, each such
+    file is entered in the folder `inputs` with its hash. While one differs from its entry, the
+    plug-in has another `folder`.
     """
 
     folder: Path
+    inputs: Path
+    plug_in: PlugIn | None
+    entered: int = 0
 
     @classmethod
-    def of(cls, cache: Path, fingerprint: str) -> "Shelf":
-        return cls(cache / key_of(__version__, fingerprint))
+    def of(
+        cls, cache: StrPath | None, recognizer: Recognizer[Any], fingerprint: str | None = None
+    ) -> "Shelf | None":
+        """None if nothing can be kept. `fingerprint` stands in for the recogniser's own."""
+        if cache is None or not (fingerprint := fingerprint or recognizer.fingerprint()):
+            return None
+        inputs = Path(cache, key_of(__version__, fingerprint), "inputs")
+        changed = [found for entry in sorted(inputs.glob("[!.]*")) if (found := _change(entry))]
+        plug_in = recognizer if isinstance(recognizer, PlugIn) else None
+        return cls(inputs.with_name(key_of(changed)), inputs, plug_in)
 
     def get(self, key: str, kind: Any = Any) -> Any:
-        try:
-            return unsealed(self._file(key).read_bytes(), kind)
-        except (OSError, ValueError):
-            return MISSING
+        return _read(self.folder / key[:2] / key[2:], kind)
 
     def put(self, key: str, value: Any, kind: Any = Any) -> None:
         """Keep `value`, unless it could not be read back as `kind`."""
+        if self.plug_in:
+            self._enter_inputs(self.plug_in)
         if kind is not Any or is_plain(value):
-            write_bytes(self._file(key), sealed(untyped(value) if kind is Any else value))
+            content = sealed(untyped(value) if kind is Any else value)
+            write_bytes(self.folder / key[:2] / key[2:], content)
 
-    def _file(self, key: str) -> Path:
-        return self.folder / key[:2] / key[2:]
+    def _enter_inputs(self, plug_in: PlugIn) -> None:
+        opened, cache = plug_in.code.opened, self.inputs.parents[1]
+        start, self.entered = self.entered, len(opened.read)
+        for file in set(opened.inputs(start)) - plug_in.files:
+            entry = self.inputs / key_of(str(file))
+            # Where workers are threads, one may read the cache while another runs the plug-in.
+            if not (entry.exists() or file.is_relative_to(cache)):
+                write_bytes(entry, sealed([os.fsencode(file), file_hash(file)]))
+
+
+def _change(entry: Path) -> str | None:
+    """What tells an entered file's present content from its first, if they may differ."""
+    if (entered := _read(entry)) is MISSING:
+        return unique_name()
+    now = file_hash(os.fsdecode(entered[0]))
+    return None if now == entered[1] else f"{entry.name} {now}"
+
+
+def _read(file: Path, kind: Any = Any) -> Any:
+    try:
+        return unsealed(file.read_bytes(), kind)
+    except (OSError, ValueError):
+        return MISSING
 
 
 class _Keyed(NamedTuple):
@@ -76,14 +115,15 @@ class Remembering:
     background: str | None = ""
 
     @classmethod
-    def around(cls, recognizer: SpeakerRecognizer[Any, Any], cache: Path | None) -> Any:
+    def around(cls, recognizer: SpeakerRecognizer[Any, Any], cache: StrPath | None) -> Any:
         """The recogniser itself where nothing can be kept, or where only its features are slow."""
         if cache is None or isinstance(recognizer, Embedder):
             return recognizer
-        fingerprint = recognizer.fingerprint()
+        fingerprint = None
         if (found := built_in(recognizer.name)) and type(recognizer) is found[0]:
             fingerprint = f"{recognizer.name} {sealed(recognizer.stored()).hex()}"
-        return cls(recognizer, Shelf.of(cache, fingerprint)) if fingerprint else recognizer
+        shelf = Shelf.of(cache, recognizer, fingerprint)
+        return cls(recognizer, shelf) if shelf else recognizer
 
     def fit(self, speakers: Mapping[str, Sequence[Any]], seed: int) -> "Remembering":
         key = self._key("fit", list(speakers.values()), seed, *speakers)

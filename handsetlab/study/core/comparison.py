@@ -240,7 +240,7 @@ class Comparison:
                 **settings,
             },
             **run.facts,
-            **findings(self.corpora, run.problems, copies, run.clipping, caveats),
+            **findings(self.corpora, run.remarks, copies, caveats),
             "experiments": run.experiments,
             "run": run,
         }

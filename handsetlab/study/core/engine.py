@@ -22,6 +22,7 @@ from handsetlab.runtime.cluster import Cluster
 from handsetlab.runtime.errors import HandsetlabError, because, concerning, noting
 from handsetlab.runtime.sequences import spread, tapering
 from handsetlab.runtime.workers import Jobs, one_blas_thread, parallel_map, worker_count
+from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.cache import Remembering
 from handsetlab.study.core.features import Extraction, Found, Hear, R, U, View, distinct, stays_here
 from handsetlab.study.core.sources import CLEAN, Remarks, Source, hear
@@ -91,10 +92,15 @@ class Engine:
 
     seed: int = 0
     jobs: Jobs = None
-    cache: Path | None = None
+    cache: StrPath | None = None
     hear: Hear = hear
     remarks: Remarks = field(default_factory=Remarks)
     keeps_models: bool = True
+
+    def __post_init__(self) -> None:
+        if self.cache is not None:
+            # A cluster's workers have working folders of their own.
+            object.__setattr__(self, "cache", Path(self.cache).absolute())
 
     def enrol(
         self, views: Sequence[View], sets: Sequence[Speakers], background: Speakers | None = None

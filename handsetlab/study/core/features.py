@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from handsetlab.audio.signal import Audio
@@ -16,6 +15,7 @@ from handsetlab.recognize.mixtures import MixtureRecognizer
 from handsetlab.runtime.cluster import Cluster
 from handsetlab.runtime.errors import HandsetlabError, UsageError, WriteError, noting
 from handsetlab.runtime.workers import Jobs, parallel_map, worker_count
+from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.cache import MISSING, Shelf, audio_key, key_of
 from handsetlab.study.core.sources import Remarks, Source
 
@@ -72,12 +72,11 @@ class Extraction:
 
     @classmethod
     def of(
-        cls, views: Sequence[View], hear: Hear, seed: int, cache: Path | None, training: bool
+        cls, views: Sequence[View], hear: Hear, seed: int, cache: StrPath | None, training: bool
     ) -> "Extraction":
         sources, source_of = distinct(view.source for view in views)
         recognizers, recognizer_of = distinct(view.recognizer for view in views)
-        fingerprints = [cache and recognizer.fingerprint() for recognizer in recognizers]
-        shelves = [Shelf.of(cache, text) if cache and text else None for text in fingerprints]
+        shelves = [Shelf.of(cache, recognizer) for recognizer in recognizers]
         pairs = list(zip(source_of, recognizer_of, strict=True))
         return cls(hear, seed, training, recognizers, shelves, sources, pairs)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -11,21 +10,27 @@ from handsetlab.corpus.model import Corpus, Utterance
 from handsetlab.corpus.split import TESTS_PER_FOLD, Sentence, SpeakerSplit
 from handsetlab.corpus.trials import TrialList
 from handsetlab.runtime.errors import HandsetlabError, because
-from handsetlab.study.core.clipping import summed_up
 from handsetlab.study.core.detection import Design
 from handsetlab.study.core.engine import Engine, Experiment
-from handsetlab.study.core.features import View, distinct
+from handsetlab.study.core.features import View
 from handsetlab.study.core.scores import Claims, Marks, Run, Trial
 
 Plan = Mapping[str, Experiment]
 """One recogniser's experiments, by name. The protocols run several plans on the same audio."""
 
 
+def _merged(plans: Sequence[Plan]) -> tuple[list[Experiment], list[dict[str, int]]]:
+    """The distinct experiments, and for each plan, the place of each of its own among them."""
+    experiments = list(dict.fromkeys(one for plan in plans for one in plan.values()))
+    place = {experiment: at for at, experiment in enumerate(experiments)}
+    return experiments, [{name: place[one] for name, one in plan.items()} for plan in plans]
+
+
 def identification(
     engine: Engine, splits: Sequence[SpeakerSplit], plans: Sequence[Plan]
 ) -> list[Run]:
     """For each plan, every test sentence's score against every speaker."""
-    experiments, place_of = distinct(one for plan in plans for one in plan.values())
+    experiments, places = _merged(plans)
     views = [View(experiment.train, experiment.recognizer) for experiment in experiments]
     splits = [split for split in splits if _can_train(split, engine.remarks.problems)]
     # A speaker with fewer folds than the others still competes, with one of their own.
@@ -68,18 +73,14 @@ def identification(
         ]
         for split in splits
     }
-    places = iter(place_of)
+    speakers, tested, scores = (
+        tuple(trained_on),
+        tuple(trials[at] for at in usable),
+        scores[:, usable],
+    )
     return [
-        Run(
-            tuple(trained_on),
-            tuple(trials[at] for at in usable),
-            scores[list(islice(places, len(plan)))][:, usable],
-            trained_on,
-            tuple(dict.fromkeys(engine.remarks.problems)),
-            summed_up(engine.remarks.overloads),
-            tuple(plan),
-        )
-        for plan in plans
+        Run(speakers, tested, scores[list(own.values())], engine.remarks, tuple(own), trained_on)
+        for own in places
     ]
 
 
@@ -105,7 +106,7 @@ def verification(
     plans: Sequence[Plan],
 ) -> list[Run]:
     """For each plan, the score of every trial of the list. `splits` hold the list's speech."""
-    experiments, place_of = distinct(one for plan in plans for one in plan.values())
+    experiments, places = _merged(plans)
     sentences = {one.key: one for split in splits for one in _paired(split, split.folds[0])}
     trials = trials.within(sentences, "need speech which only one of the corpora has")
     models = {
@@ -115,24 +116,23 @@ def verification(
     tests = [sentences[spoken.key] for spoken in trials.tests]
     scores = engine.score_trials(experiments, models, tests, trials.model, trials.test)
     usable = ~np.isnan(scores[0])
-    problems = tuple(dict.fromkeys([*trials.left_out, *engine.remarks.problems]))
-    trials = replace(trials, left_out=problems).keeping(usable, "need speech which cannot be used")
-    design, places = Design(trials.is_target, *trials.speakers()), iter(place_of)
+    engine.remarks.problems[:0] = trials.left_out
+    trials = replace(trials, left_out=tuple(dict.fromkeys(engine.remarks.problems)))
+    trials = trials.keeping(usable, "need speech which cannot be used")
+    design = Design(trials.is_target, *trials.speakers())
     tested = tuple(Trial(spoken.speaker, spoken.key, 0) for spoken in trials.tests)
     return [
         Claims(
             tuple(map(str, range(design.speakers))),
             tested,
-            scores[np.ix_(list(islice(places, len(plan))), usable)],
-            {},
-            problems,
-            summed_up(engine.remarks.overloads),
-            tuple(plan),
+            scores[np.ix_(list(own.values()), usable)],
+            engine.remarks,
+            tuple(own),
             listed=trials,
             design=design,
             target_prior=target_prior,
         )
-        for plan in plans
+        for own in places
     ]
 
 
@@ -171,7 +171,7 @@ def marking(
     engine: Engine, splits: Sequence[SpeakerSplit], texts: Mapping[str, str], plans: Sequence[Plan]
 ) -> list[Run]:
     """For each judge's plan, its mark of every sentence."""
-    experiments, place_of = distinct(one for plan in plans for one in plan.values())
+    experiments, places = _merged(plans)
     tests = [
         (Trial(split.speaker, sentence.key, 0), sentence)
         for split in splits
@@ -190,22 +190,17 @@ def marking(
     if not usable:
         kind = "transcribed sentence" if texts else "sentence"
         raise because(f"no {kind} can be used.", engine.remarks.problems)
-    trials, places = tuple(tests[at][0] for at in usable), iter(place_of)
-    runs: list[Run] = []
-    for plan in plans:
-        own = list(islice(places, len(plan)))
-        runs.append(
-            Marks(
-                tuple(dict.fromkeys(trial.speaker for trial in trials)),
-                trials,
-                np.stack([marks[place][usable] for place in own]),
-                {},
-                tuple(dict.fromkeys(engine.remarks.problems)),
-                summed_up(engine.remarks.overloads),
-                tuple(plan),
-                judge=type(experiments[own[0]].recognizer),
-                said=tuple(said[at] or "" for at in usable),
-                heard=tuple(tuple(heard[place][at] for at in usable) for place in own),
-            )
+    trials = tuple(tests[at][0] for at in usable)
+    return [
+        Marks(
+            tuple(dict.fromkeys(trial.speaker for trial in trials)),
+            trials,
+            np.stack([marks[place][usable] for place in own.values()]),
+            engine.remarks,
+            tuple(own),
+            judge=type(experiments[min(own.values())].recognizer),
+            said=tuple(said[at] or "" for at in usable),
+            heard=tuple(tuple(heard[place][at] for at in usable) for place in own.values()),
         )
-    return runs
+        for own in places
+    ]

@@ -7,23 +7,21 @@ from handsetlab.corpus.model import Corpus, with_left_out
 from handsetlab.corpus.split import Copy
 from handsetlab.corpus.voices import is_synthetic
 from handsetlab.measure.collect.collection import is_simulated
-from handsetlab.study.core.clipping import Clipping, clipping_note
+from handsetlab.study.core.clipping import clipping_note, summed_up
+from handsetlab.study.core.sources import Remarks
 
 _NAMED_COPIES = 3
 
 
 def findings(
-    corpora: Sequence[Corpus],
-    problems: Sequence[str],
-    copies: Sequence[Copy],
-    clipping: Sequence[Clipping],
-    caveats: Sequence[str],
+    corpora: Sequence[Corpus], remarks: Remarks, copies: Sequence[Copy], caveats: Sequence[str]
 ) -> dict[str, Any]:
     """The fields of a StudyResult that say what was amiss with its speech."""
+    clipping = summed_up(remarks.overloads)
     return {
-        "left_out": with_left_out(problems, corpora),
+        "left_out": with_left_out(list(dict.fromkeys(remarks.problems)), corpora),
         "copies": tuple(copies),
-        "clipping": tuple(clipping),
+        "clipping": clipping,
         "caveats": (*caveats, *_copies_note(copies), *clipping_note(clipping)),
     }
 

@@ -22,6 +22,7 @@ from handsetlab.study.core.detection import (
     least_cost,
 )
 from handsetlab.study.core.intervals import Estimate, Interval, Tally
+from handsetlab.study.core.sources import Remarks
 
 
 @dataclass(frozen=True)
@@ -35,17 +36,15 @@ class Trial:
 class Run:
     """One recogniser's `scores`, shaped (experiments, trials, speakers).
 
-    `trained_on` lists keys for each speaker and fold. `problems` names each file or speaker that
-    was left out, with the cause.
+    `trained_on` lists keys for each speaker and fold.
     """
 
     speakers: tuple[str, ...]
     trials: tuple[Trial, ...]
     scores: NDArray[np.float32]
-    trained_on: dict[str, list[list[str]]]
-    problems: tuple[str, ...]
-    clipping: tuple[Clipping, ...] = ()
-    experiments: tuple[str, ...] = ()
+    remarks: Remarks
+    experiments: tuple[str, ...]
+    trained_on: dict[str, list[list[str]]] = field(default_factory=dict)
 
     @property
     def measure(self) -> str:

@@ -20,6 +20,7 @@ from benchmarks.harness import (
     ratios,
     row,
     scratch,
+    speech,
     write_corpus,
     write_long,
 )
@@ -30,12 +31,29 @@ FIVE = "clean,band,band+noise,band+line,band+line+noise"
 LINEAR = ["band", "band+line", "band+line+noise"]
 
 
+def write_without_copies(speakers: int) -> Path:
+    """Ten files of 3 s a speaker. A reader's speech is looped, each time a little faster.
+
+    A study would find plain loops to be copies of its tests, and be spared training on them.
+    """
+    root, voices = scratch(), speech()
+    for speaker in range(speakers):
+        turn, voice = divmod(speaker, len(voices))
+        laps = range(1 + 40 * 16000 // len(voices[voice]))
+        rates_hz = (16000 + 320 * lap + 80 * turn for lap in laps)
+        played = [hl.resample(hl.Audio(voices[voice], rate), 16000).samples for rate in rates_hz]
+        for number, samples in enumerate(np.resize(np.concatenate(played), (10, 48000))):
+            hl.write(root / f"s{speaker:04}" / f"u{number}.wav", hl.Audio(samples, 16000))
+    return root
+
+
 @benchmark
 def study_speed(speakers: int = 168, rounds: int = 1, cpu: bool = False) -> None:
     """`study steps` beside kaldi-native-fbank with scikit-learn, which makes four passes of EM."""
     out = scratch() / "out"
     options = ["--conditions", FIVE, "--jobs", WORKERS, "--out", out]
-    for name, corpus in {"AN4": AN4, f"{speakers} speakers": write_corpus(speakers, 3)}.items():
+    corpora = {"AN4": AN4, f"{speakers} speakers": write_without_copies(speakers)}
+    for name, corpus in corpora.items():
         commands = {
             "handsetlab": [*HANDSETLAB, "study", "steps", corpus, *options],
             "kaldi-native-fbank with scikit-learn": peer("study", corpus),
@@ -46,7 +64,7 @@ def study_speed(speakers: int = 168, rounds: int = 1, cpu: bool = False) -> None
 @benchmark
 def study_through_codecs(speakers: int = 216) -> None:
     """CPU time of `study steps` through `mobile`, beside that of `degrade` through it once."""
-    corpus, out = write_corpus(speakers, 3), scratch() / "out"
+    corpus, out = write_without_copies(speakers), scratch() / "out"
     commands = {
         "`study steps`, six conditions": [*HANDSETLAB, "study", "steps", corpus, "--out", out],
         "`degrade`": [*HANDSETLAB, "degrade", corpus, out],
@@ -62,7 +80,7 @@ def study_scale(speakers: int = 630) -> None:
     """Time and memory of `study steps` on a corpus, and on one ten times as large."""
     heading("Speakers", "Time", "Peak memory")
     for count in (speakers // 10, speakers):
-        corpus = write_corpus(count, 3)
+        corpus = write_without_copies(count)
         row(count, *cost("study", "steps", corpus, "--jobs", WORKERS, "--out", scratch()))
 
 

@@ -1,14 +1,15 @@
 """A universal background model, and speakers' models adapted from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.gmm import Gmm, moments, train_gmm
-from handsetlab.recognize.likelihood import Scores
+from handsetlab.recognize.interface import Scores
+from handsetlab.recognize.likelihood import mean_over_frames
 
 RELEVANCE = 16.0
 MAX_FRAMES = 200_000
@@ -44,52 +45,43 @@ def adapt(background: Gmm, frames: Features, relevance: float = RELEVANCE) -> Gm
     return Gmm(background.weights, means.astype(np.float32), background.variances)
 
 
-@dataclass(frozen=True, eq=False)
-class AdaptedModels:
-    """Speakers' `means`, shaped (speakers, components, dimensions), adapted from `background`."""
+def log_ratios(background: Gmm, means: Sequence[Features], tests: Sequence[Features]) -> Scores:
+    """Each test's mean log-likelihood under each speaker's `means`, less that under `background`.
 
-    background: Gmm
-    means: Features
+    Adapted components stay close to their origins, so each frame is scored only on the five that
+    suit it best in the background model. Where a mean m has moved by d, the log of a component's
+    ratio is d (x - m) / v - d d / 2v.
+    """
+    shifts = (np.stack(means, axis=1) - background.means[:, None]).mT.copy()
+    precisions = 1 / background.variances
+    costs = (precisions[:, None] @ np.square(shifts))[:, 0] / 2
+    centre = background.centre
+    coefficients = background.coefficients(centre).T.astype(np.float32, order="C")
 
-    def log_ratios(self, tests: Sequence[Features]) -> Scores:
-        """Each test's mean log-likelihood under each model, less that under the background.
-
-        Adapted components stay close to their origins, so each frame is scored only on the five
-        that suit it best in the background model.
-        """
-        shifts = (self.means - self.background.means).transpose(1, 2, 0)
-        slopes = np.ascontiguousarray(shifts / self.background.variances[..., None])
-        costs = (slopes * shifts).sum(axis=1) / 2
-        lengths = np.array([len(test) for test in tests], np.intp)
-        sums = np.zeros((len(tests), len(self.means)))
-        if lengths.any():
-            frames, owners = np.concatenate(tests), np.repeat(np.arange(len(tests)), lengths)
-            size = _BLOCK_VALUES // max(len(self.means), len(slopes))
-            for first in range(0, len(frames), size):
-                ratios = self._frame_ratios(frames[first : first + size], slopes, costs)
-                present, starts = np.unique(owners[first : first + size], return_index=True)
-                sums[present] += np.add.reduceat(ratios, starts)
-        return sums / np.maximum(1, lengths)[:, None]
-
-    def _frame_ratios(self, frames: Features, slopes: Features, costs: Features) -> Features:
-        best, log_posteriors = _best_components(self.background, frames)
-        terms = np.empty((best.size, len(self.means)), np.float32)
+    def of_frames(frames: Features) -> Features:
+        best, log_posteriors = _best_components(moments(frames, centre).T @ coefficients)
         order = np.argsort(best, axis=None, kind="stable")
-        components, starts = np.unique(best.reshape(-1)[order], return_index=True)
-        for component, rows in zip(components, np.split(order, starts[1:]), strict=True):
-            offsets = frames[rows % len(frames)] - self.background.means[component]
-            terms[rows] = offsets @ slopes[component] - costs[component]
-        by_rank = terms.reshape(*best.shape, -1) + log_posteriors[..., None]
+        chosen = best.take(order)
+        offsets = frames.take(order, axis=0, mode="wrap") - background.means.take(chosen, axis=0)
+        offsets *= precisions.take(chosen, axis=0)
+        terms = np.empty((best.size, len(means)), np.float32)
+        for start, end in pairwise([0, *np.flatnonzero(np.diff(chosen)) + 1, best.size]):
+            np.dot(offsets[start:end], shifts[chosen[start]], out=terms[start:end])
+        by_rank = np.empty((*best.shape, len(means)), np.float32)
+        by_rank.reshape(terms.shape)[order] = terms
+        by_rank -= costs.take(best, axis=0)
+        by_rank += log_posteriors[..., None]
         largest = by_rank.max(axis=0)
         by_rank -= largest
         return largest + np.log(np.exp(by_rank, out=by_rank).sum(axis=0))
 
+    at_once = _BLOCK_VALUES // max(len(means), len(shifts))
+    return mean_over_frames(of_frames, tests, len(means), at_once)
 
-def _best_components(background: Gmm, frames: Features) -> tuple[NDArray[np.int16], Features]:
+
+def _best_components(densities: Features) -> tuple[NDArray[np.int16], Features]:
     """Each frame's best components and their log posteriors among themselves, as (rank, frame)."""
-    centre = background.centre
-    densities = moments(frames, centre).T @ background.coefficients(centre).astype(np.float32).T
-    shape = min(TOP_COMPONENTS, densities.shape[1]), len(frames)
+    shape = min(TOP_COMPONENTS, densities.shape[1]), len(densities)
     best, logs, rows = np.empty(shape, np.int16), np.empty(shape, np.float32), np.arange(shape[1])
     for rank in range(shape[0]):
         best[rank] = densities.argmax(axis=1)

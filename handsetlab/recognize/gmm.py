@@ -33,6 +33,8 @@ BLOCK_VALUES = 1 << 16
 _LEAST_VARIANCE = 1e-6
 # Smaller posteriors would be denormal numbers, which some processors multiply very slowly.
 _LEAST_LOG_POSTERIOR = -50.0
+# OpenBLAS multiplies matrices this small with no copying, which makes a pass of EM a third faster.
+_ROWS_PER_PRODUCT, _MOST_BLOCK_FRAMES = 8, 1536
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,7 @@ def moments(frames: Features, centre: Features, length: int | None = None) -> Fe
 
 
 def moment_blocks(frames: Features, centre: Features, components: int) -> Iterator[Features]:
-    size = max(256, BLOCK_VALUES // components)
+    size = min(max(256, BLOCK_VALUES // components), _MOST_BLOCK_FRAMES)
     return (moments(frames[at : at + size], centre) for at in range(0, len(frames), size))
 
 
@@ -101,17 +103,23 @@ def accumulate(coefficients: NDArray[np.floating], blocks: Iterable[Features]) -
     rows = coefficients.astype(np.float32)
     sums = np.zeros(rows.shape)
     for block in blocks:
-        sums += posteriors(rows, block) @ block.T
+        sums += _product(posteriors(rows, block), block.T)
     return sums
 
 
 def posteriors(coefficients: Features, block: Features) -> Features:
     """Each component's share of each frame in a block of `moments`."""
-    shares = coefficients @ block
+    shares = _product(coefficients, block)
     shares -= shares.max(axis=0)
     exponentiate(shares, _LEAST_LOG_POSTERIOR)
     shares *= 1 / shares.sum(axis=0)
     return shares
+
+
+def _product(rows: Features, columns: Features) -> Features:
+    if len(rows) % _ROWS_PER_PRODUCT or not rows.size:
+        return rows @ columns
+    return (rows.reshape(-1, _ROWS_PER_PRODUCT, len(columns)) @ columns).reshape(len(rows), -1)
 
 
 def exponentiate(logs: Features, least: float) -> None:

@@ -1,10 +1,9 @@
 """Log-likelihoods of many tests under many mixtures at once, in bounded memory."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.gmm import (
@@ -14,13 +13,15 @@ from handsetlab.recognize.gmm import (
     log_density_coefficients,
     moments,
 )
-from handsetlab.recognize.interface import Scores as Scores
+from handsetlab.recognize.interface import Scores
 from handsetlab.runtime.errors import HandsetlabError
 
 SumPowers = Callable[[Features, Features], None]
 
 # OpenBLAS multiplies matrices of under a million products with no copying, a sixth faster.
-_ROWS_PER_PRODUCT, _BLOCK_FRAMES = 64, 320
+_ROWS_PER_PRODUCT, _MOST_PRODUCTS = 64, 1_000_000
+# Scores or moments held at a time.
+_HELD_VALUES = 1 << 18
 # Blocks are filled up to a multiple of this, so a frame's score owes nothing to its neighbours.
 _LANES = 64
 # A sum whose log is within this of zero lost nothing that counts to the limits of float32.
@@ -43,22 +44,33 @@ def mean_log_likelihoods(
 
     An empty test gets 0.
     """
-    sums, lengths = np.zeros((len(tests), len(models))), np.array(list(map(len, tests)), np.intp)
-    if not (len(models) and lengths.any()):
-        return sums
-    bank, spoken = _bank(tuple(models)), list(filter(len, tests))
-    for test in spoken:
+    if not len(models):
+        return np.zeros((len(tests), 0))
+    bank = _bank(tuple(models))
+    for test in filter(len, tests):
         if test.shape[1] != len(bank.centre):
             raise HandsetlabError(
                 f"a test has {test.shape[1]} features a frame and the models {len(bank.centre)}, "
                 "as happens when sample rates differ. Give one --band for both, such as 300-3400."
             )
-    frames, owners = np.concatenate(spoken), np.repeat(np.arange(len(tests)), lengths)
-    # With few models, a block of frames would be too little work for the calls that it takes.
-    size = _BLOCK_FRAMES * max(1, BLOCK_VALUES // (_BLOCK_FRAMES * bank.components * len(models)))
-    for first in range(0, len(frames), size):
-        present, starts = np.unique(owners[first : first + size], return_index=True)
-        sums[present] += bank.summed(frames[first : first + size], starts, summing)
+    blocks = max(1, _HELD_VALUES // (bank.block * max(len(models), bank.rows.shape[-1])))
+    score = partial(bank.log_likelihoods, summing=summing)
+    return mean_over_frames(score, tests, len(models), blocks * bank.block)
+
+
+def mean_over_frames(
+    score: Callable[[Features], Features], tests: Sequence[Features], models: int, at_once: int
+) -> Scores:
+    """Each test's mean of `score`, which is given `at_once` frames and has a column a model."""
+    sums, lengths = np.zeros((len(tests), models)), np.array(list(map(len, tests)), np.intp)
+    if lengths.any():
+        frames = np.concatenate(list(filter(len, tests)))
+        owners = np.repeat(np.arange(len(tests)), lengths)
+        for first in range(0, len(frames), at_once):
+            present, starts = np.unique(owners[first : first + at_once], return_index=True)
+            # Singles add up exactly as doubles, so it makes no difference where the frames are cut.
+            scores = score(frames[first : first + at_once])
+            sums[present] += np.add.reduceat(scores, starts, dtype=np.float64)
     return sums / np.maximum(1, lengths)[:, None]
 
 
@@ -83,29 +95,36 @@ class _Bank:
         self.centre = (shares * means).sum(axis=(0, 1))
         means -= self.centre
         spread = (shares * (variances + means**2)).sum(axis=(0, 1))
-        self.broad = log_density_coefficients(np.ones(()), np.zeros_like(spread), spread)
-        relative = (log_density_coefficients(weights, means, variances) - self.broad) / _LOG_2
+        broad = log_density_coefficients(np.ones(()), np.zeros_like(spread), spread)
+        relative = (log_density_coefficients(weights, means, variances) - broad) / _LOG_2
+        self.broad = broad.astype(np.float32)
         self.count, self.components, width = relative.shape
         self.together = max(1, _ROWS_PER_PRODUCT // self.components)
         # The last product is filled up with copies of the first models.
         shape = -(-self.count // self.together), self.together * self.components, width
         self.rows = np.resize(relative.astype(np.float32), shape)
+        self.block = _LANES * max(3, _MOST_PRODUCTS // (_LANES * shape[1] * width))
+        # With few models, a block of frames would be too little work for the calls that it takes.
+        self.block *= max(1, BLOCK_VALUES // (self.block * shape[0] * shape[1]))
 
-    def summed(self, frames: Features, starts: NDArray[np.intp], summing: SumPowers) -> Scores:
-        """Each model's log-likelihood of the frames from each of `starts` to the next."""
-        columns = moments(frames, self.centre, -(-len(frames) // _LANES) * _LANES)
+    def log_likelihoods(self, frames: Features, summing: SumPowers) -> Features:
+        """Shaped (frames, models)."""
         products, height, width = self.rows.shape
-        step = max(1, BLOCK_VALUES // (height * columns.shape[1]))
-        octaves = np.empty((step, height, columns.shape[1]), np.float32)
-        by_model = octaves.reshape(-1, self.components, columns.shape[1])
-        sums = np.empty((products * self.together, columns.shape[1]), np.float32)
+        size = min(self.block, -(-len(frames) // _LANES) * _LANES)
+        blocks, step = -(-len(frames) // size), max(1, BLOCK_VALUES // (height * size))
+        columns = moments(frames, self.centre, blocks * size)
+        octaves = np.empty((step, height, size), np.float32)
+        by_model = octaves.reshape(-1, self.components, size)
+        sums = np.empty((blocks, products * self.together, size), np.float32)
         with np.errstate(all="ignore"):
-            for first in range(0, products, step):
-                rows = self.rows[first : first + step]
-                np.matmul(rows, columns, out=octaves[: len(rows)])
-                part = sums[first * self.together : (first + step) * self.together]
-                summing(by_model[: len(part)], part)
-            logs = np.log(sums, out=sums)[: self.count, : len(frames)]
+            for at, block_sums in enumerate(sums):
+                block = columns[:, at * size : (at + 1) * size].copy()
+                for first in range(0, products, step):
+                    rows = self.rows[first : first + step]
+                    np.matmul(rows, block, out=octaves[: len(rows)])
+                    part = block_sums[first * self.together : (first + step) * self.together]
+                    summing(by_model[: len(part)], part)
+            logs = np.hstack(list(np.log(sums, out=sums)))[: self.count, : len(frames)]
         columns = columns[:, : len(frames)]
         if not -_SAFE_LOG < logs.min() <= logs.max() < _SAFE_LOG:
             unsafe = ~(np.abs(logs) < _SAFE_LOG)
@@ -114,6 +133,6 @@ class _Bank:
                 terms = own @ columns[:, unsafe[model]] * np.float32(_LOG_2)
                 largest = terms.max(axis=0)
                 logs[model, unsafe[model]] = largest + np.log(np.exp(terms - largest).sum(axis=0))
-        # Singles add up exactly as doubles, so it makes no difference where the blocks were cut.
-        broad = np.add.reduceat((self.broad @ columns).astype(np.float32), starts, dtype=np.float64)
-        return (np.add.reduceat(logs, starts, axis=1, dtype=np.float64) + broad).T
+        # A matrix product would round a frame differently by its place in the block.
+        logs += np.einsum("k,kn->n", self.broad, columns)
+        return logs.T

@@ -9,9 +9,9 @@ import numpy as np
 from handsetlab.audio.signal import Audio, Band
 from handsetlab.recognize.background import (
     BACKGROUND_COMPONENTS,
-    AdaptedModels,
     adapt,
     affordable,
+    log_ratios,
     train_background,
 )
 from handsetlab.recognize.filterbank import Features
@@ -142,7 +142,7 @@ class UbmRecognizer(MixtureRecognizer[Features]):
         return adapt(self._fitted, frames).means
 
     def score(self, models: Sequence[Features], tests: Sequence[Features]) -> Scores:
-        return AdaptedModels(self._fitted, np.stack(models)).log_ratios(tests)
+        return log_ratios(self._fitted, models, tests)
 
     @property
     def _fitted(self) -> Gmm:

@@ -5,7 +5,7 @@ import pytest
 from sklearn.mixture import GaussianMixture
 
 from handsetlab.recognize import gmm
-from handsetlab.recognize.background import AdaptedModels, adapt, train_background
+from handsetlab.recognize.background import adapt, log_ratios, train_background
 from handsetlab.recognize.gmm import Gmm, train_gmm
 from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.recognize.mixtures import GmmRecognizer
@@ -107,7 +107,7 @@ def test_a_model_past_the_limit_is_refused():
 def test_a_test_with_no_frames_scores_the_same_for_everybody():
     models, empty = [trained(clusters(seed)) for seed in (0, 1)], np.empty((0, 12), "f4")
     assert mean_log_likelihoods(models, [empty]).tolist() == [[0, 0]]
-    assert AdaptedModels(models[0], models[1].means[None]).log_ratios([empty]).tolist() == [[0]]
+    assert log_ratios(models[0], [models[1].means], [empty]).tolist() == [[0]]
 
 
 def test_map_adaptation_moves_a_mean_by_its_share_of_the_evidence():
@@ -124,7 +124,7 @@ def test_scoring_on_the_best_components_is_close_to_scoring_on_all(components, t
     models = [adapt(background, frames[:500] + shift) for shift in np.float32([-0.2, 0.1, 0.3])]
     tests = [frames[500:900] + np.float32(0.1), frames[:0], frames[900:901]]
     full = mean_log_likelihoods([*models, background], tests)
-    fast = AdaptedModels(background, np.stack([each.means for each in models])).log_ratios(tests)
+    fast = log_ratios(background, [model.means for model in models], tests)
     assert fast == pytest.approx(full[:, :-1] - full[:, -1:], abs=tolerance)
 
 

@@ -10,7 +10,8 @@ from handsetlab.recognize.archive import Archived
 from handsetlab.recognize.detector.features import TransducerFeatures
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.gmm import Doubles, Gmm
-from handsetlab.recognize.likelihood import Scores, mean_log_likelihoods
+from handsetlab.recognize.interface import Scores
+from handsetlab.recognize.likelihood import mean_log_likelihoods
 
 FRONT_END = TransducerFeatures()
 

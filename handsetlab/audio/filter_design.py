@@ -1,6 +1,7 @@
 """Designing filters: bands, given responses and changes of rate."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 from numbers import Real
 
@@ -18,6 +19,10 @@ WIDE_SHARE = 0.95
 """For a change of rate that is only a means to an end, and should take as little as it can."""
 # Kaiser's formula is approximate, so 6 dB are added to the 80 that resampling promises.
 STOP_DB = 86.0
+# Beyond this ratio of rates, going down in two stages takes fewer multiplications.
+_ONE_STAGE_RATIO = 3
+# The first stage's ripple is then a tenth of a 16-bit step at full scale.
+_EXACT_DB = 110.0
 
 
 def windowed_band(
@@ -65,7 +70,11 @@ def resampler(from_hz: int, to_hz: int, flat_share: float = FLAT_SHARE) -> Filte
     nyquist_hz = min(from_hz, to_hz) / 2
     edge_hz = (1 - flat_share) * nyquist_hz
     low_pass = windowed_band(0, nyquist_hz - edge_hz / 2, edge_hz, STOP_DB, max(from_hz, to_hz))
-    return Filter(low_pass.taps, low_pass.delay, low_pass.rate_hz, to_hz)
+    if from_hz <= _ONE_STAGE_RATIO * to_hz:
+        return replace(low_pass, out_rate_hz=to_hz)
+    # On the way to twice the new rate, only what would fold into the new band must be stopped.
+    gentle = replace(windowed_band(0, to_hz, to_hz, _EXACT_DB, from_hz), out_rate_hz=2 * to_hz)
+    return replace(low_pass, out_rate_hz=to_hz, first_stage=gentle)
 
 
 def resample(audio: Audio, rate_hz: int, flat_share: float = FLAT_SHARE) -> Audio:

@@ -1,4 +1,4 @@
-"""Filters and changes of rate, any number of them applied in one pass over the audio."""
+"""Filters and changes of rate, any number of them applied together."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from handsetlab.audio.polyphase import Polyphase, Source
 from handsetlab.audio.processors import NO_SAMPLES, Divisible, Fifo, Parallel, Processor
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import fast_size, frames, irfft, rfft
@@ -16,6 +17,9 @@ from handsetlab.audio.spectra import fast_size, frames, irfft, rfft
 LANES = 4
 # What a row that fills no set of lanes costs, against one that does.
 _LONE_ROW_COST = 2.5
+# Transforms cost as much as this many multiplications in BLAS for each sample in or out. That is
+# 100 with AVX2 and 170 with AVX-512 (`python -m benchmarks filter-engines`).
+_TRANSFORM_COST = 120
 # The usual packet of a call.
 _LIVE_BLOCK_S = 0.02
 
@@ -24,7 +28,7 @@ _LIVE_BLOCK_S = 0.02
 class Filter:
     """FIR taps at `rate_hz`, with time zero at tap `delay`, so that filtering keeps the timing.
 
-    With `out_rate_hz`, the output comes at that rate and has nothing above its Nyquist frequency.
+    With `out_rate_hz`, the output comes at that rate, and the taps must stop what would alias.
     Filters compare by identity: cache a design, and its spectrum is cached with it.
     """
 
@@ -32,6 +36,8 @@ class Filter:
     delay: int
     rate_hz: int
     out_rate_hz: int | None = None
+    first_stage: "Filter | None" = None
+    """A short filter to a lower rate, which changes nothing that this one passes."""
 
     @property
     def tail_s(self) -> float:
@@ -55,21 +61,17 @@ def resampled_length(length: int, from_hz: int, to_hz: int) -> int:
 
 
 class Filtering(Divisible):
-    """Audio at `rate_hz` through all the filters at once, by overlap-save.
+    """Audio at `rate_hz` through all the filters, as if they were one.
 
-    Overlapping rows of the input are transformed, multiplied by the product of the filters'
-    spectra, and transformed back; the ends, where the convolution has wrapped around, are dropped
-    (Stockham, 1966). Transforming back at another size changes the rate.
-
-    Its latency is that of the taps before time zero. The transform is sized to each block, so a
-    short block costs little and a long one is done in the most efficient size.
+    Short filters at the start are matrix products, and the rest share one pass of transforms,
+    whichever costs less. The latency is that of the taps before time zero.
     """
 
     length: int | None = None
     """Set before the last block, it overrides the output's length."""
 
     def __init__(self, rate_hz: int, filters: tuple[Filter, ...]) -> None:
-        self._cascade = _cascade(rate_hz, filters)
+        self._cascade, self._passes = _cascade(rate_hz, filters), _passes(rate_hz, filters)
         self.out_rate_hz, self.latency_s = self._cascade.out_rate_hz, self._cascade.latency_s
         self._held = NO_SAMPLES
         self._received = self._emitted = 0
@@ -85,20 +87,20 @@ class Filtering(Divisible):
             stop = resampled_length(self._received, cascade.tick_in, cascade.tick_out)
         else:
             stop = self.length
-        first_tick, done = divmod(self._emitted, cascade.tick_out)
         held_from = self._received - len(block) - len(earlier)
-        start = (first_tick - cascade.behind) * cascade.tick_in - held_from
-        is_ready, self._emitted = stop > self._emitted, max(stop, self._emitted)
+        start, self._emitted = self._emitted, max(stop, self._emitted)
         needed_from = (self._emitted // cascade.tick_out - cascade.behind) * cascade.tick_in
         spent = max(0, needed_from - held_from)
         if spent < len(earlier):
             self._held = np.concatenate([earlier[spent:], block])
         else:
             self._held = block[spent - len(earlier) :]
-        if not is_ready:
+        if stop <= start:
             return lambda: NO_SAMPLES
-        count = stop - first_tick * cascade.tick_out
-        return lambda: _overlap_save(cascade, (earlier, block), start, count)[done:]
+        source: Source = partial(_gathered, (earlier, block), held_from)
+        for apply in self._passes:
+            source = partial(apply, source)
+        return partial(source, start, stop)
 
 
 def live_filtering(rate_hz: int, filters: tuple[Filter, ...]) -> Processor:
@@ -174,6 +176,64 @@ class _Cascade:
     gain: np.float32 | None
     """The factor, if the filters are no more than that."""
 
+    @property
+    def cost(self) -> float:
+        """For each second of audio, in the units of `Polyphase.cost`."""
+        return _TRANSFORM_COST * self.ticks_per_s * (self.tick_in + self.tick_out)
+
+    def __call__(self, source: Source, start: int, stop: int) -> Samples:
+        """The outputs from `start` up to `stop`, by overlap-save.
+
+        Overlapping rows of the input are transformed, multiplied by the product of the filters'
+        spectra, and transformed back; the ends, where the convolution has wrapped around, are
+        dropped (Stockham, 1966). Transforming back at another size changes the rate. The transform
+        is sized to each block, so a short block costs little.
+        """
+        first, skipped = divmod(start, self.tick_out)
+        margins, ticks = self.behind + self.ahead, -(-stop // self.tick_out) - first
+        size = _transform_size(ticks, margins, self.long_size)
+        hop, gains = size - margins, _gains(self, size)
+        rows = _row_count(ticks, hop)
+        size_in, size_out = size * self.tick_in, size * self.tick_out
+        bins_in, bins_out = size_in // 2 + 1, size_out // 2 + 1
+        begin = (first - self.behind) * self.tick_in
+        span = source(begin, begin + (rows * hop + margins) * self.tick_in)
+        # One allocation holds both sides. An allocator hands several small ones back to the system
+        # after each block, and getting them again costs half as much as the transforms do.
+        spectral = 2 * rows * max(bins_in, bins_out)
+        memory = np.empty(spectral + rows * size_out, np.float32)
+        spectra = memory[:spectral].view(np.complex64).reshape(rows, -1)
+        rfft(frames(span, size_in, hop * self.tick_in), out=spectra[:, :bins_in])
+        del span
+        spectra[:, : len(gains)] *= gains
+        spectra[:, len(gains) : bins_out] = 0
+        out = memory[spectral:].reshape(rows, size_out)
+        irfft(spectra[:, :bins_out], size_out, out=out)
+        whole = out[:, self.behind * self.tick_out : (self.behind + hop) * self.tick_out]
+        return whole.flatten()[skipped : skipped + stop - start]
+
+
+@lru_cache(maxsize=64)
+def _passes(rate_hz: int, filters: tuple[Filter, ...]) -> tuple[Polyphase | _Cascade, ...]:
+    """The cheaper way: one pass of transforms, or the first filter by itself and then the rest."""
+    if not filters:
+        return ()
+    first, rest, together = filters[0], filters[1:], _cascade(rate_hz, filters)
+    if first.first_stage and first.rate_hz == rate_hz:
+        first, rest = first.first_stage, filters
+    alone = _polyphase(first, rate_hz)
+    if alone.cost >= together.cost:
+        return (together,)
+    apart = (alone, *_passes(first.out_rate_hz or rate_hz, rest))
+    return apart if sum(one.cost for one in apart) < together.cost else (together,)
+
+
+@lru_cache(maxsize=64)
+def _polyphase(design: Filter, rate_hz: int) -> Polyphase:
+    """The filter as matrix products, for audio at `rate_hz`."""
+    out_hz = design.out_rate_hz or rate_hz
+    return Polyphase(design.taps, design.delay, design.rate_hz, rate_hz, out_hz)
+
 
 @lru_cache(maxsize=64)
 def _cascade(rate_hz: int, filters: tuple[Filter, ...]) -> _Cascade:
@@ -206,31 +266,6 @@ def _power_of_two(least: float) -> int:
     return 1 << (math.ceil(least) - 1).bit_length()
 
 
-def _overlap_save(cascade: _Cascade, pieces: Sequence[Samples], start: int, count: int) -> Samples:
-    """`count` outputs, of which the first has its history from `start` on in the joined pieces."""
-    margins, ticks = cascade.behind + cascade.ahead, -(-count // cascade.tick_out)
-    size = _transform_size(ticks, margins, cascade.long_size)
-    hop, gains = size - margins, _gains(cascade, size)
-    rows = _row_count(ticks, hop)
-    size_in, size_out = size * cascade.tick_in, size * cascade.tick_out
-    bins_in, bins_out = size_in // 2 + 1, size_out // 2 + 1
-    # One allocation holds both sides. An allocator hands several small ones back to the system
-    # after each block, and getting them again costs half as much as the transforms do.
-    length = (rows * hop + margins) * cascade.tick_in
-    spectral = 2 * rows * max(bins_in, bins_out)
-    memory = np.empty(spectral + length + rows * size_out, np.float32)
-    spectra = memory[:spectral].view(np.complex64).reshape(rows, -1)
-    span = _gathered(pieces, start, memory[spectral : spectral + length])
-    rfft(frames(span, size_in, hop * cascade.tick_in), out=spectra[:, :bins_in])
-    spectra[:, : len(gains)] *= gains
-    spectra[:, len(gains) : bins_out] = 0
-    out = memory[spectral + length :].reshape(rows, size_out)
-    # Handing irfft exactly its own number of bins keeps it on its vectorised path.
-    irfft(spectra[:, :bins_out], size_out, out=out)
-    first = cascade.behind * cascade.tick_out
-    return out[:, first : first + hop * cascade.tick_out].flatten()[:count]
-
-
 @lru_cache(maxsize=1024)
 def _transform_size(ticks: int, margins: int, long_size: int) -> int:
     """The size whose rows waste the least: a power of two if there are many, or any for a few."""
@@ -254,12 +289,14 @@ def excerpt(samples: Samples, start: int, stop: int) -> Samples:
     """`samples[start:stop]`, with zeros wherever that lies outside them."""
     if start >= 0 and stop <= len(samples):
         return samples[start:stop]
-    return _gathered([samples], start, np.empty(stop - start, samples.dtype))
+    return _gathered([samples], 0, start, stop, samples.dtype)
 
 
-def _gathered(pieces: Sequence[Samples], start: int, padded: Samples) -> Samples:
-    """Fill `padded` with the `excerpt` from `start` of the pieces end to end."""
-    stop = start + len(padded)
+def _gathered(
+    pieces: Sequence[Samples], offset: int, start: int, stop: int, dtype: DTypeLike = np.float32
+) -> Samples:
+    """An `excerpt` of a signal that has the pieces end to end from `offset` on."""
+    padded, start, stop = np.empty(stop - start, dtype), start - offset, stop - offset
     filled = max(0, -start)
     padded[:filled] = 0
     for piece in pieces:

@@ -2,23 +2,22 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-
-import numpy as np
+from itertools import pairwise
 
 from handsetlab.audio.filter_design import FLAT_SHARE, STOP_DB, WIDE_SHARE, resampler, windowed_band
-from handsetlab.audio.filters import Filter, Filtering
+from handsetlab.audio.filters import Filter, Filtering, excerpt
+from handsetlab.audio.polyphase import Polyphase
 from handsetlab.audio.processors import BLOCK_SAMPLES, Pointwise, Processor, Windowed, joined
 from handsetlab.audio.signal import Samples
-from handsetlab.audio.spectra import frames
 from handsetlab.runtime.limits import MAX_RATE_HZ
 
 # From 8 kHz, this leaves room for harmonics up to the 63rd of any tone.
 MAX_FACTOR = 32
 _DISTORTION_EDGE_HZ = 600
-# In samples at twice the rate: how far the gentle filter reaches, and one row of its matrix.
-_REACH, _HOP = 6, 16
-# This many samples stay in a core's cache, and are too few for BLAS to start threads.
-_RAISED_AT_ONCE = 16384
+# In samples at twice the rate: how far the gentle filter reaches.
+_REACH = 6
+# This many samples stay in a core's cache.
+_RAISED_AT_ONCE = 1 << 15
 
 
 class AtRate(Processor):
@@ -68,30 +67,27 @@ def oversampling(
     if ratio == 1 or odd:
         return AtRate(Pointwise(shape), rate_hz, inner_hz, flat_share)
     # Only the first doubling needs a steep filter. The rest is quicker without transforms.
-    further = Windowed(partial(_shaped, shape, ratio), 2 * rate_hz, 2 * _REACH, 2 * _REACH, _HOP)
+    further = Windowed(partial(_shaped, shape, ratio), 2 * rate_hz, 2 * _REACH, 2 * _REACH)
     return AtRate(further, rate_hz, 2 * rate_hz, flat_share)
 
 
 def _shaped(shape: Callable[[Samples], Samples], ratio: int, samples: Samples) -> Samples:
-    """`shape` at `ratio` times the rate, for whole hops of a signal that fills half of its band."""
-    up, down = _polyphase(ratio)
-    rows = frames(np.pad(samples, _REACH), _HOP + 2 * _REACH, _HOP).copy()
-    at_once = _RAISED_AT_ONCE // (_HOP * ratio)
-    for start in range(0, len(rows), at_once):
-        some = rows[start : start + at_once]
-        np.matmul(shape((some @ up).ravel()).reshape(len(some), -1), down, out=some)
-    rows[1:, _REACH : 2 * _REACH] += rows[:-1, -_REACH:]
-    rows[:-1, -2 * _REACH : -_REACH] += rows[1:, :_REACH]
-    return rows[:, _REACH:-_REACH].ravel()
+    """`shape` at `ratio` times the rate, for a signal that fills half of its band."""
+    up, down = _gentle_changes(ratio)
+
+    def raised(start: int, stop: int) -> Samples:
+        return shape(up(partial(excerpt, samples), start, stop))
+
+    cuts = [*range(0, len(samples), _RAISED_AT_ONCE // ratio), len(samples)]
+    return joined([down(raised, start, stop) for start, stop in pairwise(cuts)])
 
 
 @cache
-def _polyphase(ratio: int) -> tuple[Samples, Samples]:
-    """From a hop with its neighbours to that hop at the higher rate, and from there back."""
+def _gentle_changes(ratio: int) -> tuple[Polyphase, Polyphase]:
+    """Up by `ratio` and down again, with rates in units of the lower."""
     low_pass = windowed_band(0, 0.5, 0.5, STOP_DB, ratio)
-    lags = np.arange(_HOP * ratio) - ratio * np.arange(-_REACH, _HOP + _REACH)[:, None]
-    taps = np.pad(low_pass.taps, 1).take(lags + low_pass.delay + 1, mode="clip").astype(np.float32)
-    return taps * np.float32(ratio), taps.T.copy()
+    change = partial(Polyphase, low_pass.taps, low_pass.delay, ratio)
+    return change(1, ratio), change(ratio, 1)
 
 
 def raised_rate_hz(rate_hz: int, factor: int) -> int:

@@ -1,5 +1,6 @@
 """Frames, their energies and their spectra."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,18 +42,34 @@ def rfft(
 
     numpy keeps float32 in single precision, several times faster, only under this scaling.
     """
+    samples = _widened(samples, size or 0)
     return np.fft.rfft(samples, size, norm="ortho", out=out).astype(np.complex64, copy=False)
 
 
 def irfft(spectrum: NDArray[np.complex64], size: int, out: NDArray[Any] | None = None) -> Samples:
+    spectrum = _widened(spectrum, size // 2 + 1)
     return np.fft.irfft(spectrum, size, norm="ortho", out=out).astype(np.float32, copy=False)
+
+
+def _widened(rows: NDArray[Any], width: int) -> NDArray[Any]:
+    """With zeros up to `width`. Left to pad rows itself, numpy takes them singly, at half speed."""
+    if rows.ndim == 1 or rows.shape[-1] >= width:
+        return rows
+    padded = np.zeros((*rows.shape[:-1], width), rows.dtype)
+    padded[..., : rows.shape[-1]] = rows
+    return padded
 
 
 def power_spectra(framed: Samples, size: int | None = None) -> Samples:
     """Hann-windowed power in each bin of each frame. White noise reads its own mean square."""
-    window = np.hanning(framed.shape[-1] + 2)[1:-1]
-    window *= np.sqrt((size or len(window)) / np.sum(window**2))
-    return np.square(np.abs(rfft(framed * window.astype(np.float32), size)))
+    magnitudes = np.abs(rfft(framed * _hann(framed.shape[-1], size), size))
+    return np.square(magnitudes, out=magnitudes)
+
+
+@lru_cache(maxsize=32)
+def _hann(length: int, size: int | None) -> Samples:
+    window = np.hanning(length + 2)[1:-1]
+    return (window * np.sqrt((size or length) / np.sum(window**2))).astype(np.float32)
 
 
 def fade(progress: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -423,7 +423,7 @@ def _locked(file: Path, subject: Path) -> Iterator[None]:
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 raise busy from None
-            raise WriteError(f"{file}: cannot be _locked: {error}. Choose another place.") from None
+            raise WriteError(f"{file}: cannot be locked: {error}. Choose another place.") from None
         try:
             yield
         finally:

@@ -1,13 +1,17 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import signal
 from sounds import amplitudes, db, tone
 
 from handsetlab import Audio
-from handsetlab.audio.filter_design import resample
-from handsetlab.audio.filters import Filter
+from handsetlab.audio.filter_design import resample, resampler
+from handsetlab.audio.filters import Filter, Filtering, apply_filters
 from handsetlab.audio.oversampling import oversampling
+from handsetlab.audio.processors import outputs_of
 
 RATES = [(16000, 8000), (44100, 8000), (48000, 16000), (8000, 16000), (8000, 44100), (11127, 8000)]
 
@@ -34,6 +38,35 @@ def test_a_resampled_tone_is_that_tone_in_level_and_phase(from_hz, to_hz, share)
 def test_aliases_are_80_db_down(from_hz, to_hz, above_hz):
     aliased = resample(tone(to_hz // 2 + above_hz, 1, from_hz), to_hz)
     assert db(np.abs(aliased.samples[1000:-1000]).max()) < -80
+
+
+@pytest.mark.parametrize(
+    ("from_hz", "to_hz"),
+    [*RATES[:4], (48000, 8000), (96000, 8000), (22050, 8000), (16000, 48000), (48000, 32000)],
+)
+@pytest.mark.parametrize("block", [37, 4000, 50_000])
+def test_a_change_of_rate_is_its_sum_over_the_taps_however_the_input_is_cut(from_hz, to_hz, block):
+    samples = np.random.default_rng(0).normal(0, 0.1, 9001).astype(np.float32)
+    design, up, down = resampler(from_hz, to_hz), *Fraction(to_hz, from_hz).as_integer_ratio()
+    factor = from_hz * up // design.rate_hz
+    taps = signal.resample(np.pad(design.taps, 99), factor * (len(design.taps) + 198))
+    centre = (design.delay + 99) * factor
+    lead = -centre % down
+    expected = signal.upfirdn(np.pad(taps, (lead, 0)), samples, up, down) * design.rate_hz / from_hz
+    blocks = np.split(samples, range(block, len(samples), block))
+    out = np.concatenate(list(outputs_of(Filtering(from_hz, (design,)), blocks)))
+    assert len(out) == int(len(samples) * to_hz / from_hz + 0.5)
+    np.testing.assert_allclose(out, expected[(centre + lead) // down :][: len(out)], atol=2e-5)
+
+
+def test_filters_in_a_row_keep_the_ringing_that_passes_the_signals_ends():
+    rng = np.random.default_rng(0)
+    samples, short, long = rng.normal(size=3000), rng.normal(size=21), rng.normal(size=901)
+    filters = (Filter(short, 10, 8000), Filter(short, 3, 8000), Filter(long, 450, 8000))
+    expected = np.convolve(np.convolve(np.convolve(samples, short), short), long)[463:][:3000]
+    for order in (filters, filters[::-1]):
+        out = apply_filters(Audio(samples, 8000), order)
+        np.testing.assert_allclose(out.samples, expected, atol=2e-3)
 
 
 def test_oversampling_leaves_no_seams_between_blocks():

@@ -56,6 +56,11 @@ def because(message: str, problems: Sequence[str]) -> HandsetlabError:
     return HandsetlabError("\n  ".join([message, *problems[:_LISTED_PROBLEMS]]))
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as `1 file` or `1,200 files`."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def unknown(what: str, given: object, valid: Iterable[str]) -> UsageError:
     """The error for a mistyped name, with the nearest valid one."""
     import difflib

@@ -50,9 +50,13 @@ class PauseTest:
     """
 
     speakers: int
+    """Those who have two or more utterances with pauses."""
     trials: int
+    """The utterances that were tested."""
     accuracy_pct: float
+    """The share of them whose speaker was named rightly."""
     chance_pct: float
+    """The share that guessing would get right."""
     separation: float
     identifies: bool
 

@@ -30,17 +30,22 @@ class FrontEnd:
     """Mel cepstra without c0, 100 frames a second, over `band_hz` or else up to 8 kHz.
 
     RASTA comes first, then deltas, the speech detector and mean subtraction. Frames of digital
-    silence are always dropped, since they say nothing about the speaker. `mel24` chooses the 1995
-    paper's 24 filters, of which a band keeps some whole, in place of our 31.
+    silence are always dropped, since they say nothing about the speaker.
     """
 
     band_hz: Band | None = None
     speech_detector: bool = False
+    """Keep only the frames that stand well above the noise floor, and their neighbours."""
     deltas: bool = False
+    """Add each cepstrum's slope over five frames."""
     pitch: bool = False
+    """Add the log of the pitch."""
     cms: MeanSubtraction | None = None
+    """Subtract the mean of the utterance, of each decile of frame energy, or of each 5 dB of it."""
     rasta: bool = False
+    """Band-pass each cepstrum along time, which removes any fixed response."""
     mel24: bool = False
+    """Use the 1995 paper's 24 filters, of which a band keeps some whole, in place of our 31."""
 
     def __post_init__(self) -> None:
         if self.band_hz is not None:

@@ -25,8 +25,8 @@ from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import import_meanwhile
 
 COMPONENTS = 32
-# With tests of three seconds, this many densities a frame take as long as compiling does.
-_WORTH_COMPILING = 3_000_000
+# With tests of three seconds, numba earns back its import on this many densities a frame.
+_WORTH_COMPILING = 6_000_000
 # Over two hundred frames for each of the usual 256 Gaussians.
 _BACKGROUND_FRAMES = 60_000
 # A longer utterance is thinned for the background, which bounds the memory of its sample.

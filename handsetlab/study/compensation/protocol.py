@@ -14,7 +14,7 @@ from handsetlab.recognize.speech import leading_speech
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.sequences import spread
-from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.runtime.workers import Jobs
 from handsetlab.study.core.handset_corpus import HandsetCorpus
 from handsetlab.study.core.sources import Remarks
 from handsetlab.study.core.takes import Take, audible
@@ -153,32 +153,29 @@ def limited(
     enrolments = [replace(one, takes=dict(one.takes)) for one in protocol.enrolments]
     speech = [takes for enrolment in enrolments for takes in enrolment.takes.values()]
     task = partial(_training_limits, train_s, protocol.files_are_conversations, seed)
-    found = parallel_map(task, speech, jobs=jobs, label="finding speech")
-    for (enrolment, name), takes, (limits_s, noted) in zip(
+    found = remarks.map(task, speech, jobs=jobs, label="finding speech")
+    for (enrolment, name), takes, limits_s in zip(
         [(one, name) for one in enrolments for name in one.takes], speech, found, strict=True
     ):
         enrolment.takes[name] = [
             replace(takes[at], limit_s=limits_s[at]) for at in sorted(limits_s)
         ]
-        remarks.add(noted)
     return replace(protocol, enrolments=enrolments)
 
 
 def _training_limits(
-    total_s: float, by_file: bool, seed: int, takes: Sequence[Take]
-) -> tuple[dict[int, float], Remarks]:
+    total_s: float, by_file: bool, seed: int, takes: Sequence[Take], remarks: Remarks
+) -> dict[int, float]:
     """The seconds to use of some of a speaker's takes: the start of each conversation, as in 1996.
 
     Conversations give equal shares, and what a short one lacks is shared among the others. Unless
     each file is one, a conversation is all that was recorded together on one handset.
     """
-    remarks = Remarks()
     conversations: dict[object, dict[int, float]] = defaultdict(dict)
     for take, audio in audible(takes, seed, remarks):
         together = take.utterance.path if by_file else take.utterance.group
-        conversations[take.handset, together][takes.index(take)] = leading_speech(audio, math.inf)[
-            1
-        ]
+        _, spoken_s = leading_speech(audio, math.inf)
+        conversations[take.handset, together][takes.index(take)] = spoken_s
     limits_s = {}
     shortest_first = sorted(conversations.values(), key=lambda spoken: sum(spoken.values()))
     for done, spoken in enumerate(shortest_first):
@@ -187,7 +184,7 @@ def _training_limits(
             if (used_s := min(spoken_s, left_s)) >= HOP_S / 2:
                 limits_s[at] = used_s if used_s < spoken_s else math.inf
                 left_s, total_s = left_s - used_s, total_s - used_s
-    return limits_s, remarks
+    return limits_s
 
 
 def _halves(speakers: Sequence[str], sexes: Mapping[str, str]) -> list[list[str]]:

@@ -42,13 +42,21 @@ class CompensationResult(StudyResult):
 
     command: str = "study compensation"
     systems: tuple[SystemFigures, ...]
+    """Each system's error rates, in the order of the table."""
     handsets: tuple[str, ...]
+    """The handsets that the tests went through."""
     enrolments: tuple[str, ...]
+    """The handset, or the pair of handsets, of each enrolment."""
     matched_trials: int
+    """Those of the `trials` whose speaker had enrolled on the test's handset."""
     impostor_trials: int
+    """The false claims that each system was given."""
     det_fa_pct: tuple[float, ...] = DET_FALSE_ACCEPT_PCT
+    """The rates of false acceptance at which each system's DET curve is given."""
     design: Trials | None = attached(None)
+    """The speakers, the tests, and what each enrolment was trained on."""
     outcomes: Mapping[str, Outcome] = attached({})
+    """Each system's decision on every test, and its score for every claim."""
 
 
 @checked

@@ -22,11 +22,10 @@ from handsetlab.recognize.normalisation import (
 )
 from handsetlab.runtime.errors import because, concerning
 from handsetlab.runtime.sequences import spread
-from handsetlab.runtime.workers import parallel_map, worker_count
 from handsetlab.study.compensation.protocol import MIN_GROUP, Enrolment, Protocol
 from handsetlab.study.compensation.systems import System
 from handsetlab.study.core.engine import Array, Engine, Gallery
-from handsetlab.study.core.features import View, stays_here
+from handsetlab.study.core.features import View
 from handsetlab.study.core.sources import CLEAN, Remarks, Source
 from handsetlab.study.core.takes import Take
 
@@ -185,29 +184,22 @@ class _Listener:
 def _enrol_all(
     protocol: Protocol, systems: Sequence[System], engine: Engine
 ) -> tuple[Sequence[Galleries], Sequence[Mapping[Any, Scores]]]:
-    """Workers take a whole enrolment each, unless there are too few to keep them busy."""
-    large = stays_here((system.recognizer for system in systems), engine.jobs)
-    if large or len(protocol.enrolments) < worker_count(engine.jobs):
-        done = [_enrol(protocol.groups, systems, engine, one) for one in protocol.enrolments]
-    else:
-        task = partial(_enrol, protocol.groups, systems, replace(engine, jobs=1))
-        done = list(parallel_map(task, protocol.enrolments, jobs=engine.jobs, label="enrolling"))
-    for *_, remarks in done:
-        engine.remarks.add(remarks)
-    # A recogniser may come back from a worker as a copy that is not equal to it.
     recognizers = [system.recognizer for system in systems]
+    task = partial(_enrol, protocol.groups, systems)
+    done = engine.enrol_each(task, protocol.enrolments, recognizers)
+    # A recogniser may come back from a worker as a copy that is not equal to it.
     return (
-        [dict(zip(recognizers, galleries, strict=True)) for galleries, _, _ in done],
-        [{recognizers[at]: apart for at, apart in distances.items()} for _, distances, _ in done],
+        [dict(zip(recognizers, galleries, strict=True)) for galleries, _ in done],
+        [{recognizers[at]: apart for at, apart in distances.items()} for _, distances in done],
     )
 
 
 def _enrol(
     groups: Sequence[Sequence[str]], systems: Sequence[System], engine: Engine, enrolment: Enrolment
-) -> tuple[list[list[Gallery]], dict[int, Scores], Remarks]:
+) -> tuple[list[list[Gallery]], dict[int, Scores]]:
     """Each system's galleries, and the distances between speakers for those that need them."""
     room = _REMEMBERED_SAMPLES if engine.jobs == 1 else 0
-    engine = replace(engine, hear=_Listener(room), remarks=Remarks())
+    engine = replace(engine, hear=_Listener(room))
     sets = [enrolment.takes]
     if len(groups) > 1:
         sets += [{name: enrolment.takes[name] for name in group} for group in groups]
@@ -222,7 +214,7 @@ def _enrol(
         for at, system in enumerate(systems)
         if system.selects_background
     }
-    return galleries, distances, engine.remarks
+    return galleries, distances
 
 
 def _distances(engine: Engine, gallery: Gallery) -> Scores:

@@ -5,7 +5,7 @@ only the models and the scores. Speech that cannot be used in one experiment is 
 that their trials stay paired.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,23 +16,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.recognize.interface import Embedder, Judge, SpeakerRecognizer
-from handsetlab.recognize.judging import map_with
 from handsetlab.recognize.normalisation import Indices, t_norm
 from handsetlab.runtime.cluster import Cluster
 from handsetlab.runtime.errors import HandsetlabError, because, concerning, noting
 from handsetlab.runtime.sequences import spread, tapering
-from handsetlab.runtime.workers import Jobs, one_blas_thread, parallel_map, worker_count
+from handsetlab.runtime.workers import Jobs, one_blas_thread, worker_count
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.cache import Remembering
 from handsetlab.study.core.features import Extraction, Found, Hear, R, U, View, distinct, stays_here
-from handsetlab.study.core.sources import CLEAN, Remarks, Source, hear
+from handsetlab.study.core.sources import CLEAN, Remarks, Source, T, hear
 
 Array = NDArray[np.float32]
 Speakers = Mapping[str, Sequence[Any]]
 """Each speaker's items of training speech."""
 
 # Enough to share the cost of stacking the models, and few enough to keep every worker busy.
-TESTS_PER_BATCH = 16
+TESTS_PER_BATCH = 32
 # A background learns how a voice varies only from several utterances of it.
 _SAMPLED_PER_SPEAKER = 4
 # 400 MB either way, with embeddings of 512 values or with models of 20 kB.
@@ -117,10 +116,9 @@ class Engine:
             passes.append((direct, enrolled))
         if learning := [view for view in views if view not in direct]:
             teachers = [background] * len(sets) if background else sets
-            for view, (recognizers, enrolled) in zip(
-                learning, self._fit_each(learning, teachers, speakers), strict=True
-            ):
-                fitted[view] = recognizers
+            task = partial(_fit_and_enrol, teachers, speakers)
+            done = self.enrol_each(task, learning, [view.recognizer for view in learning])
+            for view, (fitted[view], enrolled) in zip(learning, done, strict=True):
                 passes.append(([view], enrolled))
 
         kept = [at for at in range(len(speakers)) if all(found[at] for _, found in passes)]
@@ -137,6 +135,18 @@ class Engine:
                     models = {who.name: own[place] for who, _, own in members}
                     galleries[view].append(Gallery(view, fitted[view][number], models, trained_on))
         return galleries
+
+    def enrol_each(
+        self, task: Callable[["Engine", T], R], items: Sequence[T], recognizers: Iterable[Any]
+    ) -> list[R]:
+        """`task(engine, item)` for each item, where each is a whole enrolment with `recognizers`.
+
+        Workers take an item each, unless there are too few to keep them busy.
+        """
+        if stays_here(recognizers, self.jobs) or len(items) < worker_count(self.jobs):
+            return [task(self, item) for item in items]
+        in_worker = partial(_in_worker, task, replace(self, jobs=1))
+        return list(self.remarks.map(in_worker, items, jobs=self.jobs, label="enrolling"))
 
     def score(
         self, experiments: Sequence[tuple[Gallery, Source]], tests: Sequence[Any]
@@ -228,23 +238,6 @@ class Engine:
     ) -> list[_Enrolled]:
         return list(self._map(partial(_enrol, fitted, self.seed), speakers, views, training=True))
 
-    def _fit_each(
-        self, views: Sequence[View], teachers: Sequence[Speakers], speakers: Sequence[_Speaker]
-    ) -> list[tuple[list[Any], list[_Enrolled]]]:
-        """Workers take a whole view each, unless there are too few views to keep them busy."""
-        large = stays_here((view.recognizer for view in views), self.jobs)
-        in_turn = large or len(views) < worker_count(self.jobs)
-        engine = replace(self, jobs=self.jobs if in_turn else 1)
-        task, done = partial(_fit_and_enrol, engine, teachers, speakers), []
-        for recognizers, enrolled, remarks in (
-            map(task, views)
-            if in_turn
-            else parallel_map(task, views, jobs=self.jobs, label="enrolling")
-        ):
-            self.remarks.add(remarks)
-            done.append((recognizers, enrolled))
-        return done
-
     def _score_trials(
         self,
         experiments: Sequence[Experiment],
@@ -283,6 +276,10 @@ class Engine:
             scores[:, trials[first : first + block.shape[1]]] = block
             first += block.shape[1]
         return scores
+
+
+def _in_worker(task: Callable[[Engine, T], R], engine: Engine, item: T, remarks: Remarks) -> R:
+    return task(replace(engine, remarks=remarks), item)
 
 
 def _speakers_of(sets: Sequence[Speakers]) -> list[_Speaker]:
@@ -325,10 +322,10 @@ def _enrol(
 
 
 def _fit_and_enrol(
-    engine: Engine, teachers: Sequence[Speakers], speakers: Sequence[_Speaker], view: View
-) -> tuple[list[Any], list[_Enrolled], Remarks]:
+    teachers: Sequence[Speakers], speakers: Sequence[_Speaker], engine: Engine, view: View
+) -> tuple[list[Any], list[_Enrolled]]:
     """One view's recogniser as fitted to each set, and every speaker's models."""
-    engine, recognizer = replace(engine, remarks=Remarks()), view.recognizer
+    recognizer = view.recognizer
     samples = [_sample(members, recognizer.background_utterances) for members in teachers]
     sampled = _speakers_of(samples)
     thinned: dict[Any, Any] = {}
@@ -357,17 +354,16 @@ def _fit_and_enrol(
 
     # A speaker whose speech was all in the sample need not be heard again.
     held = [who for who in speakers if all(item in whole for item in who.items)]
-    task = partial(_enrol_held, [fitted], engine.seed)
+    task = partial(_enrol_held, fitted, engine.seed)
     work = [(who, [whole[item] for item in who.items]) for who in held]
-    enrolled = {}
-    for who, (models, remarks) in zip(
-        held, map_with(recognizer, task, work, jobs=engine.jobs, label="enrolling"), strict=True
-    ):
-        enrolled[who.name] = models
-        engine.remarks.add(remarks)
-    rest = [who for who in speakers if who.name not in enrolled]
-    enrolled |= zip((who.name for who in rest), engine._enrol([view], [fitted], rest), strict=True)
-    return fitted, [enrolled[who.name] for who in speakers], engine.remarks
+    if stays_here([recognizer], engine.jobs):
+        models = [task(one, engine.remarks) for one in work]
+    else:
+        models = list(engine.remarks.map(task, work, jobs=engine.jobs, label="enrolling"))
+    rest = [who for who in speakers if not all(item in whole for item in who.items)]
+    models += engine._enrol([view], [fitted], rest)
+    by_name = dict(zip((who.name for who in held + rest), models, strict=True))
+    return fitted, [by_name[who.name] for who in speakers]
 
 
 def _sample(speakers: Speakers, utterances: int) -> Speakers:
@@ -393,10 +389,9 @@ def _thinned(
 
 
 def _enrol_held(
-    fitted: Sequence[Sequence[Any]], seed: int, work: tuple[_Speaker, Sequence[Found]]
-) -> tuple[_Enrolled, Remarks]:
-    remarks = Remarks()
-    return _enrol(fitted, seed, *work, remarks), remarks
+    fitted: Sequence[Any], seed: int, work: tuple[_Speaker, Sequence[Found]], remarks: Remarks
+) -> _Enrolled:
+    return _enrol([fitted], seed, *work, remarks)
 
 
 class _Scorer(NamedTuple):

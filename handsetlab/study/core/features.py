@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from handsetlab.audio.signal import Audio
@@ -14,7 +14,7 @@ from handsetlab.recognize.interface import Recognizer, SpeakerRecognizer
 from handsetlab.recognize.mixtures import MixtureRecognizer
 from handsetlab.runtime.cluster import Cluster
 from handsetlab.runtime.errors import HandsetlabError, UsageError, WriteError, noting
-from handsetlab.runtime.workers import Jobs, parallel_map, worker_count
+from handsetlab.runtime.workers import Jobs, worker_count
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.cache import MISSING, Shelf, audio_key, key_of
 from handsetlab.study.core.sources import Remarks, Source
@@ -95,35 +95,24 @@ class Extraction:
         recogniser, the workers only read and degrade, and the rest runs here.
         """
         if not stays_here(self.recognizers, jobs):
-            for result, noted in parallel_map(
-                partial(self._do, use), units, jobs=jobs, label=label
-            ):
-                remarks.add(noted)
-                yield result
+            yield from remarks.map(partial(self._do, use), units, jobs=jobs, label=label)
             return
         items = list(enumerate(item for unit in units for item in unit.items))
         listen = partial(_listen_whole, self.hear, self.sources, self.seed)
         jobs = min(worker_count(None), _MOST_FEEDING_WORKERS) if jobs is None else jobs
         size = max(1, _UTTERANCES_PER_MESSAGE // len(self.sources))
-        with closing(parallel_map(listen, items, jobs=jobs, label=label, batch=size)) as messages:
-
-            def heard() -> Iterator[_Heard]:
-                for sounds, noted in messages:
-                    remarks.add(noted)
-                    yield from sounds
-
-            found = self._by_item(heard(), remarks)
+        with closing(remarks.map(listen, items, jobs=jobs, label=label, batch=size)) as messages:
+            found = self._by_item(chain.from_iterable(messages), remarks)
             for unit in units:
                 yield use(unit, list(islice(found, len(unit.items))), remarks)
 
-    def _do(self, use: Callable[[U, list[Found], Remarks], R], unit: U) -> tuple[R, Remarks]:
-        remarks = Remarks()
+    def _do(self, use: Callable[[U, list[Found], Remarks], R], unit: U, remarks: Remarks) -> R:
         heard = (
             sound
             for numbered in enumerate(unit.items)
             for sound in _listen(self.hear, self.sources, self.seed, numbered, remarks)
         )
-        return use(unit, list(self._by_item(heard, remarks)), remarks), remarks
+        return use(unit, list(self._by_item(heard, remarks)), remarks)
 
     def _by_item(self, heard: Iterator[_Heard], remarks: Remarks) -> Iterator[Found]:
         def in_batches() -> Iterator[tuple[int, dict[int, Any]]]:
@@ -223,11 +212,8 @@ def _listen(
     yield _Heard(position, item.key, 0, None)
 
 
-def _listen_whole(
-    hear: Hear, sources: Sequence[Source], seed: int, numbered: tuple[int, Any]
-) -> tuple[list[_Heard], Remarks]:
-    remarks = Remarks()
-    return list(_listen(hear, sources, seed, numbered, remarks)), remarks
+def _listen_whole(*arguments: Any) -> list[_Heard]:
+    return list(_listen(*arguments))
 
 
 @contextmanager

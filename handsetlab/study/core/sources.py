@@ -1,8 +1,11 @@
 """The ways in which a study hears a sentence: as recorded in some corpus, or through a chain."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
 
 from handsetlab.audio.signal import Audio
 from handsetlab.audio.spectra import FRAME_S
@@ -11,7 +14,11 @@ from handsetlab.corpus.split import Sentence
 from handsetlab.degrade.chain import Chain
 from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.randomness import side_seed
+from handsetlab.runtime.workers import parallel_map
 from handsetlab.study.core.clipping import Overload, overloads_in
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -47,9 +54,20 @@ class Remarks:
     problems: list[str] = field(default_factory=list)
     overloads: set[Overload] = field(default_factory=set)
 
-    def add(self, other: "Remarks") -> None:
-        self.problems += other.problems
-        self.overloads |= other.overloads
+    def map(
+        self, task: Callable[[T, "Remarks"], R], items: Sequence[T], **spreading: Any
+    ) -> Generator[R, None, None]:
+        """`parallel_map` of `task(item, remarks)`. What the workers remark is gathered here."""
+        with closing(parallel_map(partial(_remarking, task), items, **spreading)) as results:
+            for result, noted in results:
+                self.problems += noted.problems
+                self.overloads |= noted.overloads
+                yield result
+
+
+def _remarking(task: Callable[[T, Remarks], R], item: T) -> tuple[R, Remarks]:
+    remarks = Remarks()
+    return task(item, remarks), remarks
 
 
 def hear(

@@ -38,11 +38,14 @@ Row = tuple[int, Sequence[str]]
 MAX_TRIALS = 20_000_000
 # Enough rows to tell the columns apart, even where a list starts with its true claims.
 _SAMPLED_ROWS = 2000
-_TRUE = ("target", "tgt", "true", "same", "yes", "genuine", "1", "1.0", "+1")
-_FALSE = ("nontarget", "non-target", "non_target", "non", "imp", "impostor", "imposter", "false")
-_LABELS = dict.fromkeys(_TRUE, True) | dict.fromkeys(
-    (*_FALSE, "different", "diff", "no", "0", "0.0", "-1"), False
+_TARGETS = ("target", "tgt", "tar", "targ", "match", "mated", "same", "genuine", "client")
+_TRUE = (*_TARGETS, "true", "t", "yes", "y", "positive", "pos", "1", "1.0", "+1")
+_FALSE = (
+    *(no + gap + word for no in ("non", "not") for gap in ("", "-", "_", " ") for word in _TARGETS),
+    *("non", "mismatch", "imp", "impostor", "imposter", "different", "diff"),
+    *("false", "f", "no", "n", "negative", "neg", "0", "0.0", "-1", "-1.0"),
 )
+_LABELS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 _LABEL_HEADINGS = ("label", "target", "is_target", "key", "same", "is_same", "truth")
 _ENROLMENT_HEADINGS = ("enrol", "model", "ref")
 _TEST_HEADINGS = ("test", "segment", "probe", "eval")
@@ -54,7 +57,7 @@ _SIDE_HEADING = re.compile(
 _DEPTH = 5
 _FORMS = (
     "A row is `1 enrolment.wav test.wav` with 1 or 0, as in VoxCeleb, or `enrolment test target` "
-    "with target or nontarget, as in Kaldi."
+    "with target or nontarget, as in Kaldi. T or F, and yes or no, serve too."
 )
 _MISSING, _AMBIGUOUS = -1, -2
 
@@ -302,13 +305,15 @@ def _columns(rows: Sequence[Sequence[str]], finder: "_Finder") -> tuple[int, int
                 break
             header = [heading(cell) for cell in row]
 
-    def headed(starts: tuple[str, ...], places: Sequence[int]) -> list[int]:
-        return [at for at in places if header[at].startswith(starts)]
+    def likelihood(at: int) -> tuple[bool, ...]:
+        """Numbered speakers or sides, and `f` for the sex, can look like labels. Words cannot."""
+        last = columns[at][-1]
+        varies = {_LABELS.get(cell.lower()) for cell in columns[at][1:]} >= {True, False}
+        is_word, is_letter = len(last) > 1 and last[0].isalpha(), last.isalpha() and len(last) == 1
+        return header[at].startswith(_LABEL_HEADINGS), is_word, varies, varies or not is_letter
 
-    # A column of numbered speakers or sides can look like labels, but words cannot be mistaken.
-    in_words = [at for at in labels if columns[at][-1][:1].isalpha()]
-    varying = [at for at in labels if len(set(columns[at][1:])) > 1]
-    label, *others = headed(_LABEL_HEADINGS, labels) or in_words or varying or labels
+    best = max(map(likelihood, labels))
+    label, *others = (at for at in labels if likelihood(at) == best)
     if others:
         raise HandsetlabError(
             f"columns {label + 1} and {others[0] + 1} could both be the labels. Head one `label`."
@@ -317,8 +322,9 @@ def _columns(rows: Sequence[Sequence[str]], finder: "_Finder") -> tuple[int, int
     if len(places) > 2:
         places = sorted(sorted(places, key=lambda at: -finder.count(columns[at][:100]))[:2])
     first, second = places
-    is_reversed = headed(_TEST_HEADINGS, [first]) or headed(_ENROLMENT_HEADINGS, [second])
-    return (label, second, first) if is_reversed else (label, first, second)
+    if header[first].startswith(_TEST_HEADINGS) or header[second].startswith(_ENROLMENT_HEADINGS):
+        return label, second, first
+    return label, first, second
 
 
 def _share_of_labels(cells: Sequence[str]) -> float:

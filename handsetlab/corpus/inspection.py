@@ -1,16 +1,16 @@
 """Reading a whole corpus once, to say what it holds and which of its files are bad or odd."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from handsetlab.audio.processors import Fifo
-from handsetlab.audio.signal import Audio
+from handsetlab.audio.signal import Audio, Samples
 from handsetlab.corpus.copies import Fingerprint, find_duplicates
-from handsetlab.corpus.model import Corpus, Utterance, with_left_out
+from handsetlab.corpus.model import Corpus, Speech, Utterance, with_left_out
 from handsetlab.corpus.pauses import PauseSpectrum, PauseTest, identify_by_pauses
 from handsetlab.corpus.quality import Measures, QualityMeter
 from handsetlab.corpus.split import piece_count
@@ -89,25 +89,38 @@ class Fault:
     severity: float = 0.0
 
 
+class Listener(Protocol):
+    """Further work on an utterance, which is done as its blocks pass on their way to the meter."""
+
+    def passing(self, speech: Speech) -> Iterator[Samples]: ...
+
+
 class Findings(NamedTuple):
+    """`listeners` are those that heard their utterance whole, as one channel."""
+
     files: dict[Utterance, InspectedFile]
     faults: list[Fault]
     pauses: PauseTest | None
     left_out: tuple[str, ...]
+    listeners: list[Any]
 
 
 class _Reading(NamedTuple):
     file: InspectedFile
     fingerprint: Fingerprint
     pauses: list[PauseSpectrum | None]
+    listener: Listener | None
 
 
-def inspect_files(corpus: Corpus, knows_speakers: bool, jobs: Jobs) -> Findings:
+def inspect_files(
+    corpus: Corpus, knows_speakers: bool, jobs: Jobs, listeners: Mapping[Utterance, Listener]
+) -> Findings:
     """Measure every utterance, then compare them. One that cannot be read is left out."""
     # In this order, a worker decodes each recording once for all its segments.
     utterances = sorted(corpus.utterances, key=lambda spoken: (str(spoken.path), spoken.start_s))
+    pieces = {name: piece_count(len(own)) for name, own in corpus.speakers.items()}
     work = [
-        (spoken, piece_count(len(corpus.speakers[spoken.speaker])) if knows_speakers else 1)
+        (spoken, pieces[spoken.speaker] if knows_speakers else 1, listeners.get(spoken))
         for spoken in utterances
     ]
     outcomes = parallel_map(_read, work, jobs=jobs, label="inspecting")
@@ -139,7 +152,8 @@ def inspect_files(corpus: Corpus, knows_speakers: bool, jobs: Jobs) -> Findings:
         if spoken not in originals and reading.file.channel in (None, 1)
         for spectrum in reading.pauses
     )
-    return Findings(files, faults, pauses if knows_speakers else None, left_out)
+    heard = [readings[spoken].listener for spoken in listeners if spoken in readings]
+    return Findings(files, faults, pauses if knows_speakers else None, left_out, heard)
 
 
 def excerpt_to_hear(spoken: Utterance, quality: Measures, duration_s: float) -> Audio:
@@ -156,12 +170,12 @@ def excerpt_to_hear(spoken: Utterance, quality: Measures, duration_s: float) -> 
     return Audio(waiting.pop(min(wanted, len(waiting))), speech.rate_hz)
 
 
-def _read(work: tuple[Utterance, int]) -> list[_Reading] | str:
+def _read(work: tuple[Utterance, int, Listener | None]) -> list[_Reading] | str:
     """A reading of each side that has a sound of its own, or why there is none."""
-    spoken, pieces = work
+    spoken, pieces, listener = work
     try:
         try:
-            return [_read_side(spoken, None, pieces)]
+            return [_read_side(spoken, None, pieces, listener)]
         except UsageError:
             with spoken.open() as speech:
                 if speech.channels == 1 or spoken.channel:
@@ -171,11 +185,15 @@ def _read(work: tuple[Utterance, int]) -> list[_Reading] | str:
         return str(error)
 
 
-def _read_side(spoken: Utterance, side: int | None, pieces: int) -> _Reading:
+def _read_side(
+    spoken: Utterance, side: int | None, pieces: int, listener: Listener | None = None
+) -> _Reading:
     with (replace(spoken, channel=side) if side else spoken).open() as speech:
-        meter = QualityMeter(speech.blocks, speech.rate_hz)
+        meter = QualityMeter(
+            listener.passing(speech) if listener else speech.blocks, speech.rate_hz
+        )
     file = InspectedFile(spoken.key, spoken.speaker, *speech[:3], meter.quality(), side)
-    return _Reading(file, meter.fingerprint(), meter.pause_spectra(pieces))
+    return _Reading(file, meter.fingerprint(), meter.pause_spectra(pieces), listener)
 
 
 def _duplicates(

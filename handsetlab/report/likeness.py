@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from handsetlab.fit.calls.distance import Likeness, Match, Summary, overall
+from handsetlab.fit.calls.distance import Likeness, Resemblance, Summary, overall
 from handsetlab.fit.calls.excerpts import in_words
 from handsetlab.report.figures import COLOURS, INK, drawing
 from handsetlab.report.page import Block, Cell, Chart, Table
@@ -49,7 +49,7 @@ def _percent(value: float | None) -> int | None:
     return None if value is None else round(value)
 
 
-def verdict(match: Match, real_distance: float) -> str:
+def verdict(match: Resemblance, real_distance: float) -> str:
     ratio = match.distance / max(real_distance, 1e-9)
     if ratio <= NEAR_ENOUGH:
         return "By these statistics, it is about as near as other real callers would be."
@@ -61,7 +61,7 @@ def verdict(match: Match, real_distance: float) -> str:
     return f"That is {ratio:.1f} times as far, so the two differ."
 
 
-def differences(likeness: Likeness, match: Match) -> list[str]:
+def differences(likeness: Likeness, match: Resemblance) -> list[str]:
     """Where the speech differs from the calls by more than callers do, the largest first."""
     usual = likeness.real_by_statistic or {}
     found = []
@@ -101,7 +101,7 @@ def _spectrum_words(what: str, gaps_db: np.ndarray, bands_hz: list[float]) -> li
     return [f"For its level, the {what} is {', and '.join(parts)}."] if parts else []
 
 
-def difference_blocks(likeness: Likeness, match: Match, labels: list[str]) -> list[Block]:
+def difference_blocks(likeness: Likeness, match: Resemblance, labels: list[str]) -> list[Block]:
     found = differences(likeness, match)
     words = (
         f"These are the differences from the calls. {' '.join(found)}"

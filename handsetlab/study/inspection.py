@@ -16,7 +16,14 @@ from handsetlab.corpus.model import Corpus
 from handsetlab.corpus.pauses import PauseTest
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.voices import is_synthetic
-from handsetlab.fit.calls.distance import Likeness, compare_corpora
+from handsetlab.fit.calls.distance import Likeness, likeness_to
+from handsetlab.fit.calls.excerpts import (
+    analysis_rate_hz,
+    excerpters,
+    gathered,
+    open_calls,
+    sample_of,
+)
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.results import Result, attached
 from handsetlab.runtime.workers import Jobs
@@ -26,7 +33,7 @@ _MOST_EXAMPLES, _EXAMPLES_OF_A_KIND = 16, 2
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class FileToHear:
     """A file to hear, and why: a kind of fault, or `typical`."""
 
     kind: str
@@ -61,7 +68,7 @@ class Inspection(Result):
     distance: float | None = None
     real_distance: float | None = None
     likeness: Likeness | None = None
-    examples: tuple[Excerpt, ...] = attached(())
+    examples: tuple[FileToHear, ...] = attached(())
 
 
 @checked
@@ -89,13 +96,12 @@ def inspect_corpus(
     """
     opened, knows_speakers = _open(corpus, selection)
     settings = {"corpus": str(opened.root), "selection": selection}
-    likeness = None
-    calls_left_out: tuple[str, ...] = ()
-    if against is not None:
-        calls = Selection(channel=selection.channel).open(against, anonymous=True)
-        likeness, calls_left_out = compare_corpora(opened, calls, jobs)
+    if against is None:
+        found, likeness = inspect_files(opened, knows_speakers, jobs, {}), None
+    else:
+        calls = open_calls(against, selection)
+        found, likeness = _inspect_against(opened, knows_speakers, calls, jobs)
         settings["against"] = str(calls.root)
-    found = inspect_files(opened, knows_speakers, jobs)
     sexes = {spoken.speaker: spoken.sex for spoken in found.files}
     whole = {spoken: file for spoken, file in found.files.items() if file.channel in (None, 1)}
     return Inspection(
@@ -108,7 +114,7 @@ def inspect_corpus(
         is_synthetic=is_synthetic(opened.root),
         pauses=found.pauses,
         faults=tuple(found.faults),
-        left_out=tuple(dict.fromkeys((*found.left_out, *calls_left_out))),
+        left_out=found.left_out,
         utterances=tuple(found.files.values()),
         distance=likeness.matches[0].distance if likeness else None,
         real_distance=likeness.real_distance if likeness else None,
@@ -124,7 +130,23 @@ def _open(corpus: CorpusLike, selection: Selection) -> tuple[Corpus, bool]:
         return selection.open(corpus, anonymous=True), False
 
 
-def _examples(found: Findings) -> tuple[Excerpt, ...]:
+def _inspect_against(
+    corpus: Corpus, knows_speakers: bool, calls: Corpus, jobs: Jobs
+) -> tuple[Findings, Likeness]:
+    """Both are measured at the calls' rate, and the corpus is sampled as it is inspected."""
+    rate_hz, question = analysis_rate_hz(calls), "how far apart the two are"
+    real = sample_of(calls, rate_hz, jobs=jobs)
+    real.require_speech(0, question)
+    found = inspect_files(corpus, knows_speakers, jobs, excerpters(corpus, rate_hz))
+    sided = (file.key for file in found.files.values() if file.channel == 1)
+    problems = [f"{key}: its channels differ. Choose one with --channel." for key in sided]
+    speech = gathered(corpus, rate_hz, found.listeners, problems)
+    speech.require_speech(0, question)
+    left_out = tuple(dict.fromkeys((*found.left_out, *real.left_out)))
+    return found._replace(left_out=left_out), likeness_to(real, [speech])
+
+
+def _examples(found: Findings) -> tuple[FileToHear, ...]:
     """A typical file, and the worst of each kind of fault; then the next worst, while they fit."""
     named = {file.name: (spoken, file.quality) for spoken, file in found.files.items()}
     ranked: list[tuple[int, Fault]] = []
@@ -143,7 +165,7 @@ def _examples(found: Findings) -> tuple[Excerpt, ...]:
         typical = sorted(sound, key=lambda name: named[name][1].snr_db or 0)[len(sound) // 2]
         chosen.insert(0, Fault("typical", typical, "no fault, and the median SNR"))
     return tuple(
-        Excerpt(
+        FileToHear(
             fault.kind, fault.file, fault.detail, excerpt_to_hear(*named[fault.file], EXAMPLE_S)
         )
         for fault in chosen

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.corpus.model import Corpus
 from handsetlab.degrade.twin.blocks import Values
-from handsetlab.fit.calls.excerpts import Sample, analysis_rate_hz, in_first_half, sample_of
+from handsetlab.fit.calls.excerpts import Sample, in_first_half
 from handsetlab.fit.calls.profiles import Profiles, centres_hz
+from handsetlab.runtime.errors import counted
 from handsetlab.runtime.randomness import derive_seed
-from handsetlab.runtime.workers import Jobs
 
-LONGEST_CALL_S = 30.0
 LEAST_SPEAKERS = 6
 """With fewer, each half has one or two, and the distance between halves is mere chance."""
 LEAST_DURATION_S = 150.0
@@ -21,13 +19,14 @@ LEAST_DURATION_S = 150.0
 _LEAST_SPREAD_DB = 0.5
 _QUANTILES = (np.arange(200) + 0.5) / 200
 _SHOWN = np.linspace(0, 1, 21)
-_MOST_EXCERPTS, _HALVINGS, _FOLDS = 2000, 20, 5
+_HALVINGS, _FOLDS = 20, 5
 
 
 @dataclass(frozen=True)
 class Summary:
-    """The distribution of each statistic over a corpus's recordings, in decibels.
+    """The distribution of each statistic over the corpus `name`, in decibels.
 
+    It is taken over so many `recordings` of so many `speakers`, which last `duration_s` in all.
     `quantiles` has every fifth percentile, shaped (21, numbers). A spectrum has a number for each
     band, and the others have one.
     """
@@ -38,19 +37,10 @@ class Summary:
     duration_s: float
     quantiles: dict[str, list[list[float]]]
 
-    @staticmethod
-    def of(name: str, sample: Sample) -> "Summary":
-        quantiles = {
-            statistic: np.quantile(values, _SHOWN, axis=0).round(2).tolist()
-            for statistic, values in sample.profiles.statistics().items()
-        }
-        size = len(sample.excerpts), sample.speaker_count, sample.duration_s
-        return Summary(name, *size, quantiles)
-
 
 @dataclass(frozen=True)
-class Match:
-    """How like the real calls some speech is.
+class Resemblance:
+    """How like the real calls the speech of `summary` is.
 
     `by_statistic` has the parts of `distance`, which is their mean. `told_apart_pct` is the
     balanced accuracy of a classifier on speakers that it has not met: 50 is chance. It is None
@@ -62,15 +52,10 @@ class Match:
     by_statistic: dict[str, float]
     told_apart_pct: float | None
 
-    @staticmethod
-    def of(name: str, speech: Sample, real: Sample) -> "Match":
-        parts = distances(speech.profiles, real.profiles)
-        return Match(Summary.of(name, speech), overall(parts), parts, told_apart_pct(speech, real))
-
 
 @dataclass(frozen=True)
 class Likeness:
-    """Some corpora beside real calls.
+    """Some corpora, the `matches`, beside the `real` calls. Spectra are given at `bands_hz`.
 
     `real_by_statistic` has the parts of the distance between two halves of the callers. It is None
     if they are too few, and `doubt` then says so. `set_aside_s` has the seconds of the calls that
@@ -79,14 +64,40 @@ class Likeness:
 
     bands_hz: list[float]
     real: Summary
-    matches: tuple[Match, ...]
+    matches: tuple[Resemblance, ...]
     real_by_statistic: dict[str, float] | None
     doubt: str | None
     set_aside_s: dict[str, float]
 
     @property
     def real_distance(self) -> float | None:
+        """The distance between two halves of the callers."""
         return overall(self.real_by_statistic) if self.real_by_statistic else None
+
+
+def likeness_to(
+    calls: Sample, corpora: Sequence[Sample], halves: tuple[Sample, Sample] | None = None
+) -> Likeness:
+    """The corpora beside the calls; or beside the second of two `halves`, as is the first."""
+    real, doubt = halves[1] if halves else calls, too_little(calls)
+    matches = []
+    for speech in corpora:
+        parts, told_pct = distances(speech.profiles, real.profiles), told_apart_pct(speech, real)
+        matches.append(Resemblance(_summary(speech), overall(parts), parts, told_pct))
+    apart = None
+    if not doubt:
+        apart = distances(halves[0].profiles, real.profiles) if halves else between_halves(real)
+    bands_hz = centres_hz(calls.rate_hz).tolist()
+    return Likeness(bands_hz, _summary(real), tuple(matches), apart, doubt, calls.set_aside_s)
+
+
+def _summary(sample: Sample) -> Summary:
+    quantiles = {
+        statistic: np.quantile(values, _SHOWN, axis=0).round(2).tolist()
+        for statistic, values in sample.profiles.statistics().items()
+    }
+    size = len(sample.excerpts), sample.speaker_count, sample.duration_s
+    return Summary(sample.name, *size, quantiles)
 
 
 def overall(by_statistic: Mapping[str, float]) -> float:
@@ -130,14 +141,10 @@ def too_little(calls: Sample) -> str | None:
     advice = " Each speaker's folder, or each file with no speaker, counts as one caller."
     return (
         f"There are {calls.duration_s:,.0f} s of speech in {calls.name}, from "
-        f"{counted_callers(calls)}. It takes at least {LEAST_DURATION_S:.0f} s and "
+        f"{counted(calls.speaker_count, 'caller')}. It takes at least {LEAST_DURATION_S:.0f} s and "
         f"{LEAST_SPEAKERS} callers to tell the line from the voices, and to see how one call "
         f"differs from the next.{advice if calls.duration_s >= LEAST_DURATION_S else ''}"
     )
-
-
-def counted_callers(calls: Sample) -> str:
-    return "one caller" if calls.speaker_count == 1 else f"{calls.speaker_count} callers"
 
 
 def told_apart_pct(speech: Sample, real: Sample) -> float | None:
@@ -180,26 +187,3 @@ def _logistic_weights(rows: Values, is_real: NDArray[np.bool_]) -> Values:
         hessian = (rows.T * shares * chances * (1 - chances)) @ rows + ridge * np.eye(len(weights))
         weights -= np.linalg.solve(hessian, gradient)
     return weights
-
-
-def compare_corpora(corpus: Corpus, calls: Corpus, jobs: Jobs) -> tuple[Likeness, tuple[str, ...]]:
-    """Both are measured at the calls' rate. The calls that had to be left out come too."""
-    rate_hz = analysis_rate_hz(calls)
-    real, speech = (
-        sample_of(
-            side, rate_hz, most=_MOST_EXCERPTS, longest_s=LONGEST_CALL_S, keep="profiles", jobs=jobs
-        )
-        for side in (calls, corpus)
-    )
-    for sample in (real, speech):
-        sample.require_speech(0, "how far apart the two are")
-    doubt = too_little(real)
-    likeness = Likeness(
-        centres_hz(rate_hz).tolist(),
-        Summary.of(real.name, real),
-        (Match.of(speech.name, speech, real),),
-        None if doubt else between_halves(real),
-        doubt,
-        real.set_aside_s,
-    )
-    return likeness, real.left_out

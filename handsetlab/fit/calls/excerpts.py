@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice, zip_longest
 from statistics import median
@@ -16,7 +16,9 @@ from handsetlab.audio.filter_design import resample
 from handsetlab.audio.processors import Fifo
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.audio.spectra import frames, power_spectra
+from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.model import Corpus, Speech, Utterance, with_left_out
+from handsetlab.corpus.selection import Selection
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.codecs.catalogue import CODERS
 from handsetlab.fit.calls.profiles import NARROW_HZ, WIDE_HZ, Profiles, band_powers
@@ -34,7 +36,8 @@ NOT_SPEECH = {
     "tones": "key presses, ringing or beeps",
     "music": "sound that holds its pitch or its level as music does",
 }
-_SHORTEST_S = 0.75
+_SHORTEST_S, _LONGEST_S = 0.75, 30.0
+_MOST_EXCERPTS = 2000
 # A few steps of 16 bits.
 _SILENT_DBOV = -85.0
 # Noise alone has a range of 2 to 5 dB.
@@ -130,6 +133,70 @@ class Sample:
         )
 
 
+@dataclass(eq=False)
+class Excerpter:
+    """Takes an utterance's first `count` pieces that are speech, and notes what it passes over.
+
+    Audio that is kept stays at its own rate, up to 16 kHz, so that a chain meets it as it will meet
+    the corpus. A change of rate would dull the top of the band, and a fit would make up for that.
+    """
+
+    utterance: Utterance
+    rate_hz: int
+    count: int
+    longest_s: float
+    keep: Keep
+    excerpts: list[Excerpt] = field(default_factory=list)
+    aside_s: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    pieces: int = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.excerpts) == self.count
+
+    def passing(self, speech: Speech) -> Iterator[Samples]:
+        """The speech's blocks, cut on their way. The last piece is up to half as long again."""
+        waiting, size = Fifo(), round(self.longest_s * speech.rate_hz)
+        for block in speech.blocks:
+            if not self.is_full:
+                waiting.push(block)
+            while len(waiting) > 1.5 * size and not self.is_full:
+                self._take(Audio(waiting.pop(size), speech.rate_hz), speech.encoding)
+            yield block
+        if not self.is_full:
+            self._take(Audio(waiting.pop(len(waiting)), speech.rate_hz), speech.encoding)
+
+    def _take(self, piece: Audio, encoding: str) -> None:
+        key, self.pieces = f"{self.utterance.key}#{self.pieces}", self.pieces + 1
+        # Digital silence at either end is padding, and says nothing about the pauses.
+        trimmed = piece.with_samples(np.trim_zeros(piece.samples))
+        if trimmed.duration_s < _SHORTEST_S:
+            self.aside_s["short" if len(trimmed) else "silent"] += piece.duration_s
+            return
+        whole = resample(trimmed, self.rate_hz)
+        audio = without_tones(whole)
+        if tones_s := whole.duration_s - audio.duration_s:
+            self.aside_s["tones"] += tones_s
+        if audio.duration_s < _SHORTEST_S:
+            return
+        powers = band_powers(audio)
+        profile = Profiles.of(audio, powers)
+        if why := _why_not_speech(audio, profile):
+            self.aside_s[why] += piece.duration_s - tones_s
+            return
+        self.excerpts.append(
+            Excerpt(
+                key,
+                self.utterance.speaker,
+                audio.duration_s,
+                profile,
+                _codec(trimmed, encoding),
+                None if self.keep == "profiles" else powers,
+                resample(trimmed, min(piece.rate_hz, WIDE_HZ)) if self.keep == "audio" else None,
+            )
+        )
+
+
 def in_words(set_aside_s: Mapping[str, float]) -> list[str]:
     return [f"{s:,.0f} s of {NOT_SPEECH[why]}" for why, s in set_aside_s.items() if round(s)]
 
@@ -151,28 +218,61 @@ def analysis_rate_hz(calls: Corpus) -> int:
     return NARROW_HZ if np.percentile(rates_hz or [0], 90) <= NARROW_HZ else WIDE_HZ
 
 
-def sample_of(
-    corpus: Corpus, rate_hz: int, *, most: int, longest_s: float, keep: Keep, jobs: Jobs
-) -> Sample:
-    """About `most` excerpts of about `longest_s` or less.
+def open_calls(calls: CorpusLike, selection: Selection) -> Corpus:
+    """Of a selection among the other speech, only its `channel` applies to the calls."""
+    return Selection(channel=selection.channel).open(calls, anonymous=True)
 
-    Audio that is kept stays at its own rate, up to 16 kHz, so that a chain meets it as it will meet
-    the corpus. A change of rate would dull the top of the band, and a fit would make up for that.
-    """
+
+def sample_of(
+    corpus: Corpus,
+    rate_hz: int,
+    *,
+    most: int = _MOST_EXCERPTS,
+    longest_s: float = _LONGEST_S,
+    keep: Keep = "profiles",
+    jobs: Jobs,
+) -> Sample:
+    """About `most` excerpts of about `longest_s` or less."""
+    work = list(excerpters(corpus, rate_hz, most, longest_s, keep).values())
+    done = list(parallel_map(_read, work, jobs=jobs, label=f"Reading {corpus.name}"))
+    problems = [outcome for outcome in done if isinstance(outcome, str)]
+    return gathered(corpus, rate_hz, [one for one in done if isinstance(one, Excerpter)], problems)
+
+
+def excerpters(
+    corpus: Corpus,
+    rate_hz: int,
+    most: int = _MOST_EXCERPTS,
+    longest_s: float = _LONGEST_S,
+    keep: Keep = "profiles",
+) -> dict[Utterance, Excerpter]:
+    """The work of `sample_of`, for a caller that reads the corpus anyway."""
     chosen = _spread(corpus, most)
-    task = partial(_excerpts, rate_hz, max(1, most // max(1, len(chosen))), longest_s, keep)
-    excerpts: list[Excerpt] = []
+    count = max(1, most // max(1, len(chosen)))
+    return {spoken: Excerpter(spoken, rate_hz, count, longest_s, keep) for spoken in chosen}
+
+
+def gathered(
+    corpus: Corpus, rate_hz: int, done: Sequence[Excerpter], problems: Sequence[str]
+) -> Sample:
     aside_s: dict[str, float] = defaultdict(float)
-    problems = []
-    for found in parallel_map(task, chosen, jobs=jobs, label=f"Reading {corpus.name}"):
-        if isinstance(found, str):
-            problems.append(found)
-            continue
-        excerpts += found[0]
-        for why, duration_s in found[1].items():
+    for excerpter in done:
+        for why, duration_s in excerpter.aside_s.items():
             aside_s[why] += duration_s
+    excerpts = _balanced([excerpt for excerpter in done for excerpt in excerpter.excerpts])
     left_out = with_left_out(list(dict.fromkeys(problems)), [corpus])
-    return Sample(corpus.name, rate_hz, _balanced(excerpts), dict(aside_s), left_out)
+    return Sample(corpus.name, rate_hz, excerpts, dict(aside_s), left_out)
+
+
+def _read(excerpter: Excerpter) -> Excerpter | str:
+    try:
+        with excerpter.utterance.open() as speech:
+            for _ in excerpter.passing(speech):
+                if excerpter.is_full:
+                    break
+    except HandsetlabError as error:
+        return str(error)
+    return excerpter
 
 
 def _balanced(excerpts: Sequence[Excerpt]) -> list[Excerpt]:
@@ -197,60 +297,6 @@ def _spread(corpus: Corpus, count: int) -> list[Utterance]:
     ]
     in_turn = (utterance for turn in zip_longest(*speakers) for utterance in turn if utterance)
     return list(islice(in_turn, count))
-
-
-def _excerpts(
-    rate_hz: int, count: int, longest_s: float, keep: Keep, utterance: Utterance
-) -> tuple[list[Excerpt], dict[str, float]] | str:
-    """The first `count` pieces that are speech, and the seconds passed over; or what went wrong."""
-    excerpts: list[Excerpt] = []
-    aside_s: dict[str, float] = defaultdict(float)
-    try:
-        with utterance.open() as speech:
-            kept_hz = min(speech.rate_hz, WIDE_HZ)
-            for number, piece in enumerate(_pieces(speech, longest_s)):
-                # Digital silence at either end is padding, and says nothing about the pauses.
-                trimmed = piece.with_samples(np.trim_zeros(piece.samples))
-                if trimmed.duration_s < _SHORTEST_S:
-                    aside_s["short" if len(trimmed) else "silent"] += piece.duration_s
-                    continue
-                whole = resample(trimmed, rate_hz)
-                audio = without_tones(whole)
-                if tones_s := whole.duration_s - audio.duration_s:
-                    aside_s["tones"] += tones_s
-                if audio.duration_s < _SHORTEST_S:
-                    continue
-                powers = band_powers(audio)
-                profile = Profiles.of(audio, powers)
-                if why := _why_not_speech(audio, profile):
-                    aside_s[why] += piece.duration_s - tones_s
-                    continue
-                excerpts.append(
-                    Excerpt(
-                        f"{utterance.key}#{number}",
-                        utterance.speaker,
-                        audio.duration_s,
-                        profile,
-                        _codec(trimmed, speech.encoding),
-                        None if keep == "profiles" else powers,
-                        resample(trimmed, kept_hz) if keep == "audio" else None,
-                    )
-                )
-                if len(excerpts) == count:
-                    break
-    except HandsetlabError as error:
-        return str(error)
-    return excerpts, aside_s
-
-
-def _pieces(speech: Speech, longest_s: float) -> Iterator[Audio]:
-    """Pieces of `longest_s`, and a last one of from half to one and a half times that."""
-    waiting, size = Fifo(), round(longest_s * speech.rate_hz)
-    for block in speech.blocks:
-        waiting.push(block)
-        while len(waiting) > 1.5 * size:
-            yield Audio(waiting.pop(size), speech.rate_hz)
-    yield Audio(waiting.pop(len(waiting)), speech.rate_hz)
 
 
 def _why_not_speech(audio: Audio, profile: Profiles) -> str | None:

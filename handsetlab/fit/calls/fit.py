@@ -14,22 +14,18 @@ from handsetlab.corpus.voices import is_synthetic
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain, preset_names
 from handsetlab.fit.calls.distance import (
-    LONGEST_CALL_S,
     Likeness,
-    Match,
-    Summary,
-    counted_callers,
     distance,
-    distances,
+    likeness_to,
     too_little,
 )
-from handsetlab.fit.calls.excerpts import Sample, analysis_rate_hz, sample_of
+from handsetlab.fit.calls.excerpts import Sample, analysis_rate_hz, open_calls, sample_of
 from handsetlab.fit.calls.fitting import JUDGED_S, fit_chain
-from handsetlab.fit.calls.profiles import TELEPHONE_BANDS, centres_hz
+from handsetlab.fit.calls.profiles import TELEPHONE_BANDS
 from handsetlab.fit.fitted import Fit
 from handsetlab.fit.twin.chains import chain_files, saved_table
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import HandsetlabError, unknown
+from handsetlab.runtime.errors import HandsetlabError, counted, unknown
 from handsetlab.runtime.randomness import Seed, settled_seed
 from handsetlab.runtime.results import attached
 from handsetlab.runtime.workers import Jobs, parallel_map
@@ -106,10 +102,10 @@ def fit_calls(
     if model not in _MODELS:
         raise unknown("model", model, _MODELS)
     seed = settled_seed(seed)
-    calls_corpus = Selection(channel=selection.channel).open(calls, anonymous=True)
+    calls_corpus = open_calls(calls, selection)
     clean_corpus = selection.open(clean, anonymous=True)
     sample = partial(sample_of, rate_hz=analysis_rate_hz(calls_corpus), jobs=jobs)
-    real = sample(calls_corpus, most=_MOST_CALLS, longest_s=LONGEST_CALL_S, keep="frames")
+    real = sample(calls_corpus, most=_MOST_CALLS, keep="frames")
     real.require_speech(_LEAST_SPEECH_S, "what channel these calls went through")
     speech = sample(clean_corpus, most=_MOST_CLEAN, longest_s=_LONGEST_CLEAN_S, keep="audio")
     speech.require_speech(_LEAST_SPEECH_S, "what this speech is like before the channel")
@@ -127,17 +123,10 @@ def fit_calls(
     rivals = [_nearest_preset(heard, speech, seed, jobs), replace(chains[-1], name="the fit")]
     judging = partial(speech.through, most_s=JUDGED_S, seed=seed + 1)
     simulated = list(parallel_map(judging, rivals, jobs=jobs, label="Judging"))
-    likeness = Likeness(
-        centres_hz(real.rate_hz).tolist(),
-        Summary.of(real.name, held_out),
-        tuple(Match.of(sample.name, sample, held_out) for sample in (speech, *simulated)),
-        None if doubt else distances(heard.profiles, held_out.profiles),
-        doubt,
-        real.set_aside_s,
-    )
+    likeness = likeness_to(real, [speech, *simulated], (heard, held_out))
     description = (
         f"A simulation, fitted so that {speech.name} sounds like {real.duration_s / 60:.1f} "
-        f"minutes of calls from {counted_callers(real)}"
+        f"minutes of calls from {counted(real.speaker_count, 'caller')}"
     )
     if doubt:
         description += ", which are too few to tell whether it does"

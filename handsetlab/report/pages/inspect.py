@@ -15,6 +15,7 @@ from handsetlab.corpus.quality import Measures
 from handsetlab.report.figures import COLOURS, drawing
 from handsetlab.report.likeness import difference_blocks, differences, distance_table, verdict
 from handsetlab.report.page import Block, Cell, Chart, Clips, Page, Section, Table
+from handsetlab.runtime.errors import counted
 from handsetlab.study.inspection import EXAMPLE_S, Inspection
 
 _MEASURES = {
@@ -83,10 +84,6 @@ def _how_far(result: Inspection) -> list[str]:
     return [*judged, *differences(likeness, match)[:2]]
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def _time(duration_s: float) -> str:
     if duration_s < 120:
         return f"{duration_s:.1f} s"
@@ -107,8 +104,8 @@ def _whole(files: Sequence[InspectedFile]) -> list[InspectedFile]:
 
 def _finding(result: Inspection) -> str:
     files = result.utterances
-    who = f" by {_counted(result.speakers, 'speaker')}" if result.speakers else ""
-    count = _counted(len(_whole(files)), "utterance")
+    who = f" by {counted(result.speakers, 'speaker')}" if result.speakers else ""
+    count = counted(len(_whole(files)), "utterance")
     sentences = [
         *_how_far(result),
         f"The corpus has {count}{who}, {_time(result.duration_s)} in all.",
@@ -125,11 +122,11 @@ def _finding(result: Inspection) -> str:
             "The speech fills only about half of the band that its rate allows, or less."
         )
     if result.left_out:
-        sentences.append(f"{_counted(len(result.left_out), 'file')} cannot be used.")
+        sentences.append(f"{counted(len(result.left_out), 'file')} cannot be used.")
     if faulty := len({fault.file for fault in result.faults}):
         kind, most = Counter(fault.kind for fault in result.faults).most_common(1)[0]
         sentences.append(
-            f"Something is wrong or odd in {_counted(faulty, 'utterance')}; the commonest fault "
+            f"Something is wrong or odd in {counted(faulty, 'utterance')}; the commonest fault "
             f"is '{kind}', in {most:,}."
         )
     else:
@@ -145,7 +142,7 @@ def _contents(result: Inspection) -> list[Block]:
     if result.speakers:
         counts = sorted(Counter(file.speaker for file in files).values())
         spread = f"{counts[0]:,} to " if counts[0] < counts[-1] else ""
-        sentences.append(f"Each speaker has {spread}{_counted(counts[-1], 'utterance')}.")
+        sentences.append(f"Each speaker has {spread}{counted(counts[-1], 'utterance')}.")
     else:
         sentences.append("Neither folders, names nor a list tell who speaks.")
     if result.sexes:

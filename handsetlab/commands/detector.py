@@ -80,6 +80,11 @@ def train(
         f"electret ({', '.join(done.electret)}).\nRight for {detector.held_out_pct:.1f}% of "
         f"utterances by speakers who were left out, on those handsets. Detector: {file}"
     )
+    if len(detector.carbon.weights) < components:
+        typer.echo(
+            f"That is fewer than {components} Gaussians, because each needs a second of speech to "
+            "learn from. Give more speech to get more."
+        )
     fail_if_any(done.left_out, "left out")
 
 

@@ -58,7 +58,7 @@ def enrol(
 ) -> None:
     """Make a model of each speaker, from all of their files.
 
-    The default is best when tests come through the same microphone as the training speech. For
+    The default is best when tests come through the same microphone as the enrolment speech. For
     telephone speech or a change of microphone, add --recognizer robust.
 
     Example: handsetlab enrol speech --out speakers.models

@@ -56,7 +56,7 @@ def handsets(
     cache: r.Cache = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train on each handset and test on each: Table 2 of the 1997 paper.
+    """Enrol on each handset and test on each: Table 2 of the 1997 paper.
 
     The front end is that paper's, unless --front-end names another.
 
@@ -98,7 +98,7 @@ def compensation(
     ] = None,
     train_s: Annotated[
         float | None,
-        o.option("Seconds of speech to train on, shared equally among conversations.", "S"),
+        o.option("Seconds of speech to enrol on, shared equally among conversations.", "S"),
     ] = None,
     test_s: Annotated[float | None, o.option("Seconds of speech in a test, at most.", "S")] = None,
     every_frame: Annotated[

@@ -29,8 +29,9 @@ PAPER_PCT = {
 }
 _PAPER_COLUMNS: dict[str, slice] = {"id_error_pct": slice(3), "fr_at_fa3_pct": slice(3, 6)}
 _PAPER_NOTE = (
-    " The paper's three figures are for 26 claimants and 80 impostors of Switchboard, with 64 "
-    "Gaussians, four conversations to train on and 30 s tests: compare the pattern, not the sizes."
+    " The paper's three figures are combined, matched and mismatched, as ours are. They are for 26 "
+    "claimants and 80 impostors of Switchboard, with 64 Gaussians, four conversations to enrol on "
+    "and 30 s tests: compare the pattern, not the sizes."
 )
 _COSTS = (
     "The least detection cost, with a miss costing 10, a false acceptance 1, and 1% of claims "
@@ -104,14 +105,19 @@ def _table(result: CompensationResult, key: str, title: str, caption: str) -> Ta
     rows: list[list[Cell]] = [
         [system.name, *vars(getattr(system, key)).values()] for system in result.systems
     ]
-    if key in _PAPER_COLUMNS and any(system.name in PAPER_PCT for system in result.systems):
+    if key in _PAPER_COLUMNS and any(_published(system) for system in result.systems):
         columns.append("1996 paper")
         caption += _PAPER_NOTE
         for row, system in zip(rows, result.systems, strict=True):
-            published = list(PAPER_PCT.get(system.name, ()))[_PAPER_COLUMNS[key]]
+            published = _published(system)[_PAPER_COLUMNS[key]]
             row.append(" / ".join(map(str, published)) or None)
     name = key.removesuffix("_pct").replace("_", "-")
     return Table(name, columns, rows, caption, decimals=1 if key.endswith("_pct") else 3)
+
+
+def _published(system: SystemFigures) -> Sequence[int]:
+    """The front end named `1996` is the paper's best."""
+    return PAPER_PCT.get(system.name.replace("1996", BEST_LINEAR), ())
 
 
 def _gaps(result: CompensationResult) -> Chart:
@@ -175,7 +181,7 @@ def _method(result: CompensationResult) -> str:
     )
     limits = "".join(
         f" {what} is limited to {settings[key]:g} s of speech."
-        for what, key in (("Training", "train_s"), ("Each test", "test_s"))
+        for what, key in (("Enrolment", "train_s"), ("Each test", "test_s"))
         if settings[key]
     )
     # Results of release 0.1.0 have no such setting, and scored every frame.

@@ -5,11 +5,7 @@ from pathlib import Path
 from handsetlab.report.figures import COLOURS, drawing
 from handsetlab.report.page import Cell, Chart, Page, Section, Table
 from handsetlab.report.pages.fit_twin import LOOKS, held_out_table, mismatch_sections
-from handsetlab.report.study import (
-    audio_section,
-    span,
-    study_page,
-)
+from handsetlab.report.study import audio_section, is_clear, span, study_page
 from handsetlab.study.core.beside_real import GapModel
 from handsetlab.study.gap import PAPER_REAL_TRAINED_PCT, GapResult
 from handsetlab.study.steps import PAPER_NTIMIT_PCT, PAPER_PCT
@@ -53,15 +49,12 @@ def _finding(result: GapResult) -> str:
 
 
 def _remainder(twin: GapModel) -> str:
-    def sure(interval: tuple[float, float]) -> bool:
-        return not interval[0] <= 0 <= interval[1]
-
     matched, crossed = twin.above_real_pts, twin.real_trained_above_real_pts
     gaps = []
-    if sure(twin.above_real_interval_pts):
+    if is_clear(twin.above_real_interval_pts):
         how = "easier" if matched > 0 else "harder"
         gaps.append(f"its speech is {abs(matched):.1f} points {how} to identify than the real")
-    if sure(twin.real_trained_above_real_interval_pts):
+    if is_clear(twin.real_trained_above_real_interval_pts):
         how = "better" if crossed > 0 else "worse"
         gaps.append(
             f"models of real speech do {abs(crossed):.1f} points {how} on it than on the real"

@@ -40,21 +40,25 @@ _LABEL_LENGTH = 40
 
 def page(result: StepsResult) -> Page:
     scale = Scale.of(result)
+    simulated = [row for row in result.conditions if _parts(row) - {"real"}]
     real = " except real" if any(row.name == "real" for row in result.conditions) else ""
+    notice = f"Every degraded condition{real} is a simulation, by {chain_name(result)}."
+    order = [_ORDER_MATTERS] if len(simulated) > 1 else []
     payer = _PAYERS.get(scale.measure, f"in {scale.name}")
+    question = f"What each impairment costs {payer}" if simulated else scale.name
     loss = [Section("Loss", [_chart(result, scale)])] if len(result.conditions) > 1 else []
     return study_page(
         result,
-        f"What each impairment costs {payer} on {corpus_name(result)}",
+        f"{question} on {corpus_name(result)}",
         _finding(result, scale),
         [
             Section(scale.name, [conditions_table(result, result.conditions)]),
             *loss,
             *det_sections(result, result.conditions),
             audio_section(result),
-            Section("Method", [method(result), _ORDER_MATTERS]),
+            Section("Method", [method(result), *order]),
         ],
-        f"Every degraded condition{real} is a simulation, by {chain_name(result)}.",
+        *([notice] if simulated else []),
     )
 
 
@@ -71,7 +75,8 @@ def _finding(result: StepsResult, scale: Scale) -> str:
         text = f"{scale.name} is {scale.text(first)} in the condition {first.name}"
         then = scale.text(last)
     if last is not first:
-        doubt = "" if is_clear(last.loss_interval_pts) else ", which could be chance"
+        is_doubtful = last.loss_pts and not is_clear(last.loss_interval_pts)
+        doubt = ", which could be chance" if is_doubtful else ""
         text += f", and {then} under {last.name}: {scale.change(last.loss_pts)}{doubt}"
     sentences = [f"{text}.", *_costliest(simulated, scale)]
     if last is not first and has_both_enrolments(result):
@@ -84,9 +89,10 @@ def _finding(result: StepsResult, scale: Scale) -> str:
     if len(simulated) < len(result.conditions):
         real = result.conditions[-1]
         further = real.loss_pts - last.loss_pts
+        rival = "the simulation" if _parts(last) else "clean speech"
         sentences.append(
             f"The real corpus gives {scale.text(real)}, which is {scale.amount(abs(further))} "
-            f"{'worse' if further >= 0 else 'better'} than the simulation."
+            f"{'worse' if further >= 0 else 'better'} than {rival}."
         )
     return " ".join(sentences)
 

@@ -33,6 +33,7 @@ LISTS = [
     (40, 4000, 0.05, 0.3),
     (100, 4000, 0.02, 0.3),
     (300, 600, 0.1, 0.1),
+    (20, 200, 0.05, 0.3),
 ]
 
 
@@ -75,7 +76,7 @@ def accuracy_coverage() -> None:
     for speakers, trials, rate in RATES:
         errors = rng.binomial(trials, rng.beta(2, 2 / rate - 2, (2 * RUNS, speakers)))
         counts = np.full(speakers, trials)
-        lows, highs = np.transpose([Tally(wrong, counts).interval_pct() for wrong in errors])
+        lows, highs = np.transpose([Tally(wrong, counts).estimate.interval for wrong in errors])
         covered = (lows <= 100 * rate) & (highs >= 100 * rate)
         row(speakers, trials, f"{100 * rate:g}", f"{100 * covered.mean():.1f}")
 

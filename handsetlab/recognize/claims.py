@@ -9,9 +9,8 @@ import numpy as np
 
 from handsetlab.recognize.catalogue import RecognizerLike
 from handsetlab.recognize.detector.labelling import carbon_posterior, handset_scorer
-from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.interface import Scores
-from handsetlab.recognize.judging import MeanScores, Scorer
+from handsetlab.recognize.judging import Scorer, score_files
 from handsetlab.recognize.metrics import bar_for
 from handsetlab.recognize.mixtures import UbmRecognizer
 from handsetlab.recognize.normalisation import (
@@ -24,7 +23,7 @@ from handsetlab.recognize.normalisation import (
     speaker_distances,
 )
 from handsetlab.recognize.speaker_models import SpeakerModels, Voice
-from handsetlab.recognize.telephone_speech import ADVICE, judge_wideband_files
+from handsetlab.recognize.telephone_speech import ADVICE, shortfall_for
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, unknown
 from handsetlab.runtime.workers import Jobs
@@ -88,17 +87,21 @@ def verify(
         threshold = _default_threshold(normalisation)
 
     system, detector = loaded.recognizer, loaded.detector if norm == "hnorm" else None
-    scorers = [Scorer(system, partial(_scores, loaded, voices), system.frames)]
+    scorers = [
+        Scorer(system, partial(_scores, loaded, voices), system.frames, shortfall_for(loaded))
+    ]
     scorers += [handset_scorer(detector)] if detector else []
-    decide = partial(_decision, normalisation, detector, threshold)
-    judged, problems = judge_wideband_files(loaded, files, scorers, decide, channel, jobs)
-    problems += tuple(
-        f"{file}: it has nothing above a telephone's band, where these models also listen. {ADVICE}"
-        for file in judged
-        if isinstance(file, str)
-    )
-    decisions = tuple(found for found in judged if isinstance(found, Decision))
-    return Verification(claimant.speaker, threshold, decisions, problems)
+    decisions = []
+    problems: list[str] = []
+    for file, (speakers, *handsets) in score_files(files, scorers, channel, jobs, problems):
+        if speakers.lacks_band:
+            cause = "it has nothing above a telephone's band, where these models also listen"
+            problems.append(f"{file}: {cause}. {ADVICE}")
+            continue
+        is_carbon = np.array([bool(detector and carbon_posterior(detector, *handsets) > 0.5)])
+        score = float(normalisation(speakers.row, is_carbon)[0, 0])
+        decisions.append(Decision(file, score >= threshold, score))
+    return Verification(claimant.speaker, threshold, tuple(decisions), tuple(problems))
 
 
 def _norm_named(name: str | None) -> str | None:
@@ -191,16 +194,3 @@ def _background_set(
     voices = [claimant, *ranked]
     distances = speaker_distances(fits(voices, voices))
     return [voices[at] for at in background_set(distances, 0, np.arange(1, len(voices)))]
-
-
-def _decision(
-    normalisation: Normalisation,
-    detector: Detector | None,
-    threshold: float,
-    file: str,
-    speakers: MeanScores,
-    handsets: MeanScores | None = None,
-) -> Decision:
-    is_carbon = bool(detector and handsets and carbon_posterior(detector, handsets) > 0.5)
-    score = float(normalisation(speakers.row, np.array([is_carbon]))[0, 0])
-    return Decision(file, score >= threshold, score)

@@ -1,15 +1,15 @@
 """`identify`: which of the enrolled speakers is this?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from handsetlab.recognize.catalogue import RecognizerLike
-from handsetlab.recognize.judging import MeanScores, Scorer, judge_files
+from handsetlab.recognize.judging import Scorer, score_files
 from handsetlab.recognize.speaker_models import SpeakerModels
-from handsetlab.recognize.telephone_speech import in_telephone_band, judge_wideband_files
+from handsetlab.recognize.telephone_speech import in_telephone_band, shortfall_for
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.workers import Jobs
@@ -56,19 +56,19 @@ def identify(
     if top < 1:
         raise UsageError(f"--top {top}: list 1 speaker or more.")
     loaded = SpeakerModels.load(models, recognizer)
-    match = partial(_match, loaded.speakers, top)
-    score = partial(loaded.recognizer.score, [voice.model for voice in loaded.voices])
-    scorer = Scorer(loaded.recognizer, score, loaded.recognizer.frames)
-    judged, problems = judge_wideband_files(loaded, files, [scorer], match, channel, jobs)
-    narrowed: dict[str, Match] = {}
-    if calls := [file for file in judged if isinstance(file, str)]:
-        again, more = judge_files(calls, [in_telephone_band(loaded)], match, channel, jobs)
-        narrowed, problems = {found.file: found for found in again}, problems + more
-    matches = (narrowed.get(found) if isinstance(found, str) else found for found in judged)
-    return Identification(tuple(filter(None, matches)), problems, tuple(narrowed))
+    system, speakers = loaded.recognizer, loaded.speakers
+    score = partial(system.score, [voice.model for voice in loaded.voices])
+    problems: list[str] = []
 
+    def matched(named: Sequence[StrPath], scorer: Scorer) -> Iterator[tuple[Match, bool]]:
+        for file, (means,) in score_files(named, [scorer], channel, jobs, problems):
+            best = np.argsort(-means.row[0], kind="stable")[:top]
+            names = tuple(speakers[at] for at in best)
+            yield Match(file, names, tuple(means.row[0, best].tolist())), means.lacks_band
 
-def _match(speakers: Sequence[str], top: int, file: str, means: MeanScores) -> Match:
-    (scores,) = means.row
-    best = np.argsort(-scores, kind="stable")[:top]
-    return Match(file, tuple(speakers[at] for at in best), tuple(scores[best].tolist()))
+    found = list(matched(files, Scorer(system, score, system.frames, shortfall_for(loaded))))
+    calls = [match.file for match, lacks_band in found if lacks_band]
+    again = matched(calls, in_telephone_band(loaded)) if calls else ()
+    narrowed = {match.file: match for match, _ in again}
+    matches = (narrowed.get(match.file) if lacks_band else match for match, lacks_band in found)
+    return Identification(tuple(filter(None, matches)), tuple(problems), tuple(narrowed))

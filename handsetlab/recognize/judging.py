@@ -1,6 +1,6 @@
-"""Judging each of the files that a user names, in memory that does not depend on their length."""
+"""Scoring each of the files that a user names, in memory that does not depend on their length."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -36,11 +36,15 @@ class Extractor(Protocol):
 
 
 class Scorer(NamedTuple):
-    """`score` gives a row for each utterance's features, and that is a mean over their frames."""
+    """`score` gives a row for each utterance's features, and that is a mean over their frames.
+
+    So is `shortfall_db`, which is above zero for speech that lacks a band which the models need.
+    """
 
     extractor: Extractor
     score: Callable[[Sequence[Any]], Scores]
     frames: Callable[[Any], int] = len
+    shortfall_db: Callable[[Any], float] | None = None
 
 
 class MeanScores(NamedTuple):
@@ -48,32 +52,28 @@ class MeanScores(NamedTuple):
 
     row: Scores
     frames: int
+    lacks_band: bool
 
 
-def judge_files(
+def score_files(
     files: Sequence[StrPath],
     scorers: Sequence[Scorer],
-    verdict: Callable[..., R],
     channel: int | None,
     jobs: Jobs,
-) -> tuple[tuple[R, ...], tuple[str, ...]]:
-    """The verdict on each file, or each file in a folder or a manifest; and why any failed.
+    problems: list[str],
+) -> Iterator[tuple[str, list[MeanScores]]]:
+    """Each file, or each in a folder or a manifest, with its scores from each of `scorers`.
 
-    `verdict` is given the file's name, and its `MeanScores` from each of `scorers`.
+    One that fails is entered in `problems`.
     """
-    given = [files] if isinstance(files, str | Path) else files
     paths: list[Path] = []
-    bad_rows: list[str] = []
-    for path in map(Path, given):
-        paths += listed_files(path, bad_rows) if is_manifest(path) else audio_under(path)
+    for path in map(Path, [files] if isinstance(files, str | Path) else files):
+        paths += listed_files(path, problems) if is_manifest(path) else audio_under(path)
     batches = [paths[at : at + _FILES_PER_BATCH] for at in range(0, len(paths), _FILES_PER_BATCH)]
-    threads = worker_count(jobs) if len(batches) == 1 else 1
-    task = partial(_judge_batch, scorers, verdict, channel, threads)
-    done = list(map_with(scorers[0].extractor, task, batches, jobs=jobs, label="scoring"))
-    return (
-        tuple(judged for verdicts, _ in done for judged in verdicts),
-        (*bad_rows, *(problem for _, problems in done for problem in problems)),
-    )
+    task = partial(_score_batch, scorers, channel, worker_count(jobs) if len(batches) == 1 else 1)
+    for scored, failed in map_with(scorers[0].extractor, task, batches, jobs=jobs, label="scoring"):
+        problems += failed
+        yield from scored
 
 
 def map_with(
@@ -85,24 +85,14 @@ def map_with(
     return parallel_map(task, items, jobs=jobs, label=label)
 
 
-def _judge_batch(
-    scorers: Sequence[Scorer],
-    verdict: Callable[..., R],
-    channel: int | None,
-    threads: int,
-    paths: Sequence[Path],
-) -> tuple[list[R], list[str]]:
-    problems: dict[int, str] = {}
-    means = [
-        _mean_scores(scorer.score, _features(scorer, paths, channel, problems), threads)
-        for scorer in scorers
-    ]
-    verdicts = [
-        verdict(str(path), *(of_files[at] for of_files in means))
-        for at, path in enumerate(paths)
-        if at not in problems
-    ]
-    return verdicts, [problems[at] for at in sorted(problems)]
+def _score_batch(
+    scorers: Sequence[Scorer], channel: int | None, threads: int, paths: Sequence[Path]
+) -> tuple[list[tuple[str, list[MeanScores]]], list[str]]:
+    failed: dict[int, str] = {}
+    means = [_mean_scores(one, _features(one, paths, channel, failed), threads) for one in scorers]
+    kept = (at for at in range(len(paths)) if at not in failed)
+    scored = [(str(paths[at]), [of_files[at] for of_files in means]) for at in kept]
+    return scored, [failed[at] for at in sorted(failed)]
 
 
 def _features(
@@ -132,19 +122,21 @@ def _parts(reader: AudioReader, channel: int | None) -> Iterator[Audio]:
     yield Audio(waiting.pop(len(waiting)), rate_hz)
 
 
-def _mean_scores(
-    score: Callable[[Sequence[Any]], Scores], parts: Iterator[_Part], threads: int
-) -> dict[int, MeanScores]:
+def _mean_scores(scorer: Scorer, parts: Iterator[_Part], threads: int) -> dict[int, MeanScores]:
     def scored(group: list[_Part]) -> tuple[list[_Part], Scores]:
-        return group, score([features for _, features, _ in group])
+        return group, scorer.score([features for _, features, _ in group])
 
     sums: dict[int, Scores] = {}
     frames: Counter[int] = Counter()
+    short_db: dict[int, float] = defaultdict(float)
     for group, rows in threaded_map(scored, _grouped(parts), threads):
-        for (at, _, count), row in zip(group, rows, strict=True):
+        for (at, features, count), row in zip(group, rows, strict=True):
             sums[at] = sums.get(at, 0) + row * count
             frames[at] += count
-    return {at: MeanScores(sums[at][None] / frames[at], frames[at]) for at in sums}
+            short_db[at] += count * scorer.shortfall_db(features) if scorer.shortfall_db else 0
+    return {
+        at: MeanScores(sums[at][None] / frames[at], frames[at], short_db[at] > 0) for at in sums
+    }
 
 
 def _grouped(parts: Iterator[_Part]) -> Iterator[list[_Part]]:

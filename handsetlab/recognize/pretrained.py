@@ -4,7 +4,6 @@ No code that comes with a model is run, and its weights are read as tensors alon
 ever padded to the length of another, since most models hear the padding even through a mask.
 """
 
-import hashlib
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -15,13 +14,13 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-import xxhash
 
 from handsetlab.audio.filter_design import resample
 from handsetlab.audio.signal import Audio, Samples
 from handsetlab.recognize.interface import Embedder, Recognizer, Vector
 from handsetlab.recognize.words import Transcriber
 from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, import_extra
+from handsetlab.runtime.hashing import content_hash, file_hash
 
 F = TypeVar("F")
 
@@ -33,6 +32,7 @@ _PAUSE_S = 0.2
 _REVISION = 1
 # The auto classes' tables of models that transcribe. Older releases lack the last two.
 _TRANSCRIBING = ("CTC", "SPEECH_SEQ_2_SEQ", "TDT", "RNNT")
+_MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".txt")
 _SAFELY = {"trust_remote_code": False}
 
 
@@ -258,13 +258,8 @@ def _version(transformers: Any, place: str) -> str:
     """The commit of a model on the Hub, or a digest of the model's files in a folder."""
     if not Path(place).is_dir():
         return Path(transformers.utils.cached_file(place, "config.json")).parent.name
-    digest = xxhash.xxh3_128()
-    for path in sorted(Path(place).iterdir()):
-        if path.suffix in (".json", ".safetensors", ".bin", ".model", ".txt") and path.is_file():
-            with path.open("rb") as file:
-                content = hashlib.file_digest(file, xxhash.xxh3_128)
-            digest.update(path.name.encode(errors="replace") + content.digest())
-    return digest.hexdigest()
+    files = sorted(path for path in Path(place).iterdir() if path.suffix in _MODEL_FILES)
+    return content_hash(ascii([(file.name, file_hash(file)) for file in files]).encode())
 
 
 @contextmanager
@@ -275,8 +270,6 @@ def _loading(place: str) -> Iterator[Any]:
     """
     import_extra("torch", "hf", "--recognizer hf:")
     transformers = import_extra("transformers", "hf", "--recognizer hf:")
-    from safetensors import SafetensorError
-
     with concerning(place), _quietly():
         try:
             yield transformers
@@ -284,14 +277,9 @@ def _loading(place: str) -> Iterator[Any]:
             raise UsageError(
                 "its weights file holds more than tensors, or is damaged, and nothing in it is run."
             ) from None
-        except (
-            OSError,
-            ValueError,
-            RuntimeError,
-            ImportError,
-            TypeError,
-            SafetensorError,
-        ) as error:
+        except (HandsetlabError, MemoryError):
+            raise
+        except Exception as error:  # Each format's reader has its own kinds of error.
             if "trust_remote_code" in str(error):
                 raise UsageError(
                     "it needs code of its own, which handsetlab never runs. If you trust it, load "

@@ -31,7 +31,7 @@ _SAME_MODEL = 0.03
 
 
 @dataclass(frozen=True, eq=False)
-class Sample(Generic[F]):
+class CohortSample(Generic[F]):
     """The features of a few seconds of a speaker, with which they stand in for an impostor."""
 
     features: F
@@ -44,7 +44,7 @@ class Voice(Generic[M, F]):
 
     speaker: str
     model: M
-    samples: tuple[Sample[F], ...] = ()
+    samples: tuple[CohortSample[F], ...] = ()
     adapted_means: Features | None = None
     sex: str | None = None
 
@@ -82,7 +82,7 @@ class SpeakerModels(Archived):
         return self.background or self.voices
 
     @cached_property
-    def cohort(self) -> list[tuple[int, Sample[Any]]]:
+    def cohort(self) -> list[tuple[int, CohortSample[Any]]]:
         """Samples spread over the `impostors`, each with its speaker's place among them."""
         owned = [(at, one) for at, voice in enumerate(self.impostors) for one in voice.samples]
         return spread(owned, COHORT_UTTERANCES)

@@ -1,8 +1,7 @@
-"""Getting speech to the recogniser: from a corpus, or from files that a user names."""
+"""What speech some audio holds: in which band, and for how long."""
 
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,9 +10,7 @@ from handsetlab.audio.spectra import HOP_S
 from handsetlab.corpus.model import Utterance
 from handsetlab.recognize.filterbank import WINDOW_S, frame_totals, full_band, mel_powers
 from handsetlab.recognize.speech_detector import speech_mask
-from handsetlab.runtime.errors import HandsetlabError, concerning
-
-F = TypeVar("F", bound=Sized)
+from handsetlab.runtime.errors import HandsetlabError
 
 
 def shared_band(utterances: Iterable[Utterance]) -> Band:
@@ -24,15 +21,6 @@ def shared_band(utterances: Iterable[Utterance]) -> Band:
         with suppress(HandsetlabError):
             rates.add(utterance.read_rate())
     return full_band(min(rates))
-
-
-def speech_features(utterance: Utterance, audio: Audio, extract: Callable[[Audio], F]) -> F:
-    """The features of an utterance's audio; an error names the file, also if it has no frames."""
-    with concerning(utterance.path):
-        features = extract(audio)
-        if not len(features):
-            raise no_speech(audio)
-    return features
 
 
 def no_speech(audio: Audio) -> HandsetlabError:

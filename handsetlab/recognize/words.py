@@ -4,7 +4,6 @@ import html
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
 from itertools import product, starmap
 from typing import NamedTuple
 
@@ -12,8 +11,7 @@ from handsetlab.recognize.interface import Judge
 from handsetlab.recognize.spoken_forms import chinese_forms, spoken_forms
 
 
-@dataclass(frozen=True)
-class WordErrors:
+class WordErrors(NamedTuple):
     """The fewest edits that turn what was said into what was heard."""
 
     substitutions: int = 0
@@ -22,14 +20,7 @@ class WordErrors:
 
     @property
     def total(self) -> int:
-        return self.substitutions + self.deletions + self.insertions
-
-    def __add__(self, other: "WordErrors") -> "WordErrors":
-        return WordErrors(
-            self.substitutions + other.substitutions,
-            self.deletions + other.deletions,
-            self.insertions + other.insertions,
-        )
+        return sum(self)
 
 
 class Word(NamedTuple):
@@ -50,7 +41,7 @@ class Transcriber(Judge[str]):
     """Its `features` are the text that it hears. A test's merit is its words less its errors."""
 
     measure = "words"
-    details = ("substitutions", "deletions", "insertions")
+    details = WordErrors._fields
     needs_text = True
 
     def phrases(self, text: str) -> list[Phrase]:
@@ -60,7 +51,7 @@ class Transcriber(Judge[str]):
     def mark(self, heard: str, clean: str | None, text: str | None) -> Sequence[float]:
         said = self.phrases(text or "")
         words, errors = counted_words(said), word_errors(said, self.phrases(heard))
-        return words - errors.total, words, *astuple(errors)
+        return words - errors.total, words, *errors
 
 
 # Thai and Lao, Tibetan, Burmese, Khmer, kana and Han are written without spaces between words.

@@ -1,34 +1,40 @@
 """Each impairment's fair share of a recogniser's loss."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from handsetlab.audio.signal import Band, common_band
+import numpy as np
+
+from handsetlab.audio.signal import Audio, Band, common_band
 from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.corpus.split import Sentence
 from handsetlab.corpus.trials import TrialsLike
-from handsetlab.degrade.chain_file import ChainLike, load_chain
-from handsetlab.degrade.steps.choice import with_choices_split
+from handsetlab.degrade.chain_file import ChainLike
 from handsetlab.recognize.catalogue import RecognizerLike
 from handsetlab.recognize.interface import Recognizer
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
-from handsetlab.runtime.workers import Jobs
+from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, refuse_unused
+from handsetlab.runtime.workers import Jobs, parallel_map
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.core.comparison import REAL, Comparison
-from handsetlab.study.core.idle import idle_impairments
+from handsetlab.study.core.comparison import REAL, Comparison, Procedure
+from handsetlab.study.core.engine import Engine
 from handsetlab.study.core.intervals import Estimate, Interval
 from handsetlab.study.core.protocols import Plan
 from handsetlab.study.core.recognizers import errors_alone, follows_band, side_by_side
 from handsetlab.study.core.scores import HeardResult, Measured
 from handsetlab.study.core.shapley import ORDERS, Apportioning, Interaction, Share
-from handsetlab.study.core.sources import Source
-from handsetlab.study.steps import DEFAULT_CHAIN, require_free_names
+from handsetlab.study.core.sources import Source, hear
+from handsetlab.study.steps import DEFAULT_CHAIN, chain_of_impairments
 
 UNEXPLAINED = "unexplained"
 REAL_BAND = "real-band"
+# Of the peak: far above the rounding of float32, and under one step of 16 bits.
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,9 +93,7 @@ def study_blame(
     are enrolled on clean speech. `recognizer`, `trials`, `target_prior` and `cache` are as for
     `study_steps`.
     """
-    loaded = with_choices_split(load_chain(chain, speech_db=speech_db))
-    require_free_names(loaded)
-    kept_on = frozenset(beyond)
+    loaded, kept_on = chain_of_impairments(chain, speech_db), frozenset(beyond)
     with concerning("--beyond"):
         loaded.indices_of(kept_on)
     names = [name for name in loaded.impairments if name not in kept_on]
@@ -100,22 +104,12 @@ def study_blame(
     sharing = Apportioning(names, orders, seed)
     if sharing.exact:
         refuse_unused("with so few impairments every order is tried", orders=orders != ORDERS)
+    procedure, engine = Procedure(rotate, enrol, trials, target_prior), Engine(seed, jobs, cache)
     comparison = Comparison.open(
-        corpus,
-        real,
-        loaded,
-        selection,
-        recognizer,
-        rotate,
-        seed,
-        jobs,
-        enrol,
-        cache,
-        trials,
-        target_prior,
+        corpus, loaded, procedure, engine, real=real, selection=selection, recognizer=recognizer
     )
 
-    idle = idle_impairments(comparison, names)
+    idle = _idle_impairments(comparison, names)
     source_of = {on: comparison.simulated(kept_on | on - idle) for on in sharing.conditions()}
     start, whole = source_of[frozenset()], source_of[frozenset(names)]
     end = REAL if real else whole
@@ -156,9 +150,7 @@ def study_blame(
     for system, run in comparison.run(plan):
         *shares, total = shares_and_total(run.errors)
         of_cost = shares_and_total(run.costs) if run.costs else []
-        conditions = {
-            name: Measured(name=name, **run.figures(at)) for at, name in enumerate(run.experiments)
-        }
+        conditions = {name: Measured(name=name, **run.figures(name)) for name in run.experiments}
         results.append(
             BlameResult(
                 **comparison.provenance(system, run, beyond=sorted(kept_on), orders=orders),
@@ -191,3 +183,46 @@ def _narrower_real_band(comparison: Comparison, whole: Source) -> Band | None:
     own = comparison.band_hz(whole)
     shared = common_band([own, comparison.band_hz(REAL)])
     return None if shared == own else shared
+
+
+def _idle_impairments(comparison: Comparison, names: Sequence[str]) -> frozenset[str]:
+    """The impairments that change no sentence, either alone or in their place in the chain.
+
+    Running with them would differ from running without only by rounding, which a codec or a
+    model's training can blow up into a different decision.
+    """
+    order, engine = comparison.chain.impairments, comparison.engine
+    pairs = {
+        name: [
+            comparison.simulated(condition)
+            for before in ((), order[: order.index(name)])
+            for condition in (before, (*before, name))
+        ]
+        for name in names
+    }
+    sentences = [sentence for split in comparison.splits for sentence in split.sentences]
+    # The first sentence usually clears them all, with no need to start workers.
+    for batch in (sentences[:1], sentences[1:]):
+        task = partial(_changing, dict(pairs), engine.seed)
+        with closing(
+            parallel_map(task, batch, jobs=engine.jobs, label="checking steps")
+        ) as results:
+            while pairs and (changing := next(results, None)) is not None:
+                pairs = {name: pairs[name] for name in pairs if name not in changing}
+    return frozenset(pairs)
+
+
+def _changing(pairs: dict[str, list[Source]], seed: int, sentence: Sentence) -> Collection[str]:
+    changing = []
+    for name, sources in pairs.items():
+        with suppress(HandsetlabError):  # The study itself reports it.
+            heard = dict(hear(sentence, sources, seed))
+            if not (_same(heard[0], heard[1]) and _same(heard[2], heard[3])):
+                changing.append(name)
+    return changing
+
+
+def _same(first: Audio, second: Audio) -> bool:
+    if (first.rate_hz, len(first)) != (second.rate_hz, len(second)):
+        return False
+    return np.abs(first.samples - second.samples).max() <= _ROUNDING * np.abs(first.samples).max()

@@ -1,10 +1,10 @@
 """The whole loop on synthetic voices and a simulated handset, with no data and no sound card."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from handsetlab.corpus.layouts import open_corpus
-from handsetlab.corpus.selection import EVERYONE, Selection
+from handsetlab.corpus.selection import Selection
 from handsetlab.corpus.voices import write_voices
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.files.whole_corpus import degrade_corpus
@@ -18,9 +18,9 @@ from handsetlab.runtime.folders import hold
 from handsetlab.runtime.progress import Say, silently
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.core.beside_real import GapModel, gap_row
-from handsetlab.study.core.comparison import REAL, Comparison
-from handsetlab.study.core.engine import Experiment
+from handsetlab.study.core.beside_real import GapModel, gap_row, plan_beside_real
+from handsetlab.study.core.comparison import REAL, Comparison, Procedure
+from handsetlab.study.core.engine import Engine
 from handsetlab.study.core.sources import Source
 from handsetlab.study.steps import StepsResult, study_steps
 
@@ -74,33 +74,16 @@ def _demo(root: Path, seed: int, jobs: Jobs, say: Say) -> DemoResult:
     say("6/6 Comparing the handset with its three models")
     # Every sentence is tested in turn, since two from each speaker cannot tell the models apart.
     comparison = Comparison.open(
-        voices,
-        root / "through-handset",
-        Chain(()),
-        EVERYONE,
-        None,
-        rotate=True,
-        seed=seed,
-        jobs=jobs,
+        voices, Chain(()), Procedure(rotate=True), Engine(seed, jobs), real=heard
     )
-    sources = {"handset": REAL} | {fit.model: Source(0, fit.fitted, side=fit.model) for fit in fits}
-    sources["calls"] = Source(0, blind.fitted, side="calls")
-    models = _compare(comparison, sources)
-    shared = {
-        field.name: getattr(steps, field.name) for field in fields(steps) if field.name != "command"
-    }
-    return DemoResult(**shared, measurement=measurement, models=models, likeness=blind.likeness)
-
-
-def _compare(comparison: Comparison, sources: dict[str, Source]) -> tuple[GapModel, ...]:
-    in_band = comparison.recognizers[0].within(comparison.band_hz(REAL))
-    pairs = list(
-        dict.fromkeys((train, test) for test in sources.values() for train in (test, REAL))
-    )
-    plan = {str(index): Experiment(*pair, in_band) for index, pair in enumerate(pairs)}
-    [(_, run)] = comparison.run(lambda _: plan)
-    tallies = {pair: run.tally(index) for index, pair in enumerate(pairs)}
-    return tuple(
-        gap_row(name, tallies[source, source], tallies[REAL, source], tallies[REAL, REAL])
-        for name, source in sources.items()
+    chains = {fit.model: fit.fitted for fit in fits} | {"calls": blind.fitted}
+    sources = {name: Source(0, chain, side=name) for name, chain in chains.items()}
+    band_hz = comparison.band_hz(REAL)
+    [(_, run)] = comparison.run(lambda gmm: plan_beside_real(gmm.within(band_hz), sources, sources))
+    handset, *models = (gap_row(run, name) for name in (REAL.name, *sources))
+    return DemoResult(
+        **{name: value for name, value in vars(steps).items() if name != "command"},
+        measurement=measurement,
+        models=(replace(handset, name="handset"), *models),
+        likeness=blind.likeness,
     )

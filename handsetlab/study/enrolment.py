@@ -24,7 +24,7 @@ from handsetlab.recognize.judging import map_with
 from handsetlab.recognize.mixtures import GmmRecognizer, MixtureRecognizer, UbmRecognizer
 from handsetlab.recognize.speaker_models import (
     COHORT_UTTERANCES,
-    Sample,
+    CohortSample,
     SpeakerModels,
     Voice,
     probe_of,
@@ -205,7 +205,7 @@ def _samples(
     detector: Detector | None,
     count: int,
     utterances: Sequence[Utterance],
-) -> tuple[Sample[Any], ...]:
+) -> tuple[CohortSample[Any], ...]:
     """About `count` stretches of a speaker. The loudest are taken, so that none is just a pause."""
     samples, chosen = [], spread(utterances, count)
     for utterance in chosen:
@@ -217,7 +217,7 @@ def _samples(
             stretches.sort(key=lambda stretch: -stretch.var())
             loudest = [audio.with_samples(part) for part in stretches[: count // len(chosen)]]
             found = filter(recognizer.frames, recognizer.features_in_parts(loudest))
-            samples += [Sample(features, is_carbon) for features in found]
+            samples += [CohortSample(features, is_carbon) for features in found]
     return tuple(samples)
 
 

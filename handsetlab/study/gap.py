@@ -23,10 +23,10 @@ from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.results import attached
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.core.beside_real import GapModel, gap_row
-from handsetlab.study.core.comparison import REAL, Comparison
-from handsetlab.study.core.engine import Experiment
-from handsetlab.study.core.intervals import Interval, Tally
+from handsetlab.study.core.beside_real import GapModel, gap_row, plan_beside_real, real_trained
+from handsetlab.study.core.comparison import REAL, Comparison, Procedure
+from handsetlab.study.core.engine import Engine, Experiment
+from handsetlab.study.core.intervals import Estimate, Interval
 from handsetlab.study.core.protocols import Plan
 from handsetlab.study.core.recognizers import require_speakers, side_by_side
 from handsetlab.study.core.scores import HeardResult, Run
@@ -100,8 +100,9 @@ def study_gap(
     further = _further(chains, speech_db)
     whole, heard = selection.with_channel(clean), selection.with_channel(real)
     fitted, scored = divide_speakers(whole, heard, selection)
+    procedure, engine = Procedure(rotate), Engine(seed, jobs, cache)
     comparison = Comparison.open(
-        scored, heard, Chain(()), EVERYONE, recognizer, rotate, seed, jobs, cache=cache
+        scored, Chain(()), procedure, engine, real=heard, recognizer=recognizer
     )
     require_speakers(comparison.recognizers)
     # A scored sentence that is also filed under a fitted speaker would be fitted and then tested.
@@ -143,6 +144,7 @@ def _score(
     chains = {name: variants.chains[parts] for parts, name in partial_names.items()} | rows
     # A side of its own keeps each from sharing noise with a "real" corpus that `degrade` made.
     sources = {name: Source(0, chain, side=f"gap {name}") for name, chain in chains.items()}
+    shown = {name: sources[name] for name in rows}
     band_hz = common_band([comparison.band_hz(source) for source in (REAL, *sources.values())])
 
     def plan(system: Recognizer[Any]) -> Plan:
@@ -150,31 +152,24 @@ def _score(
         return {
             "clean": comparison.experiment(system, CLEAN),
             "clean, in band": Experiment(CLEAN, CLEAN, in_band),
-            "real": Experiment(REAL, REAL, in_band),
-            **{name: Experiment(sources[name], sources[name], in_band) for name in rows},
-            **{_real_trained(name): Experiment(REAL, sources[name], in_band) for name in sources},
+            **plan_beside_real(in_band, shown, sources),
         }
 
     def result(system: Recognizer[Any], run: Run) -> GapResult:
-        tallies = {name: run.tally(index) for index, name in enumerate(run.experiments)}
-        tallies[_real_trained("real")] = real = tallies["real"]
-        unexplained = real.above(tallies[_real_trained("twin")])
-        by_parts = {parts: tallies[_real_trained(name)] for parts, name in partial_names.items()}
+        unexplained = run.accuracies["real"] - real_trained(run, "twin")
+        by_parts = {parts: real_trained(run, name) for parts, name in partial_names.items()}
         tables = {name: chain.to_table() for name, chain in further.items()}
         provenance = comparison.provenance(system, run, chains=tables, **variants.settings)
         provenance["chain"] = saved_table(variants.twin)
         return GapResult(
             **provenance,
-            models=tuple(
-                gap_row(name, tallies[name], tallies[_real_trained(name)], real)
-                for name in ("real", *rows)
-            ),
-            clean_pct=tallies["clean"].pct,
-            clean_in_band_pct=tallies["clean, in band"].pct,
+            models=tuple(gap_row(run, name) for name in ("real", *rows)),
+            clean_pct=run.accuracies["clean"].value,
+            clean_in_band_pct=run.accuracies["clean, in band"].value,
             band_hz=band_hz,
             parts=_shares(variants, by_parts),
-            unexplained_pts=unexplained[0],
-            unexplained_interval_pts=unexplained[1],
+            unexplained_pts=unexplained.value,
+            unexplained_interval_pts=unexplained.interval,
             held_out=tuple(
                 replace(variants.held_out[parts], name=name)
                 for parts, name in partial_names.items()
@@ -183,21 +178,15 @@ def _score(
             fitted_speakers=tuple(fitted.speakers),
             mismatched=tuple(wrong),
             fitted={"linear": variants.linear, "twin": variants.twin},
-            examples=comparison.examples(
-                run, {"clean": CLEAN, "real": REAL, **{name: sources[name] for name in rows}}
-            ),
+            examples=comparison.examples(run, {"clean": CLEAN, "real": REAL, **shown}),
         )
 
     return side_by_side([result(*ran) for ran in comparison.run(plan)])
 
 
-def _real_trained(name: str) -> str:
-    return f"{name}, trained on real"
-
-
-def _shares(variants: Variants, tallies: Mapping[frozenset[str], Tally]) -> tuple[PartShare, ...]:
+def _shares(variants: Variants, right: Mapping[frozenset[str], Estimate]) -> tuple[PartShare, ...]:
     apportioning = Apportioning(variants.parts)
-    gains = apportioning.shares({parts: tally.estimate for parts, tally in tallies.items()})
+    gains = apportioning.shares(right)
     # Shares come as percentages of the trials, so a hundred trials give them back in dB.
     falls = {parts: [-(fit.own_line_error_db or 0)] for parts, fit in variants.held_out.items()}
     found = {

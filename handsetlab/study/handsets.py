@@ -1,4 +1,4 @@
-"""Train on each handset and test on each: Table 2 of the 1997 paper."""
+"""Enrol on each handset and test on each: Table 2 of the 1997 paper."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -51,7 +51,7 @@ _SPECTRUM_SENTENCES = 10
 
 @dataclass(frozen=True, kw_only=True)
 class ClosedSet:
-    """Errors among one set of speakers. Rows train and columns test; one handset has no cross."""
+    """Errors among one set of speakers. Rows enrol and columns test; one handset has no cross."""
 
     error_pct: tuple[tuple[float, ...], ...]
     same_error_pct: float
@@ -102,7 +102,7 @@ def study_handsets(
     jobs: Jobs = None,
     cache: StrPath | None = None,
 ) -> HandsetsResult:
-    """Identification error for every pair of a training and a test handset.
+    """Identification error for every pair of an enrolment and a test handset.
 
     `corpus` is `<handset>/<speaker>/<file>`; or clean speech, to `simulate` the ten stand-ins or
     the given chains on. The control runs on that clean speech, or on the paired corpus `clean`.
@@ -210,7 +210,7 @@ def _closed_set(run: Run, handsets: int, members: NDArray[np.bool_]) -> ClosedSe
 
     def mean(cells: NDArray[np.bool_]) -> tuple[float, Interval]:
         tally = Tally.of(run.truth[trials], pairs[cells].sum(axis=0), cells.sum())
-        return tally.pct, tally.interval_pct()
+        return tally.pct, tally.estimate.interval
 
     same_pct, same_interval = mean(same)
     cross_pct, cross_interval = mean(~same) if handsets > 1 else (None, None)

@@ -16,7 +16,8 @@ from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.core.comparison import REAL, Comparison
+from handsetlab.study.core.comparison import REAL, Comparison, Procedure
+from handsetlab.study.core.engine import Engine
 from handsetlab.study.core.protocols import Plan
 from handsetlab.study.core.recognizers import listed, require_speakers, side_by_side
 from handsetlab.study.core.scores import Run, StudyResult
@@ -61,9 +62,15 @@ def study_population(
     For `gmm` and `ubm`, telephone speech gets the paper's NTIMIT front end unless another is named.
     `recognizer` and `cache` are as for `study_steps`.
     """
-    loaded = load_chain(chain, speech_db=speech_db)
+    loaded, engine = load_chain(chain, speech_db=speech_db), Engine(seed, jobs, cache)
     comparison = Comparison.open(
-        corpus, real, loaded, selection, recognizer, rotate, seed, jobs, cache=cache
+        corpus,
+        loaded,
+        Procedure(rotate),
+        engine,
+        real=real,
+        selection=selection,
+        recognizer=recognizer,
     )
     require_speakers(comparison.recognizers)
     most = len(comparison.splits)

@@ -15,8 +15,9 @@ from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.core.comparison import REAL, Comparison
+from handsetlab.study.core.comparison import REAL, Comparison, Procedure
 from handsetlab.study.core.conditions import Condition, errors_and_losses, measure_conditions
+from handsetlab.study.core.engine import Engine
 from handsetlab.study.core.recognizers import side_by_side
 from handsetlab.study.core.scores import HeardResult
 from handsetlab.study.core.sources import Source
@@ -69,49 +70,32 @@ def study_steps(
     rate and a minimum detection cost instead. That cost takes the share `target_prior` of claims
     to be true, which is 0.01 by default, and `enrol` says which speech enrols.
     """
-    loaded = with_choices_split(
-        load_chain(DEFAULT_CHAIN if chain is None else chain, speech_db=speech_db)
-    )
-    require_free_names(loaded)
+    loaded = chain_of_impairments(DEFAULT_CHAIN if chain is None else chain, speech_db)
+    procedure, engine = Procedure(rotate, enrol, trials, target_prior), Engine(seed, jobs, cache)
     comparison = Comparison.open(
-        corpus,
-        real,
-        loaded,
-        selection,
-        recognizer,
-        rotate,
-        seed,
-        jobs,
-        enrol,
-        cache,
-        trials,
-        target_prior,
+        corpus, loaded, procedure, engine, real=real, selection=selection, recognizer=recognizer
     )
     if conditions is None and chain is not None:
         added = [loaded.impairments[:count] for count in range(len(loaded.impairments) + 1)]
         sources = {"+".join(names) or "clean": comparison.simulated(names) for names in added}
     else:
-        sources = _named_sources(
-            comparison, DEFAULT_CONDITIONS if conditions is None else conditions
-        )
+        named = DEFAULT_CONDITIONS if conditions is None else conditions
+        sources = _named_sources(comparison, named)
     if real:
         sources["real"] = REAL
 
     results = []
-    for system, (measured, common) in zip(
-        comparison.recognizers,
-        measure_conditions(comparison, sources, conditions=list(sources)),
-        strict=True,
-    ):
-        is_its_protocol = comparison.enrol == "matched" and not comparison.trials
-        if _is_papers(loaded) and system == GmmRecognizer() and is_its_protocol:
+    is_papers = _is_papers(loaded) and procedure.enrol == "matched" and trials is None
+    for measured, common in measure_conditions(comparison, sources, conditions=list(sources)):
+        if is_papers and common["settings"]["recognizer"] == GmmRecognizer().settings():
             measured = [replace(row, paper_pct=_paper_pct(sources[row.name])) for row in measured]
         results.append(StepsResult(**common, conditions=tuple(measured)))
     return side_by_side(results, errors_and_losses)
 
 
-def require_free_names(chain: Chain) -> None:
-    """Refuse names of steps that would make two conditions' names the same."""
+def chain_of_impairments(given: ChainLike, speech_db: float | None) -> Chain:
+    """The chain with its choices split, unless its steps would give two conditions one name."""
+    chain = with_choices_split(load_chain(given, speech_db=speech_db))
     for name in chain.impairments:
         joins_others = "+" in name and set(name.split("+")) <= set(chain.impairments)
         if name.lower() in ("clean", "real") or joins_others:
@@ -119,6 +103,7 @@ def require_free_names(chain: Chain) -> None:
                 f"{chain.name}: a step is named {name}, which is also the name of a "
                 "condition. Rename that step."
             )
+    return chain
 
 
 def _named_sources(comparison: Comparison, conditions: Sequence[str]) -> dict[str, Source]:

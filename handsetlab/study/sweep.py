@@ -14,8 +14,9 @@ from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
-from handsetlab.study.core.comparison import Comparison
+from handsetlab.study.core.comparison import Comparison, Procedure
 from handsetlab.study.core.conditions import Condition, errors_and_losses, measure_conditions
+from handsetlab.study.core.engine import Engine
 from handsetlab.study.core.recognizers import side_by_side
 from handsetlab.study.core.scores import HeardResult
 from handsetlab.study.core.sources import CLEAN
@@ -77,19 +78,9 @@ def study_sweep(
             f"{field} = {text}": load_chain(varied(loaded, field, value))
             for text, value in chosen.items()
         }
+    procedure, engine = Procedure(rotate, enrol, trials, target_prior), Engine(seed, jobs, cache)
     comparison = Comparison.open(
-        corpus,
-        None,
-        loaded,
-        selection,
-        recognizer,
-        rotate,
-        seed,
-        jobs,
-        enrol,
-        cache,
-        trials,
-        target_prior,
+        corpus, loaded, procedure, engine, selection=selection, recognizer=recognizer
     )
     sources = {"clean": CLEAN} | {
         name: comparison.through(replace(point, name=name)) for name, point in chains.items()

@@ -29,6 +29,7 @@ def tree(voices, tmp_path_factory):
 def test_train_and_label_on_new_speakers_and_handsets(cli, tree, voices, tmp_path):
     done = cli("detector", "train", tree[0], "--out", tmp_path / "detector", "--jobs", 1)
     assert "carbon (cb3) and electret (el1)" in done.stdout
+    assert "fewer than 256 Gaussians, because each needs a second of speech" in done.stdout
     paths = write_tree(tmp_path, voices, {"carbon": "cb4", "electret": "el3"}, speakers=8)
     known = {speaker for _, speaker, _ in tree[1]}
     new = {path: kind for (kind, speaker, _), path in paths.items() if speaker not in known}

@@ -28,6 +28,19 @@ def test_intervals_cover_a_known_equal_error_rate_92_to_98_times_in_100(speakers
     assert 0.92 <= np.mean(covered) <= 0.98
 
 
+def test_intervals_cover_a_difference_of_two_detection_costs_on_a_short_list():
+    rng, covered, thresholds = np.random.default_rng(0), [], np.linspace(0, 9, 2000)
+    true = [np.min(norm.cdf(thresholds - gap) + 99 * norm.sf(thresholds)) for gap in (3.2, 2.7)]
+    for _ in range(200):
+        design, noise = simulated_trials(40, 400, 0.2, rng)
+        better = least_cost(design, noise + 3.2 * design.is_target, 0.01)
+        noise = 0.9 * noise + rng.normal(0, 0.19**0.5, 400)
+        low, high = (least_cost(design, noise + 2.7 * design.is_target, 0.01) - better).interval
+        covered.append(low <= true[1] - true[0] <= high)
+    assert 0.92 <= np.mean(covered) <= 0.99
+    assert (better - better).interval == (0, 0)
+
+
 def test_listing_every_trial_ten_times_makes_no_interval_narrower():
     design, noise = simulated_trials(20, 1000, 0.5, np.random.default_rng(0))
     scores = noise + 2 * design.is_target

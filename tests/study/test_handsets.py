@@ -116,7 +116,7 @@ def test_live_collections_leave_out_the_passage_and_count_absent_speakers(tmp_pa
     put(tmp_path, *(f"{h}/{s}/{name}" for h in people for s in people[h] for name in files))
     speech = open_handsets(tmp_path)
     assert {each.sentence for each in speech.corpora[0].utterances} == {"sentence01"}
-    assert speech.caveats() == ["Left out everywhere because some handset lacks them: 1 speakers."]
+    assert speech.caveats() == ["Left out everywhere because some handset lacks them: 1 speaker."]
     assert len(open_handsets(tmp_path, selection=Selection(speakers=1)).corpora[1].speakers) == 1
 
 

@@ -9,7 +9,9 @@ from scipy.stats import binom, hypergeom
 from sounds import put
 
 import handsetlab as hl
+from handsetlab.report.pages import page_of
 from handsetlab.study.core.scores import Run, Trial
+from handsetlab.study.core.sources import Remarks
 from handsetlab.study.population import default_sizes, population_curve
 
 SMALL = hl.GmmRecognizer(components=4)
@@ -107,7 +109,7 @@ def test_population_accuracy_is_the_chance_of_missing_every_rival():
     total, names = 40, tuple(map(str, range(40)))
     ahead = (np.arange(total) - np.arange(total)[:, None]) % total
     scores = np.select([ahead == 0, ahead <= 3], [1, 2], 0).astype(np.float32)
-    run = Run(names, tuple(Trial(name, name, 0) for name in names), scores[None], {}, ())
+    run = Run(names, tuple(Trial(name, name, 0) for name in names), scores[None], Remarks(), ("",))
     curve = population_curve("test", run, 0, (10, 20, 40), seed=0)
     expected = [100 * hypergeom(total - 1, 3, size - 1).pmf(0) for size in curve.sizes]
     assert curve.accuracy_pct == pytest.approx(expected, abs=4)
@@ -146,3 +148,10 @@ def test_an_option_at_its_default_value_changes_nothing(voices, tmp_path, study)
     invoke("study", study, voices, *few, "--components", 32, "--out", tmp_path / "given")
     plain, given = ((tmp_path / name / "results.json").read_text() for name in ("plain", "given"))
     assert plain == given
+
+
+def test_a_study_of_clean_speech_alone_speaks_of_no_simulation(voices):
+    few = hl.Selection(speakers=3)
+    page = page_of(hl.study_steps(voices, conditions=["clean"], selection=few, jobs=1))
+    words = " ".join([page.title, page.notice, *(b for b in page.blocks if isinstance(b, str))])
+    assert "degraded" not in words and "impairment" not in words

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from handsetlab.recognize.detector.model import Detector
-from handsetlab.recognize.judging import MeanScores, Scorer, judge_files
+from handsetlab.recognize.judging import MeanScores, Scorer, score_files
 from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.workers import Jobs
@@ -39,10 +39,14 @@ def label_handsets(
     jobs: Jobs = None,
 ) -> Labelling:
     """The type of handset behind each file, or each file in a folder."""
-    loaded = Detector.load(detector)
-    label = partial(_label, loaded)
-    labels, problems = judge_files(files, [handset_scorer(loaded)], label, channel, jobs)
-    return Labelling(labels, problems, loaded.simulated)
+    loaded, labels = Detector.load(detector), []
+    problems: list[str] = []
+    for file, (means,) in score_files(files, [handset_scorer(loaded)], channel, jobs, problems):
+        carbon = carbon_posterior(loaded, means)
+        labels.append(
+            Label(file, "carbon" if carbon > 0.5 else "electret", max(carbon, 1 - carbon))
+        )
+    return Labelling(tuple(labels), tuple(problems), loaded.simulated)
 
 
 def handset_scorer(detector: Detector) -> Scorer:
@@ -52,8 +56,3 @@ def handset_scorer(detector: Detector) -> Scorer:
 
 def carbon_posterior(detector: Detector, means: MeanScores) -> float:
     return float(detector.posteriors_of(means.row, [means.frames])[0])
-
-
-def _label(detector: Detector, file: str, means: MeanScores) -> Label:
-    carbon = carbon_posterior(detector, means)
-    return Label(file, "carbon" if carbon > 0.5 else "electret", max(carbon, 1 - carbon))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from handsetlab.degrade.running import Degraded
+from handsetlab.runtime.errors import counted
 
 
 class Overload(NamedTuple):
@@ -56,9 +57,9 @@ def clipping_note(clipping: Sequence[Clipping]) -> list[str]:
         return []
     most = max(clipping, key=lambda place: (place.sentences, place.worst_samples))
     steps = ", ".join(dict.fromkeys(place.step for place in clipping))
-    count = "one sample" if most.worst_samples == 1 else f"{most.worst_samples:,} samples"
     return [
-        f"Speech was clipped on its way into {steps}, and the figures include that: most often "
-        f"under {most.condition}, in {most.sentences} of the sentences, with up to "
-        f"{count} in one. A level step before it would prevent this."
+        f"Speech was clipped on its way into {steps}, and the figures include that. It happened "
+        f"most under {most.condition}, to {counted(most.sentences, 'sentence')}, and to at most "
+        f"{counted(most.worst_samples, 'sample')} of a sentence. A level step before it would "
+        "prevent this."
     ]

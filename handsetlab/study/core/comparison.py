@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from handsetlab.audio.signal import Audio, Band, common_band
 from handsetlab.corpus.layouts import CorpusLike, open_corpus
 from handsetlab.corpus.model import Corpus
-from handsetlab.corpus.selection import Selection
+from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.corpus.split import SpeakerSplit, split_caveats, split_speakers
 from handsetlab.corpus.trials import TrialList, TrialsLike, read_trials
 from handsetlab.degrade.chain import Chain
@@ -21,8 +20,6 @@ from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.recognize.interface import Judge, Recognizer
 from handsetlab.recognize.speech import shared_band
 from handsetlab.runtime.errors import UsageError, refuse_unused, unknown
-from handsetlab.runtime.workers import Jobs
-from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.detection import TARGET_PRIOR
 from handsetlab.study.core.engine import Engine, Experiment
 from handsetlab.study.core.protocols import (
@@ -33,90 +30,94 @@ from handsetlab.study.core.protocols import (
     verification,
     whole_sentences,
 )
-from handsetlab.study.core.provenance import findings, simulated_notes, synthetic_note
+from handsetlab.study.core.provenance import (
+    findings,
+    simulated_notes,
+    synthetic_note,
+    unpaired_notes,
+)
 from handsetlab.study.core.real_band import carried_band
 from handsetlab.study.core.recognizers import follows_band, listed, open_recognizers
 from handsetlab.study.core.scores import Claims, Marks, Run
-from handsetlab.study.core.sources import CLEAN, Source, hear
+from handsetlab.study.core.sources import CLEAN, Remarks, Source, hear
 
 REAL = Source(corpus=1)
 ENROLMENTS = ("matched", "clean")
 _EXAMPLE_S = 3.0
 # With fewer speakers than this, intervals were not checked in simulation.
 _FEW_SPEAKERS = 10
-# Where one error moves the detection cost by more, intervals on its losses covered under 90%.
+# Where one error moves the detection cost by more, its minimum was a tenth or more too low.
 _COARSE_COST = 0.1
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """How speakers are enrolled and tested, in the terms of `study_steps`."""
+
+    rotate: bool = False
+    enrol: str = "matched"
+    trials: TrialsLike | None = None
+    target_prior: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "enrol", self.enrol.strip().lower())
+        if self.enrol not in ENROLMENTS:
+            raise unknown("--enrol", self.enrol, ENROLMENTS)
+        if self.trials is None:
+            refuse_unused("there is no --trials", target_prior=self.target_prior is not None)
+        else:
+            refuse_unused("the trial list says what is tested", rotate=self.rotate)
+        if not 0 < self.prior < 1:
+            raise UsageError(
+                f"--target-prior {self.prior:g}: give a share from 0 to 1, such as 0.05."
+            )
+
+    @property
+    def prior(self) -> float:
+        return TARGET_PRIOR if self.target_prior is None else self.target_prior
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """`enrol` says which speech enrols: that of each condition, or the clean.
-
-    With `trials`, speakers are verified on that list, and the corpus holds only its speech.
-    """
+    """With `trials`, speakers are verified on that list, and the corpus holds only its speech."""
 
     corpora: Sequence[Corpus]
     chain: Chain
     selection: Selection
     recognizers: Sequence[Recognizer[Any]]
-    rotate: bool
-    seed: int
-    jobs: Jobs = 1
-    enrol: str = "matched"
-    cache: Path | None = None
-    trials: TrialList | None = None
-    target_prior: float = TARGET_PRIOR
+    procedure: Procedure
+    engine: Engine
+    trials: TrialList | None
 
     @classmethod
     def open(
         cls,
         corpus: CorpusLike,
-        real: CorpusLike | None,
         chain: Chain,
-        selection: Selection,
-        recognizer: RecognizerLike,
-        rotate: bool,
-        seed: int,
-        jobs: Jobs = 1,
-        enrol: str = "matched",
-        cache: StrPath | None = None,
-        trials: TrialsLike | None = None,
-        target_prior: float | None = None,
+        procedure: Procedure,
+        engine: Engine,
+        *,
+        real: CorpusLike | None = None,
+        selection: Selection = EVERYONE,
+        recognizer: RecognizerLike = None,
     ) -> "Comparison":
-        if (enrol := enrol.strip().lower()) not in ENROLMENTS:
-            raise unknown("--enrol", enrol, ENROLMENTS)
         # Judges need no speakers, and only trying a user's recogniser shows that it is one.
         may_judge = not any(map(mixture_options, listed(recognizer)))
         corpus = list(corpus) if isinstance(corpus, Iterator) else corpus
-        if trials is None:
-            refuse_unused("there is no --trials", target_prior=target_prior is not None)
-            clean, trial_list = selection.open(corpus, anonymous=may_judge), None
+        if procedure.trials is None:
+            clean, trials = selection.open(corpus, anonymous=may_judge), None
         else:
-            refuse_unused("the trial list says what is tested", rotate=rotate)
-            clean, trial_list = _listed_speech(corpus, selection, trials)
-        if not 0 < (prior := TARGET_PRIOR if target_prior is None else target_prior) < 1:
-            raise UsageError(f"--target-prior {prior:g}: give a share from 0 to 1, such as 0.05.")
+            clean, trials = _listed_speech(corpus, selection, procedure.trials)
         recognizers = open_recognizers(recognizer, clean)
         if only_judges := all(isinstance(system, Judge) for system in recognizers):
             reason = f"{recognizers[0].name} enrols nobody and is tested on every sentence"
-            refuse_unused(reason, rotate=rotate, enrol=enrol == "clean", trials=trial_list)
-        elif may_judge and not trial_list:
+            is_clean = procedure.enrol == "clean"
+            refuse_unused(reason, rotate=procedure.rotate, enrol=is_clean, trials=trials)
+        elif may_judge and not trials:
             clean = selection.open(corpus)
-        anonymous = only_judges or bool(trial_list)
+        anonymous = only_judges or bool(trials)
         paired = [selection.with_channel(open_corpus(real, anonymous=anonymous))] if real else []
-        return cls(
-            [clean, *paired],
-            chain,
-            selection,
-            recognizers,
-            rotate,
-            seed,
-            jobs,
-            enrol,
-            None if cache is None else Path(cache).absolute(),
-            trial_list,
-            prior,
-        )
+        return cls([clean, *paired], chain, selection, recognizers, procedure, engine, trials)
 
     @property
     def has_real(self) -> bool:
@@ -137,7 +138,7 @@ class Comparison:
             return whole_sentences(self.corpora, None)
         if all(isinstance(system, Judge) for system in self.recognizers):
             return self._whole_sentences
-        return split_speakers(self.corpora, rotate=self.rotate, jobs=self.jobs)
+        return split_speakers(self.corpora, rotate=self.procedure.rotate, jobs=self.engine.jobs)
 
     @cached_property
     def _clean_band(self) -> Band | None:
@@ -170,29 +171,27 @@ class Comparison:
         self, recognizer: Recognizer[Any], test: Source, train: Source | None = None
     ) -> Experiment:
         """Testing on `test`, in its band, with models enrolled on `train` or as `enrol` says."""
-        train = train or (CLEAN if self.enrol == "clean" else test)
+        train = train or (CLEAN if self.procedure.enrol == "clean" else test)
         in_band = recognizer.within(self.band_hz(test)) if follows_band(recognizer) else recognizer
         return Experiment(test if isinstance(recognizer, Judge) else train, test, in_band)
 
     def run(self, plan: Callable[[Recognizer[Any]], Plan]) -> list[tuple[Recognizer[Any], Run]]:
         """Each recogniser with the run of its `plan`. All of them hear the very same audio."""
-        judges = [system for system in self.recognizers if isinstance(system, Judge)]
-        enrolling = [system for system in self.recognizers if not isinstance(system, Judge)]
-        texts = self._texts or {}
         runs: dict[Recognizer[Any], Run] = {}
-        if enrolling:
-            engine, plans = Engine(self.seed, self.jobs, self.cache), list(map(plan, enrolling))
-            scored = (
-                verification(engine, self.splits, self.trials, self.target_prior, plans)
-                if self.trials
-                else identification(engine, self.splits, plans)
-            )
-            runs.update(zip(enrolling, scored, strict=True))
-        if judges:
-            engine, plans = Engine(self.seed, self.jobs, self.cache), list(map(plan, judges))
-            marks = marking(engine, self._whole_sentences, texts, plans)
-            runs.update(zip(judges, marks, strict=True))
+        for are_judges in (False, True):
+            if systems := [one for one in self.recognizers if isinstance(one, Judge) == are_judges]:
+                runs.update(
+                    zip(systems, self._run(list(map(plan, systems)), are_judges), strict=True)
+                )
         return [(system, runs[system]) for system in self.recognizers]
+
+    def _run(self, plans: Sequence[Plan], are_judges: bool) -> list[Run]:
+        engine, texts = replace(self.engine, remarks=Remarks()), self._texts or {}
+        if are_judges:
+            return marking(engine, self._whole_sentences, texts, plans)
+        if self.trials:
+            return verification(engine, self.splits, self.trials, self.procedure.prior, plans)
+        return identification(engine, self.splits, plans)
 
     def examples(self, run: Run, sources: Mapping[str, Source]) -> list[tuple[str, Audio]]:
         """One test sentence of a comfortable length, from each of the named sources."""
@@ -207,7 +206,7 @@ class Comparison:
             sentences[:8],
             key=lambda sentence: abs(next(hear(sentence, [CLEAN], 0))[1].duration_s - _EXAMPLE_S),
         )
-        heard = dict(hear(chosen, list(sources.values()), self.seed))
+        heard = dict(hear(chosen, list(sources.values()), self.engine.seed))
         return [(name, heard[index]) for index, name in enumerate(sources)]
 
     def provenance(self, recognizer: Recognizer[Any], run: Run, **settings: Any) -> dict[str, Any]:
@@ -226,17 +225,17 @@ class Comparison:
             *self._narrowed(recognizer),
         ]
         if self.trials:
-            settings |= {"trials": self.trials.name, "target_prior": self.target_prior}
+            settings |= {"trials": self.trials.name, "target_prior": self.procedure.prior}
         return {
-            "seed": self.seed,
+            "seed": self.engine.seed,
             "chain": self.chain.to_table(),
             "settings": {
                 "corpus": str(self.corpora[0].root),
                 "real": str(self.corpora[1].root) if self.has_real else None,
                 "selection": self.selection,
                 "recognizer": recognizer.settings(),
-                "rotate": self.rotate,
-                "enrol": self.enrol,
+                "rotate": self.procedure.rotate,
+                "enrol": self.procedure.enrol,
                 **settings,
             },
             **run.facts,
@@ -257,18 +256,12 @@ class Comparison:
         ]
 
     def _unpaired(self, splits: Sequence[SpeakerSplit], is_judged: bool) -> list[str]:
-        sentences = [sentence for split in splits for sentence in split.sentences]
-        counts = {
-            "speakers": len(self.corpora[0].speakers) - len(splits),
-            "sentences": sum(not all(sentence.recordings) for sentence in sentences),
-        }
-        untold = len(self.corpora[0].utterances) - len(sentences) if is_judged else 0
+        told = sum(len(split.sentences) for split in splits)
+        untold = len(self.corpora[0].utterances) - told if is_judged else 0
         notes = [f"Left out for having no transcript: {untold} sentences."] if untold else []
-        return notes + [
-            f"Left out of every condition for being in only one of the corpora: {count} {what}."
-            for what, count in counts.items()
-            if count
-        ]
+        absent = len(self.corpora[0].speakers) - len(splits)
+        why = "of every condition for being in only one of the corpora"
+        return notes + unpaired_notes(why, absent, splits)
 
 
 def _listed_speech(
@@ -293,7 +286,7 @@ def _trial_notes(run: Claims) -> list[str]:
     if step > _COARSE_COST:
         notes.append(
             f"With so few non-target trials, one false acceptance adds {step:.2f} to the detection "
-            "cost, so the minimum DCF and its intervals are rough."
+            "cost, so the minimum DCF is optimistic, and its intervals are wide."
         )
     return notes
 

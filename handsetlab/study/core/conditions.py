@@ -62,16 +62,13 @@ def measure_conditions(
 def _condition(
     comparison: Comparison, recognizer: Recognizer[Any], run: Run, name: str, source: Source
 ) -> Condition:
-    place = {name: at for at, name in enumerate(run.experiments)}
-    first = run.errors[run.experiments[0]]
-    figures = run.figures(place[name])
+    first, figures = run.errors[run.experiments[0]], run.figures(name)
     if run.measure == "identification":
-        enrolled_clean = name + _ENROLLED_CLEAN if name + _ENROLLED_CLEAN in place else name
-        right = run.tally(place[enrolled_clean]).estimate
+        clean = name + _ENROLLED_CLEAN if name + _ENROLLED_CLEAN in run.experiments else name
         figures |= {
-            "clean_trained_pct": right.value,
-            "clean_trained_interval_pct": right.interval,
-            "clean_trained_loss_interval_pts": (run.errors[enrolled_clean] - first).interval,
+            "clean_trained_pct": run.accuracies[clean].value,
+            "clean_trained_interval_pct": run.accuracies[clean].interval,
+            "clean_trained_loss_interval_pts": (run.errors[clean] - first).interval,
         }
     loss = run.errors[name] - first
     return Condition(

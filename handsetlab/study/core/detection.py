@@ -96,6 +96,10 @@ def least_cost(design: Design, scores: Scores, target_prior: float) -> Estimate:
     A threshold chosen on the very trials that it is judged on flatters the cost, and one chosen on
     other speakers' trials does the opposite. The truth lies three quarters of the way from the
     first to the second, since a minimum of smooth cost plus random walk errs in those proportions.
+
+    On a short list the threshold hangs on the top impostor. Where two conditions have the same one,
+    their pulls cancel, though each threshold's luck does not. So a deviation of a quarter of the
+    bias stays unpaired, with which differences were covered 92 to 98% of the time in simulation.
     """
     weights = np.array([target_prior, 1 - target_prior]) / min(target_prior, 1 - target_prior)
 
@@ -119,4 +123,5 @@ def least_cost(design: Design, scores: Scores, target_prior: float) -> Estimate:
     spread = 0.4 * apparent + 0.6 * validated
     unseen = percentage(0, spread.pulls, float(design.is_target.sum())).unseen / 100
     bias = min(0, least - min(1, 0.25 * least + 0.75 * validated.value))
-    return replace(spread, value=least, bounds=(0, 1), bias=bias, unseen=unseen)
+    unpaired = (bias / 4) ** 2
+    return replace(spread, value=least, bounds=(0, 1), bias=bias, unseen=unseen, unpaired=unpaired)

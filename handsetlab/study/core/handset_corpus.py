@@ -25,7 +25,7 @@ from handsetlab.measure.collect.collection import is_simulated
 from handsetlab.recognize.filterbank import full_band
 from handsetlab.recognize.speech import shared_band
 from handsetlab.runtime.errors import UsageError, unknown
-from handsetlab.study.core.provenance import simulated_notes, synthetic_note
+from handsetlab.study.core.provenance import simulated_notes, synthetic_note, unpaired_notes
 from handsetlab.study.core.sources import Source
 
 RATE_HZ = 8000
@@ -62,15 +62,8 @@ class HandsetCorpus:
             notes = [first, *notes, *simulated_notes(self.corpora)]
         elif made := [name for name, home in homes.items() if is_simulated(home)]:
             notes.append(f"These handsets are simulations, not recordings: {', '.join(made)}.")
-        partial = sum(
-            not all(sentence.recordings) for split in splits for sentence in split.sentences
-        )
-        counts = {"speakers": self.absent_speakers, "sentences": partial}
-        return notes + [
-            f"Left out everywhere because some handset lacks them: {count} {what}."
-            for what, count in counts.items()
-            if count
-        ]
+        why = "everywhere because some handset lacks them"
+        return notes + unpaired_notes(why, self.absent_speakers, splits)
 
 
 def open_handsets(

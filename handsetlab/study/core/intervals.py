@@ -26,8 +26,8 @@ class Estimate:
     `pair_pulls` are those of pairs of speakers, where a trial involves two. `bounds` are the least
     and the most that the figure can be. `trials` is its number of trials, if it is a percentage of
     some, and `unseen` is how large it could be with no trial showing it. `bias` is how far it is
-    expected to lie above the truth. `sampling` is the variance that random orders add, with its
-    degrees of freedom.
+    expected to lie above the truth. `unpaired` is the part of its variance that no pairing cancels.
+    `sampling` is the variance that random orders add, with its degrees of freedom.
     """
 
     value: float
@@ -37,6 +37,7 @@ class Estimate:
     trials: float | None = None
     unseen: float = 0.0
     bias: float = 0.0
+    unpaired: float = 0.0
     sampling: tuple[float, int] = (0.0, 1)
 
     @classmethod
@@ -54,6 +55,7 @@ class Estimate:
             difference,
             # One measurement less itself is certainly nothing; two that merely agree are not.
             unseen=0.0 if other is self else max(self.unseen, other.unseen),
+            unpaired=0.0 if other is self else difference.unpaired,
             # Two biases mostly cancel, and the errors in estimating them do not.
             bias=difference.bias / 2,
         )
@@ -67,6 +69,7 @@ class Estimate:
             weight * self.pair_pulls,
             unseen=abs(weight) * self.unseen,
             bias=weight * self.bias,
+            unpaired=weight**2 * self.unpaired,
         )
 
     def _plus(self, other: "Estimate", sign: int) -> "Estimate":
@@ -78,6 +81,7 @@ class Estimate:
             self.pair_pulls + sign * other.pair_pulls,
             unseen=self.unseen + other.unseen,
             bias=self.bias + sign * other.bias,
+            unpaired=self.unpaired + other.unpaired,
         )
 
     @property
@@ -89,7 +93,7 @@ class Estimate:
         """
         of_pairs = float(self.pair_pulls @ self.pair_pulls)
         of_speakers = float(self.pulls @ self.pulls) * (1 - 1 / len(self.pulls))
-        return max(of_speakers - of_pairs, of_pairs)
+        return max(of_speakers - of_pairs, of_pairs, self.unpaired)
 
     @property
     def interval(self) -> Interval:
@@ -183,12 +187,3 @@ class Tally:
         bounds = float(own_pct.min(initial=0)), float(own_pct.max(initial=100))
         pulls = ratio_pulls(100 * self.hits, self.counts, self.pct, total)
         return percentage(self.pct, pulls, total, bounds)
-
-    def interval_pct(self) -> Interval:
-        return self.estimate.interval
-
-    def above(self, other: "Tally") -> tuple[float, Interval]:
-        """How many points this lies above `other`, with the paired interval."""
-        own = self.estimate
-        difference = own - (own if other is self else other.estimate)
-        return difference.value, difference.interval

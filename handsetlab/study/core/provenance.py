@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from handsetlab.corpus.model import Corpus, with_left_out
-from handsetlab.corpus.split import Copy
+from handsetlab.corpus.split import Copy, SpeakerSplit
 from handsetlab.corpus.voices import is_synthetic
 from handsetlab.measure.collect.collection import is_simulated
+from handsetlab.runtime.errors import counted
 from handsetlab.study.core.clipping import clipping_note, summed_up
 from handsetlab.study.core.sources import Remarks
 
@@ -47,3 +48,9 @@ def simulated_notes(corpora: Sequence[Corpus]) -> list[str]:
         for corpus in corpora
         if is_simulated(corpus.root)
     ]
+
+
+def unpaired_notes(why: str, absent_speakers: int, splits: Sequence[SpeakerSplit]) -> list[str]:
+    partial = sum(not all(sentence.recordings) for split in splits for sentence in split.sentences)
+    counts = {"speaker": absent_speakers, "sentence": partial}
+    return [f"Left out {why}: {counted(count, what)}." for what, count in counts.items() if count]

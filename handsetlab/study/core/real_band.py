@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Band, common_band
-from handsetlab.audio.spectra import fast_size, frames, power_spectra
+from handsetlab.audio.spectra import frames, power_spectra
 from handsetlab.corpus.split import Sentence
 from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.runtime.errors import HandsetlabError
@@ -67,11 +67,9 @@ def _power_in(spectrogram: Powers, band_hz: Band) -> Powers:
 
 def _matched(clean: Powers, real: Powers) -> list[tuple[Powers, Powers]]:
     """The two in step and at one level in mid-band; nothing if they have no speech in common."""
-    envelopes = [np.sqrt(_power_in(side, _MIDDLE_HZ)) for side in (clean, real)]
-    size = fast_size(len(clean) + len(real))
-    sent, got = (np.fft.rfft(envelope - envelope.mean(), size) for envelope in envelopes)
-    delay = int(np.argmax(np.fft.irfft(got * sent.conj(), size)))
-    clean, real = (clean, real[delay:]) if delay < len(real) else (clean[size - delay :], real)
+    sent, got = (np.sqrt(_power_in(side, _MIDDLE_HZ)) for side in (clean, real))
+    delay = int(np.correlate(got - got.mean(), sent - sent.mean(), "full").argmax()) + 1 - len(sent)
+    clean, real = clean[max(0, -delay) :], real[max(0, delay) :]
     clean, real = clean[: len(real)], real[: len(clean)]
     if len(clean) < 2:
         return []

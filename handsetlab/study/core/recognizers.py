@@ -11,12 +11,13 @@ from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
 from handsetlab.corpus.model import Corpus
 from handsetlab.recognize.catalogue import RecognizerLike, open_recognizer
 from handsetlab.recognize.interface import Recognizer, SpeakerRecognizer
-from handsetlab.runtime.errors import UsageError, because, noting
+from handsetlab.runtime.errors import UsageError, because
 from handsetlab.runtime.writing import unique_name
 from handsetlab.study.core.intervals import Estimate
 from handsetlab.study.core.scores import Difference, StudyResult
 from handsetlab.study.core.shapley import Share
-from handsetlab.study.core.sources import hear_alone
+from handsetlab.study.core.sources import Remarks
+from handsetlab.study.core.takes import Take, audible
 
 R = TypeVar("R", bound=StudyResult)
 Estimates = Mapping[str, Estimate]
@@ -48,17 +49,11 @@ def open_recognizers(
 
 
 def _first_speech(corpus: Corpus) -> list[Audio]:
-    problems: list[str] = []
-
-    def audible() -> Any:
-        for utterances in corpus.speakers.values():
-            for utterance in utterances:
-                with noting(problems):
-                    yield hear_alone(utterance)
-
-    if audios := list(islice(audible(), _TRIED_SENTENCES)):
-        return audios
-    raise because("no sentence can be used.", problems)
+    remarks = Remarks()
+    takes = (Take(spoken, "") for own in corpus.speakers.values() for spoken in own)
+    if heard := list(islice(audible(takes, 0, remarks), _TRIED_SENTENCES)):
+        return [audio for _, audio in heard]
+    raise because("no sentence can be used.", remarks.problems)
 
 
 def require_speakers(recognizers: Sequence[Recognizer[Any]], job: str = "this study") -> None:

@@ -69,27 +69,34 @@ class Run:
         beaten[rows, self.truth] = False
         return beaten
 
-    def tally(self, experiment: int) -> Tally:
+    def _tally(self, experiment: int) -> Tally:
         """Right identifications and trials, speaker by speaker."""
         return Tally.of(self.truth, ~self.beaten_by(experiment).any(axis=1))
 
-    def error(self, experiment: int) -> Estimate:
-        """The figure that rises with harm: here, the percentage of errors."""
-        tally = self.tally(experiment)
-        return Tally(tally.counts - tally.hits, tally.counts).estimate
+    @cached_property
+    def _tallies(self) -> dict[str, Tally]:
+        return {name: self._tally(at) for at, name in enumerate(self.experiments)}
+
+    @cached_property
+    def accuracies(self) -> dict[str, Estimate]:
+        return {name: tally.estimate for name, tally in self._tallies.items()}
 
     @cached_property
     def errors(self) -> dict[str, Estimate]:
-        return {name: self.error(at) for at, name in enumerate(self.experiments)}
+        """The figure that rises with harm in each experiment: here, the percentage of errors."""
+        return {
+            name: Tally(tally.counts - tally.hits, tally.counts).estimate
+            for name, tally in self._tallies.items()
+        }
 
     @property
     def costs(self) -> dict[str, Estimate]:
         """The minimum detection cost in each experiment, which only a trial list has."""
         return {}
 
-    def figures(self, experiment: int) -> dict[str, Any]:
+    def figures(self, name: str) -> dict[str, Any]:
         """The fields of a `Measured` that this kind of run has."""
-        right = self.tally(experiment).estimate
+        right = self.accuracies[name]
         return {"accuracy_pct": right.value, "interval_pct": right.interval}
 
 
@@ -113,32 +120,27 @@ class Marks(Run):
         words = int(self.scores[0, :, 1].sum(dtype=float)) if self.judge.needs_text else None
         return super().facts | {"words": words}
 
-    @property
-    def groups(self) -> NDArray[np.intp]:
-        """One speaker cannot be left out to find an interval, so then the sentences are."""
-        return self.truth if len(self.speakers) > 1 else np.arange(len(self.trials))
-
-    def tally(self, experiment: int) -> Tally:
+    def _tally(self, experiment: int) -> Tally:
         """Merits and weights, speaker by speaker: for text, 100 less the word error rate."""
-        return Tally.of(self.groups, *self.scores[experiment].T[:2])
+        # One speaker cannot be left out to find an interval, so then the sentences are.
+        groups = self.truth if len(self.speakers) > 1 else np.arange(len(self.trials))
+        return Tally.of(groups, *self.scores[experiment].T[:2])
 
-    def error(self, experiment: int) -> Estimate:
+    @cached_property
+    def errors(self) -> dict[str, Estimate]:
         """The word error rate, or else the mean merit with its sign turned."""
         if self.judge.needs_text:
-            return super().error(experiment)
-        return -1 * self._mean(experiment)
-
-    def _mean(self, experiment: int) -> Estimate:
+            return super().errors
         bounds = getattr(self.judge, "bounds", (-math.inf, math.inf))
-        return Estimate.mean(self.tally(experiment), bounds)
+        return {name: -1 * Estimate.mean(tally, bounds) for name, tally in self._tallies.items()}
 
-    def figures(self, experiment: int) -> dict[str, Any]:
+    def figures(self, name: str) -> dict[str, Any]:
         if not self.judge.needs_text:
-            mean = self._mean(experiment)
+            mean = -1 * self.errors[name]
             return {"score": mean.value, "score_interval": mean.interval}
-        counts = self.scores[experiment, :, 2:].sum(axis=0, dtype=float).astype(int).tolist()
-        kinds = dict(zip(self.judge.details, counts, strict=True))
-        return super().figures(experiment) | kinds | {"wer_pct": self.error(experiment).value}
+        counts = self.scores[self.experiments.index(name), :, 2:].sum(axis=0, dtype=float)
+        kinds = dict(zip(self.judge.details, map(int, counts), strict=True))
+        return super().figures(name) | kinds | {"wer_pct": self.errors[name].value}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -164,16 +166,18 @@ class Claims(Run):
             "det_fa_pct": DET_FALSE_ACCEPT_PCT,
         }
 
-    def error(self, experiment: int) -> Estimate:
-        return equal_error_rate(self.design, self.scores[experiment])
+    @cached_property
+    def errors(self) -> dict[str, Estimate]:
+        named = zip(self.experiments, self.scores, strict=True)
+        return {name: equal_error_rate(self.design, scores) for name, scores in named}
 
     @cached_property
     def costs(self) -> dict[str, Estimate]:
         named = zip(self.experiments, self.scores, strict=True)
         return {name: least_cost(self.design, scores, self.target_prior) for name, scores in named}
 
-    def figures(self, experiment: int) -> dict[str, Any]:
-        name, curve = self.experiments[experiment], self.design.curve(self.scores[experiment])
+    def figures(self, name: str) -> dict[str, Any]:
+        curve = self.design.curve(self.scores[self.experiments.index(name)])
         return {
             "eer_pct": self.errors[name].value,
             "eer_interval_pct": self.errors[name].interval,

@@ -1,7 +1,7 @@
 """One utterance through one handset, whether recorded so or simulated."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from handsetlab.audio.signal import Audio
@@ -34,7 +34,7 @@ class Take:
         return audio if self.limit_s == math.inf else leading_speech(audio, self.limit_s)[0]
 
 
-def audible(takes: Sequence[Take], seed: int, remarks: Remarks) -> Iterator[tuple[Take, Audio]]:
+def audible(takes: Iterable[Take], seed: int, remarks: Remarks) -> Iterator[tuple[Take, Audio]]:
     """Each take that can be heard. The others are added to the problems in `remarks`."""
     for take in takes:
         with noting(remarks.problems):

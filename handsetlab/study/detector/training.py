@@ -20,9 +20,9 @@ from handsetlab.recognize.detector.model import FRONT_END, Detector
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd, parse_front_end
 from handsetlab.recognize.gmm import require_components
-from handsetlab.recognize.speech import speech_features
+from handsetlab.recognize.speech import no_speech
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import HandsetlabError, UsageError, because
+from handsetlab.runtime.errors import HandsetlabError, UsageError, because, concerning, noting
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.workers import Jobs, parallel_map
@@ -172,11 +172,11 @@ def _examples(
         examples.append(Example(takes[0].speaker, is_carbon[handset], kept, is_copy))
 
     for take, audio in audible(takes, seed, remarks):
-        try:
-            add(speech_features(take.utterance, audio, front_end.features), take.handset, False)
+        with noting(remarks.problems), concerning(take.utterance.path):
+            if not len(features := front_end.features(audio)):
+                raise no_speech(audio)
+            add(features, take.handset, False)
             heard[take.handset].append(audio)
-        except HandsetlabError as error:
-            remarks.problems.append(str(error))
     if front_end.equalise and len({is_carbon[name] for name in heard}) == 2:
         spectra_db = {name: long_term_db(own) for name, own in heard.items()}
         rng = generator(seed, "swapped responses", takes[0].speaker)

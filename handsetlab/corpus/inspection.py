@@ -59,7 +59,11 @@ _FEW_SHARE = 1 / 3
 
 @dataclass(frozen=True, slots=True)
 class InspectedFile:
-    """One utterance. `channel` is the side that was measured, where the sides differ."""
+    """The utterance `key` of a `speaker`, and what its `quality` measures.
+
+    `rate_hz`, `channels` and `encoding` say how it is stored. `channel` is the side that was
+    measured, where the sides differ.
+    """
 
     key: str
     speaker: str
@@ -71,17 +75,20 @@ class InspectedFile:
 
     @property
     def name(self) -> str:
+        """Its key and its side, as a `Fault` names it."""
         return f"{self.key}, channel {self.channel}" if self.channel else self.key
 
     @property
     def format(self) -> str:
+        """Its rate, encoding and channels, in words."""
         sides = "mono" if self.channels == 1 else f"{self.channels} channels"
         return f"{self.rate_hz:,} Hz, {self.encoding}, {sides}"
 
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """Something wrong or odd in one file. Of one `kind`, a higher `severity` is worse."""
+    """Something wrong or odd in one `file`, with the `detail` in words. Of one `kind`, a higher
+    `severity` is worse."""
 
     kind: str
     file: str

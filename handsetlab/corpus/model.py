@@ -48,10 +48,15 @@ class Utterance:
     speaker: str
     sentence: str
     sex: str | None = None
+    """`f` or `m`, if the corpus says."""
     subset: str | None = None
+    """The part of the corpus that it is in, such as `train` or `test`."""
     channel: int | None = None
+    """The side of a two-channel recording that it is on, from 1."""
     start_s: float = 0.0
+    """Where it starts in its recording."""
     end_s: float | None = None
+    """Where it ends, or None at the end of the recording."""
     piece: tuple[int, int] = (0, 1)
     """Which of how many equal parts of the stretch this is."""
     group: str | None = None
@@ -67,6 +72,7 @@ class Utterance:
 
     @property
     def is_segment(self) -> bool:
+        """Whether its list gives it only a stretch of its recording."""
         return self.start_s > 0 or self.end_s is not None
 
     def read_channels(self) -> Audio:
@@ -180,8 +186,11 @@ class Corpus:
     """The sentences of a folder, a manifest or a data set, without sweeps and second copies."""
 
     root: Path
+    """The folder or the manifest that was opened."""
     layout: str
+    """Which of the known layouts it has, such as `timit` or `kaldi`."""
     utterances: tuple[Utterance, ...]
+    """All of its speech. None of the audio is held."""
     left_out: tuple[str, ...] = ()
     """What could not be listed, such as a link to nothing or a wrong row, with the causes."""
 
@@ -217,9 +226,11 @@ class Corpus:
         return dict(grouped)
 
     def where(self, keep: Callable[[Utterance], object]) -> "Corpus":
+        """The corpus with only the utterances for which `keep` is true."""
         return replace(self, utterances=tuple(filter(keep, self.utterances)))
 
     def of_speakers(self, names: Iterable[str]) -> "Corpus":
+        """The corpus with only these speakers, who are named as in `speakers`."""
         wanted = set(names)
         return self.where(lambda utterance: utterance.speaker in wanted)
 

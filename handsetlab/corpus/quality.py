@@ -70,18 +70,23 @@ class Measures:
     """
 
     duration_s: float
+    """How long it lasts, pauses included."""
     level_dbov: float | None = None
     peak_dbov: float | None = None
+    """The highest sample, where 0 is full scale."""
     snr_db: float | None = None
     low_hz: float | None = None
     high_hz: float | None = None
     clipped_pct: float = 0.0
     silence_pct: float = 0.0
+    """The share of its time that is digital silence."""
     gated: bool = False
     dropouts: int = 0
+    """How many gaps cut into the speech."""
     hum_hz: int | None = None
     hum_db: float | None = None
     dc_offset: float = 0.0
+    """The mean of its samples, where 1 is full scale."""
     fault_s: float | None = None
 
 

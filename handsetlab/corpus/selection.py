@@ -25,7 +25,9 @@ class Selection:
     """
 
     subset: str | None = None
+    """A part of the corpus, such as `test`, which also takes `test-clean`."""
     sex: str | None = None
+    """`f` or `m`."""
     speakers: int | StrPath | tuple[str, ...] | None = None
     channel: int | None = None
 
@@ -34,6 +36,7 @@ class Selection:
             raise UsageError(f"channels count from 1, so there is no channel {self.channel}.")
 
     def open(self, root: CorpusLike, *, anonymous: bool = False) -> Corpus:
+        """The selected speech of a corpus. With `anonymous`, its speakers need not be known."""
         corpus = open_corpus(root, anonymous=anonymous)
         with concerning(corpus.root):
             for narrow in (self._by_subset, self._by_sex, self._by_speaker):

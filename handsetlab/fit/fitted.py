@@ -14,6 +14,8 @@ NOT_IN_RESULTS = "results.json does not hold the model. Open its folder with loa
 
 @dataclass(frozen=True, kw_only=True)
 class Fit(Result):
+    """A result that holds a fitted chain."""
+
     def save(self, folder: StrPath, *, overwrite: bool = False) -> Path:
         """Write `chain.toml` and the files that it names into a folder, and return the former."""
         if not self.is_whole:

@@ -96,7 +96,9 @@ class Archived:
     """
 
     kind: ClassVar[str]
+    """What the file's first line calls it."""
     earlier_kinds: ClassVar[tuple[str, ...]] = ()
+    """What earlier releases called it."""
     maker: ClassVar[str]
     """What makes such a file, for messages."""
 

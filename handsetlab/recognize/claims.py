@@ -34,6 +34,8 @@ FALSE_ACCEPT_PCT = 3.0
 
 @dataclass(frozen=True)
 class Decision:
+    """Whether a `file` is `accepted` as the claimed speaker's, and its `score`."""
+
     file: str
     accepted: bool
     score: float
@@ -41,7 +43,11 @@ class Decision:
 
 @dataclass(frozen=True)
 class Verification:
-    """A claim is accepted when its score is at or above `threshold`."""
+    """The `decisions` on files that are claimed to be the speech of `speaker`.
+
+    A claim is accepted when its score is at or above `threshold`. `problems` names each file that
+    got no decision, with the cause.
+    """
 
     speaker: str
     threshold: float

@@ -18,7 +18,7 @@ from handsetlab.runtime.writing import StrPath
 
 @dataclass(frozen=True)
 class Match:
-    """A file's likeliest `speakers`, best first, and their `scores`; higher is more alike."""
+    """A `file`'s likeliest `speakers`, best first, and their `scores`; higher is more alike."""
 
     file: str
     speakers: tuple[str, ...]
@@ -26,12 +26,16 @@ class Match:
 
     @property
     def speaker(self) -> str:
+        """The likeliest."""
         return self.speakers[0]
 
 
 @dataclass(frozen=True)
 class Identification:
-    """`narrowed` files hold telephone speech, so wideband models scored them in that band alone."""
+    """The files' `matches`, and the `problems` of those that got none.
+
+    `narrowed` files hold telephone speech, so wideband models scored them in that band alone.
+    """
 
     matches: tuple[Match, ...]
     problems: tuple[str, ...]

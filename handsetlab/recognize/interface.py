@@ -161,7 +161,9 @@ class Judge(Recognizer[F]):
 
     details: ClassVar[tuple[str, ...]] = ()
     needs_text: ClassVar[bool] = False
+    """Whether `mark` gets the transcript. The figure is then a percentage, as of words."""
     needs_clean: ClassVar[bool] = False
+    """Whether `mark` gets the features of the same utterance clean."""
 
     @abstractmethod
     def mark(self, heard: F, clean: F | None, text: str | None) -> Sequence[float]:

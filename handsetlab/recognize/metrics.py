@@ -12,9 +12,10 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class DetCurve:
-    """Both error rates, from 0 to 100, at each distinct score and at infinity.
+    """The error rates `false_accept_pct` and `false_reject_pct` at each of `thresholds`.
 
-    Tied trials move together, so the order of the trials makes no difference.
+    Those are the distinct scores, and then infinity. Tied trials move together, so the order of
+    the trials makes no difference.
     """
 
     thresholds: NDArray[np.float64]

@@ -67,14 +67,18 @@ class SpeakerModels(Archived):
     voices: tuple[Voice[Any, Any], ...]
     background: tuple[Voice[Any, Any], ...] = ()
     universal: Gmm | None = None
+    """The universal background model that goes beside `gmm`."""
     detector: Detector | None = None
+    """What labels handsets for H-norm, if `enrol` was given one."""
     seed: int = 0
+    """The seed that `enrol` was given."""
     left_out: tuple[str, ...] = ()
     cohort_scores: Features | None = field(default=None, repr=False)
     probe: Features | None = field(default=None, repr=False)
 
     @property
     def speakers(self) -> list[str]:
+        """The names of those who are enrolled."""
         return [voice.speaker for voice in self.voices]
 
     @property
@@ -88,6 +92,7 @@ class SpeakerModels(Archived):
         return spread(owned, COHORT_UTTERANCES)
 
     def voice_of(self, speaker: str) -> Voice[Any, Any]:
+        """An enrolled speaker's model, by their name in any letter case."""
         for voice in self.voices:
             if voice.speaker.lower() == speaker.lower():
                 return voice

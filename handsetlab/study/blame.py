@@ -53,8 +53,10 @@ class BlameResult(HeardResult):
     command: str = "study blame"
     total_loss_pts: float
     total_interval_pts: Interval | None
+    """The 95% interval of the total."""
     shares: tuple[Share, ...]
     interactions: tuple[Interaction, ...]
+    """One for each pair of impairments."""
     start: str | None = None
     end: str | None = None
     start_pct: float | None
@@ -62,9 +64,11 @@ class BlameResult(HeardResult):
     min_dcf_shares: tuple[Share, ...] = ()
     min_dcf_total: Share | None = None
     exact: bool
+    """Whether every order of the impairments was tried, and not a random few."""
     idle: tuple[str, ...]
     shared_band_hz: Band | None
     conditions: tuple[Measured, ...]
+    """Every set of impairments that was measured."""
 
 
 @checked

@@ -29,12 +29,13 @@ HANDSET = "carb"
 
 @dataclass(frozen=True, kw_only=True)
 class DemoResult(StepsResult):
-    """The loss study, the stand-in handset's measurement, and the handset beside its models."""
+    """The loss study, the stand-in handset's `measurement`, and the handset beside its `models`."""
 
     command: str = "demo"
     measurement: Measurement
     models: tuple[GapModel, ...]
     likeness: Likeness | None = None
+    """How near the chain that was fitted to calls alone came to other callers."""
 
 
 @checked

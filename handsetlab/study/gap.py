@@ -39,10 +39,11 @@ PAPER_REAL_TRAINED_PCT = 39.0
 
 @dataclass(frozen=True)
 class PartShare:
-    """A part's Shapley share of what the twin gains over the linear model.
+    """The Shapley share of the part `name` in what the twin gains over the linear model.
 
-    `gain_pts` is in real-trained accuracy and `error_db` in held-out spectral error. A part that
-    the fit did not `find` has no share.
+    `gain_pts` is in accuracy with speakers enrolled on real speech, and has the 95% interval
+    `interval_pts`. `error_db` is in held-out spectral error. A part that was not `found` in the
+    channel has no share.
     """
 
     name: str
@@ -54,21 +55,33 @@ class PartShare:
 
 @dataclass(frozen=True, kw_only=True)
 class GapResult(HeardResult):
-    """`unexplained_pts` is the real accuracy less that of real-trained models on the twin."""
+    """What `study_gap` finds."""
 
     command: str = "study gap"
     models: tuple[GapModel, ...]
+    """The real channel, the linear model, the twin, and then any further chains."""
     clean_pct: float
+    """The accuracy on clean speech."""
     clean_in_band_pct: float
+    """The same, analysed in `band_hz`."""
     band_hz: Band | None
+    """The band that the real and the simulated speech share."""
     parts: tuple[PartShare, ...]
+    """What level dependence, distortion and modulated noise each add to the linear model."""
     unexplained_pts: float
+    """The real accuracy less that of speakers enrolled on real speech and tested on the twin."""
     unexplained_interval_pts: Interval
+    """The 95% interval of that."""
     held_out: tuple[HeldOut, ...]
+    """Each fitted model's error on pairs that it was not fitted to."""
     coherent: bool
+    """Whether the channel keeps phase. If not, magnitudes were fitted."""
     fitted_speakers: tuple[str, ...]
+    """Those whose speech was fitted. None of them is scored."""
     mismatched: tuple[str, ...]
+    """The pairs that do not belong together, and were left out."""
     fitted: Mapping[str, Chain] = attached({})
+    """The chains `linear` and `twin`."""
 
     def files(self, folder: StrPath) -> dict[str, bytes]:
         """The twin's chain, as it is to stand in `folder`, and the linear one's below it."""

@@ -51,30 +51,38 @@ _SPECTRUM_SENTENCES = 10
 
 @dataclass(frozen=True, kw_only=True)
 class ClosedSet:
-    """Errors among one set of speakers. Rows enrol and columns test; one handset has no cross."""
+    """Errors of identification among one set of speakers."""
 
     error_pct: tuple[tuple[float, ...], ...]
+    """A row for each handset that enrols, and a column for each that tests."""
     same_error_pct: float
+    """The mean where the two are the same."""
     same_interval_pct: Interval
+    """The 95% interval of that."""
     cross_error_pct: float | None
+    """The mean where they differ. It is None with only one handset."""
     cross_interval_pct: Interval | None
+    """The 95% interval of that."""
     control_error_pct: float | None
     """On the clean speech at 8 kHz, where there is any."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SexSet(ClosedSet):
+    """The errors among the `speakers` of one `sex`, `f` or `m`, as a closed set."""
+
     sex: str
     speakers: int
 
 
 @dataclass(frozen=True)
 class Spectra:
-    """One speaker's mean log mel spectrum through each handset, less its own mean."""
+    """One `speaker`'s mean log mel spectrum, at the filters' centres `frequency_hz`."""
 
     speaker: str
     frequency_hz: tuple[float, ...]
     level_db: tuple[tuple[float, ...], ...]
+    """A curve for each handset, less its own mean."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +91,10 @@ class HandsetsResult(StudyResult, ClosedSet):
 
     command: str = "study handsets"
     handsets: tuple[str, ...]
+    """The names of the rows and the columns of `error_pct`."""
     by_sex: tuple[SexSet, ...]
     spectra: Spectra
+    """One voice through each handset."""
 
 
 @checked

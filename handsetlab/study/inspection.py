@@ -56,11 +56,16 @@ class Inspection(Result):
 
     command: str = "inspect"
     layout: str
+    """Which of the known layouts the corpus has."""
     speakers: int | None
     sexes: dict[str, int]
+    """How many speakers are listed as `f` and as `m`."""
     subsets: dict[str, int]
+    """How many utterances each subset has."""
     duration_s: float
+    """The length of all the speech."""
     is_synthetic: bool
+    """Whether it is the synthetic voices."""
     pauses: PauseTest | None
     faults: tuple[Fault, ...]
     left_out: tuple[str, ...]
@@ -69,6 +74,7 @@ class Inspection(Result):
     real_distance: float | None = None
     likeness: Likeness | None = None
     examples: tuple[FileToHear, ...] = attached(())
+    """A typical file, and the worst of each kind of fault, to listen to."""
 
 
 @checked

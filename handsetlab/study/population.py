@@ -28,7 +28,10 @@ SETS_PER_SIZE = 50
 
 @dataclass(frozen=True)
 class Curve:
-    """The mean over the random sets of each size, and the standard deviation among them."""
+    """The accuracy on the speech `name` among each of the numbers of speakers `sizes`.
+
+    `accuracy_pct` is the mean over the random sets of a size, and `sd_pct` is their deviation.
+    """
 
     name: str
     sizes: tuple[int, ...]
@@ -38,6 +41,8 @@ class Curve:
 
 @dataclass(frozen=True, kw_only=True)
 class PopulationResult(StudyResult):
+    """What `study_population` finds: `curves` for clean, simulated and any real speech."""
+
     command: str = "study population"
     curves: tuple[Curve, ...]
 

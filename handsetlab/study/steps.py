@@ -38,6 +38,8 @@ _PAPER_KINDS = {"band": {"bandlimit"}, "line": {"fir", "response"}, "noise": {"n
 
 @dataclass(frozen=True, kw_only=True)
 class StepsResult(HeardResult):
+    """What `study_steps` finds: the figures in each of its `conditions`, in order."""
+
     command: str = "study steps"
     conditions: tuple[Condition, ...]
 

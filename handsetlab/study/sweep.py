@@ -33,6 +33,8 @@ class Point(Condition):
 
 @dataclass(frozen=True, kw_only=True)
 class SweepResult(HeardResult):
+    """What `study_sweep` finds: the figures on `clean` speech, and at `points` of the `field`."""
+
     command: str = "study sweep"
     field: str
     clean: Condition

@@ -57,11 +57,16 @@ class CallsFit(Fit):
     distance: float | None
     real_distance: float | None
     likeness: Likeness
+    """The figures behind both distances."""
     callers: int
+    """How many callers the calls that were used have."""
     duration_s: float
+    """How much of their speech was used."""
     speakers_error_db: float | None
     is_synthetic: bool
+    """Whether the clean speech is the synthetic voices."""
     left_out_count: int
+    """How many files could not be used."""
     left_out: tuple[str, ...] = attached(())
     fitted: Chain = attached(Chain(()))
     examples: tuple[Audio, ...] = attached(())

@@ -14,7 +14,7 @@ from handsetlab.runtime.writing import StrPath
 
 @dataclass(frozen=True)
 class Label:
-    """`handset` is carbon or electret, and `posterior` is the probability that this is right."""
+    """A `file`'s `handset` is carbon or electret, with the probability `posterior`."""
 
     file: str
     handset: str
@@ -23,7 +23,10 @@ class Label:
 
 @dataclass(frozen=True)
 class Labelling:
-    """`simulated` says that the detector was trained on simulated handsets."""
+    """The files' `labels`, and the `problems` of those that got none.
+
+    `simulated` says that the detector was trained on simulated handsets.
+    """
 
     labels: tuple[Label, ...]
     problems: tuple[str, ...]

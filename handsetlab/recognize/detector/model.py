@@ -18,7 +18,7 @@ FRONT_END = TransducerFeatures()
 
 @dataclass(frozen=True, eq=False)
 class Detector(Archived):
-    """A mixture for each type of handset.
+    """A mixture for `carbon` and one for `electret` handsets, over the features of `front_end`.
 
     The log odds of carbon are `scale` times the mean log-likelihood ratio times the root of the
     number of frames. `held_out_pct` is the accuracy on speakers who were left out of both mixtures,
@@ -34,6 +34,7 @@ class Detector(Archived):
     scale: float
     held_out_pct: float
     speakers: int
+    """How many speakers trained it."""
     simulated: bool = False
 
     def __post_init__(self) -> None:
@@ -50,6 +51,7 @@ class Detector(Archived):
         return (1 + np.tanh(self.scale * _evidence(scores, frames) / 2)) / 2
 
     def is_carbon(self, audio: Audio) -> bool:
+        """Whether `audio` more likely came through a carbon button than an electret."""
         return bool(self.carbon_posteriors([self.front_end.features(audio)])[0] > 0.5)
 
 

@@ -30,20 +30,28 @@ class ByMatch(Generic[T]):
 
 @dataclass(frozen=True)
 class SystemFigures:
-    """`fr_at_fa3_pct` gives each claimant a threshold and averages over them, as in 1996.
+    """One system's figures, whose three kinds share their impostor trials.
 
-    The other rates of verification have one threshold for everybody. All three kinds share their
-    impostor trials. `det_fr_pct` is the DET curve, at the result's `det_fa_pct`.
+    `fr_at_fa3_pct` gives each claimant a threshold and averages over them, as in 1996, so Z-norm
+    cannot change it. The other rates of verification have one threshold for everybody. `det_fr_pct`
+    is the DET curve, at the result's `det_fa_pct`.
     """
 
     name: str
+    """The system, as `--systems` names it."""
     id_error_pct: ByMatch[float]
+    """The error of closed-set identification."""
     id_interval_pct: ByMatch[Interval]
+    """The 95% interval of that."""
     fr_at_fa3_pct: ByMatch[float]
     pooled_fr_at_fa3_pct: ByMatch[float]
+    """False rejections at 3% false acceptances."""
     fa_at_fr10_pct: ByMatch[float]
+    """False acceptances at 10% false rejections."""
     eer_pct: ByMatch[float]
+    """The equal error rate."""
     min_dcf: ByMatch[float]
+    """The least normalised cost, with a miss at 10, a false acceptance at 1, and 1% true claims."""
     det_fr_pct: ByMatch[tuple[float, ...]]
 
 

@@ -20,7 +20,10 @@ class Overload(NamedTuple):
 
 @dataclass(frozen=True)
 class Clipping:
-    """In how many `sentences` a step saturated, and which of them has the most such samples."""
+    """In how many `sentences` of a `condition` a `step` saturated.
+
+    The `worst` of them has `worst_samples` such samples.
+    """
 
     condition: str
     step: str

@@ -19,19 +19,22 @@ _ENROLLED_CLEAN = ", enrolled clean"
 
 @dataclass(frozen=True, kw_only=True)
 class Condition(Measured):
-    """`loss_pts` is from the first condition. `paper_pct` is the 1995 paper's own figure.
-
-    In identification, the `clean_trained` figures are with speakers enrolled on clean speech, and
-    their loss too is from the first condition's own accuracy.
-    """
+    """The figures in one condition."""
 
     loss_pts: float
+    """How much worse it is than the first condition."""
     loss_interval_pts: Interval
+    """The 95% interval of that, paired by speaker."""
     band_hz: Band | None
+    """The band that the recogniser analysed, or None for all of it."""
     clean_trained_pct: float | None = None
+    """In identification, the accuracy with speakers enrolled on clean speech."""
     clean_trained_interval_pct: Interval | None = None
+    """The 95% interval of that."""
     clean_trained_loss_interval_pts: Interval | None = None
+    """The 95% interval of how far that lies under the first condition's own accuracy."""
     paper_pct: float | None = None
+    """The 1995 paper's own figure, where it has this condition."""
 
 
 def measure_conditions(

@@ -189,26 +189,35 @@ class Claims(Run):
 
 @dataclass(frozen=True, kw_only=True)
 class Measured:
-    """A condition's figures, with 95% intervals. Those of other measures than its own are None.
-
-    Identification has `accuracy_pct`. So has a recogniser of text, where it is 100 less `wer_pct`.
-    A trial list has `eer_pct`, `min_dcf` and the DET curve `det_fr_pct`, and quality has `score`.
-    """
+    """The figures in the condition `name`. Those of other measures than its own are None."""
 
     name: str
     accuracy_pct: float | None = None
+    """The share of tests whose speaker is named rightly; for words, 100 less `wer_pct`."""
     interval_pct: Interval | None = None
+    """The 95% interval of that."""
     wer_pct: float | None = None
+    """The word error rate: `substitutions`, `deletions` and `insertions` over the words said."""
     substitutions: int | None = None
+    """Words that were heard as others."""
     deletions: int | None = None
+    """Words that were said and not heard."""
     insertions: int | None = None
+    """Words that were heard and not said."""
     eer_pct: float | None = None
+    """On a trial list, the equal error rate."""
     eer_interval_pct: Interval | None = None
+    """The 95% interval of that."""
     min_dcf: float | None = None
+    """On a trial list, the least detection cost, where a fixed answer costs 1."""
     min_dcf_interval: Interval | None = None
+    """The 95% interval of that."""
     det_fr_pct: tuple[float, ...] | None = None
+    """The DET curve: false rejections at each of the result's `det_fa_pct`."""
     score: float | None = None
+    """The mean score of signal quality."""
     score_interval: Interval | None = None
+    """The 95% interval of that."""
 
 
 @dataclass(frozen=True)
@@ -224,14 +233,21 @@ class Difference:
     figure: str
     name: str
     value: float
+    """The figure of `recognizer`."""
     other_value: float
+    """The figure of the other one."""
     difference_pts: float
+    """The first less the second."""
     interval_pts: Interval
+    """The 95% interval of that, paired by speaker."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class StudyResult(Result):
-    """What every study adds. `trials` counts one condition's; `caveats` say what is synthetic.
+    """What every study adds. `speakers` and `trials` count those of one condition.
+
+    `left_out` names each file or speaker that could not be used, with the cause. `caveats` are
+    warnings about the figures, such as that the voices are synthetic.
 
     `measure` is `identification`, `verification`, `words`, or the name of a quality score. For a
     recogniser of text, `words` counts the words that were said. On a trial list, `target_trials`

@@ -33,9 +33,10 @@ Errors = Mapping[Impairments, Estimate] | Mapping[Impairments, ArrayLike]
 
 @dataclass(frozen=True)
 class Share:
-    """Points lost, with a 95% interval; None where one speaker allows no interval.
+    """The points `loss_pts` that go to the impairment `name`.
 
-    `alone_pts` is what the impairment costs with none of the others on.
+    `alone_pts` is what it costs with none of the others on. The two have the 95% intervals
+    `interval_pts` and `alone_interval_pts`, which are None with only one speaker.
     """
 
     name: str
@@ -46,12 +47,16 @@ class Share:
 
     @classmethod
     def of(cls, name: str, loss: Estimate, alone: Estimate | None = None) -> "Share":
+        """From the estimates of the share and of the cost alone."""
         return cls(name, *_figures(loss), *(_figures(alone) if alone else ()))
 
 
 @dataclass(frozen=True)
 class Interaction:
-    """What two impairments cost together beyond what they cost apart; negative if they overlap."""
+    """What the two impairments `names` cost together, `loss_pts`, beyond what they cost apart.
+
+    It is negative if they spoil the same speech. `interval_pts` is its 95% interval.
+    """
 
     names: tuple[str, str]
     loss_pts: float
@@ -70,6 +75,7 @@ class Apportioning:
     names: Sequence[str]
     orders: int = ORDERS
     seed: int = 0
+    """Seeds the random orders."""
 
     def __post_init__(self) -> None:
         if len(self.names) > MAX_IMPAIRMENTS:
@@ -82,6 +88,7 @@ class Apportioning:
 
     @property
     def exact(self) -> bool:
+        """Whether every order is tried."""
         return len(self.names) <= EXACT_UP_TO
 
     def conditions(self) -> list[Impairments]:

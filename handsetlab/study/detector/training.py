@@ -38,6 +38,11 @@ MAX_FRAMES = 1_000_000
 
 @dataclass(frozen=True)
 class DetectorTraining:
+    """The `detector`, and the `carbon` and `electret` handsets that trained it.
+
+    `left_out` names each file that could not be used, with the cause.
+    """
+
     detector: Detector
     carbon: tuple[str, ...]
     electret: tuple[str, ...]

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
-from handsetlab.audio import ogg, sphere, wav
+from handsetlab.audio import flac, ogg, sphere, wav
 from handsetlab.audio.encodings import HELD_BY, WIDTHS, Container, Encoding, Storage
 from handsetlab.audio.headerless import RAW_OF_SUFFIX, UNTOLD_SUFFIXES, Raw, untold
 from handsetlab.audio.reader import AudioReader, block_spans, plain_reader, unreadable, unsupported
@@ -124,6 +124,8 @@ def _reader(name: str, raw: Raw | None, stack: ExitStack) -> AudioReader:
         raise HandsetlabError("the file is empty (0 bytes).")
     if wav.is_wav(start) and not (header := wav.read_header(file, size)).compressed:
         return plain_reader(file, header)
+    if start.startswith(flac.MAGIC) and (reader := flac.short_reader(file, size, stack)):
+        return reader
     path = Path(name)
     if start.startswith(sphere.MAGIC):
         header = sphere.read_header(file, size)

@@ -9,12 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
 import soundfile
 
 from handsetlab.audio.encodings import WIDTHS, Encoding, Storage, quantise
 from handsetlab.audio.reader import (
-    READ_SAMPLES,
     AudioReader,
     after_id3,
     block_spans,
@@ -78,8 +76,6 @@ def reader(file: BinaryIO, stack: ExitStack) -> AudioReader | None:
         _require_untruncated(sound)
     if encoding is None or length >= _UNKNOWN_LENGTH:
         return None
-    # numpy scales 16-bit samples faster than libsndfile does.
-    kind, scale = ("int16", 1 / 32768) if encoding == "pcm16" else ("float32", 1.0)
     position = 0
 
     def decoder(start: int, stop: int | None) -> Iterator[Samples]:
@@ -88,7 +84,7 @@ def reader(file: BinaryIO, stack: ExitStack) -> AudioReader | None:
             try:
                 if first != position:
                     sound.seek(first)
-                block = sound.read(frames, dtype=kind)
+                block = sound.read(frames, dtype="float32")
             except soundfile.LibsndfileError as error:
                 raise _undecodable(error) from None
             position = first + len(block)
@@ -96,7 +92,7 @@ def reader(file: BinaryIO, stack: ExitStack) -> AudioReader | None:
                 require_whole(length, position, "samples")
             if position == length:
                 _require_one_stream(file, sound.format.lower())
-            yield block * np.float32(scale)
+            yield block
 
     storage = Storage("flac" if is_flac else None, encoding)
     return AudioReader(storage, sound.samplerate, sound.channels, length, decoder)
@@ -159,7 +155,10 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _blocks(path: Path) -> Blocks:
     with _opened(path) as sound:
-        while len(block := sound.read(READ_SAMPLES // sound.channels, dtype="float32")):
+        # libsndfile clears whatever it is asked for beyond the end, so it is asked for no more.
+        for _, frames in block_spans(0, sound.frames, sound.channels):
+            if not len(block := sound.read(frames, dtype="float32")):
+                break
             yield block
 
 

@@ -344,6 +344,22 @@ def test_a_length_that_falls_short_is_not_trusted(tmp_path, sound):
             hl.read(path)
 
 
+@pytest.mark.parametrize("options", ["", "-ac 2 -sample_fmt s32", "-ac 6 -compression_level 12"])
+def test_flac_is_exact_and_any_damage_to_a_frame_is_found(tmp_path, sound, options):
+    ffmpeg(sound, options, path := tmp_path / "x.flac")
+    ffmpeg(path, "-c:a pcm_f32le", plain := tmp_path / "x.wav")
+    np.testing.assert_array_equal(hl.read(path).samples, hl.read(plain).samples)
+    whole = path.read_bytes()
+    for place in np.random.default_rng(0).integers(len(whole) // 2, len(whole), 8):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
+        with pytest.raises(hl.HandsetlabError, match="damaged"):
+            hl.read(path)
+    hl.write(other := tmp_path / "y.flac", hl.Audio(np.zeros((800, 3)), 8000))
+    path.write_bytes(whole + other.read_bytes())
+    with pytest.raises(hl.HandsetlabError, match="joined end to end"):
+        hl.read(path)
+
+
 def test_whole_files_that_cannot_be_decoded_are_unsupported(tmp_path, sound):
     plain = sound.read_bytes()
     for name, content in [

@@ -28,6 +28,7 @@ from handsetlab.corpus.handset_trees import PAPER_HANDSETS
 from handsetlab.report.pages.handsets import LLHDB_MEN_PCT
 
 FIVE = "clean,band,band+noise,band+line,band+line+noise"
+PEER = "kaldi-native-fbank with scikit-learn"
 LINEAR = ["band", "band+line", "band+line+noise"]
 
 
@@ -56,23 +57,35 @@ def study_speed(speakers: int = 168, rounds: int = 1, cpu: bool = False) -> None
     for name, corpus in corpora.items():
         commands = {
             "handsetlab": [*HANDSETLAB, "study", "steps", corpus, *options],
-            "kaldi-native-fbank with scikit-learn": peer("study", corpus),
+            PEER: peer("study", "steps", corpus, FIVE),
         }
         ratios(f"`study steps`, {name}", race(commands, out, rounds, cpu))
 
 
 @benchmark
-def study_through_codecs(speakers: int = 216) -> None:
-    """CPU time of `study steps` through `mobile`, beside that of `degrade` through it once."""
+def study_through_codecs(speakers: int = 216, cpu: bool = False) -> None:
+    """`study steps`, clean and through all of `mobile`, beside the peer with libsndfile's GSM."""
     corpus, out = write_without_copies(speakers), scratch() / "out"
+    whole = "+".join(hl.load_chain("mobile").impairments)
+    options = ["--chain", "mobile", "--conditions", f"clean,{whole}", "--out", out]
     commands = {
-        "`study steps`, six conditions": [*HANDSETLAB, "study", "steps", corpus, "--out", out],
-        "`degrade`": [*HANDSETLAB, "degrade", corpus, out],
+        "handsetlab": [*HANDSETLAB, "study", "steps", corpus, *options, "--jobs", WORKERS],
+        PEER: peer("study", "steps", corpus, "clean,mobile"),
     }
-    through = {name: [*words, "--chain", "mobile"] for name, words in commands.items()}
-    heading(f"{speakers / 2:g} minutes through `mobile`", "CPU time")
-    for name, spent_s in race(through, out, 1, cpu=True).items():
-        row(name, f"{spent_s * WORKERS:.0f} s")
+    ratios(f"{speakers / 2:g} minutes through `mobile`", race(commands, out, 1, cpu))
+
+
+@benchmark
+def identification_speed(rounds: int = 1, cpu: bool = False) -> None:
+    """`enrol` and `identify` on AN4, beside the peer."""
+    ours, theirs, one = scratch() / "models", scratch() / "models", next(AN4.glob("*/*.flac"))
+    for work, words, peer_words in (
+        ("`enrol`", ["enrol", AN4, "--out", ours], ["enrol", AN4, theirs]),
+        ("`identify` one file", ["identify", ours, one], ["identify", theirs, one]),
+        ("`identify` all", ["identify", ours, AN4], ["identify", theirs, AN4]),
+    ):
+        commands = {"handsetlab": [*HANDSETLAB, *words], PEER: peer("study", *peer_words)}
+        ratios(work, race(commands, None, rounds, cpu))
 
 
 @benchmark

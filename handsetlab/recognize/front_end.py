@@ -29,23 +29,27 @@ _SPECTRA_HELD_BYTES = 1 << 22
 class FrontEnd:
     """Mel cepstra without c0, 100 frames a second, over `band_hz` or else up to 8 kHz.
 
+    A frame is 25 ms under a Hann window. The triangular filters are 100 Hz apart up to 1 kHz and
+    10% apart above it, and the cepstra are the orthonormal cosine transform of their log powers.
     RASTA comes first, then deltas, the speech detector and mean subtraction. Frames of digital
     silence are always dropped, since they say nothing about the speaker.
     """
 
     band_hz: Band | None = None
     speech_detector: bool = False
-    """Keep only the frames that stand well above the noise floor, and their neighbours."""
+    """Keep the frames that are 6 dB over the local noise floor and within 40 dB of the local peak,
+    with 80 ms on each side."""
     deltas: bool = False
     """Add each cepstrum's slope over five frames."""
     pitch: bool = False
-    """Add the log of the pitch."""
+    """Add the log of the pitch, from the autocorrelation, interpolated where unvoiced."""
     cms: MeanSubtraction | None = None
     """Subtract the mean of the utterance, of each decile of frame energy, or of each 5 dB of it."""
     rasta: bool = False
-    """Band-pass each cepstrum along time, which removes any fixed response."""
+    """Band-pass each cepstrum along time, with a pole at 0.98, which removes any fixed response."""
     mel24: bool = False
-    """Use the 1995 paper's 24 filters, of which a band keeps some whole, in place of our 31."""
+    """Use the 1995 paper's 24 filters in place of our 31. They are five to the octave above 1 kHz,
+    and a band keeps some of them whole."""
 
     def __post_init__(self) -> None:
         if self.band_hz is not None:

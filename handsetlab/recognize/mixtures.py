@@ -67,6 +67,10 @@ class MixtureRecognizer(SpeakerRecognizer[Features, M]):
 class GmmRecognizer(MixtureRecognizer[Gmm]):
     """`gmm`: a mixture for each speaker, scored by the mean log-likelihood of a test's frames.
 
+    Training starts from frames drawn evenly through the speech, and makes six passes of EM. Each
+    variance is estimated as if 12 more frames had the overall variance, and is at least a tenth of
+    that. Every Gaussian is scored on every frame.
+
     After Reynolds and Rose, IEEE Transactions on Speech and Audio Processing 3 (1995).
     """
 
@@ -109,7 +113,11 @@ class _WithQuickExp(GmmRecognizer):
 class UbmRecognizer(MixtureRecognizer[Features]):
     """`ubm`: a speaker is the means of a universal `background` model, moved by MAP adaptation.
 
-    A score is the mean log-likelihood ratio of a test's frames, of the speaker to the background.
+    The background has at most one Gaussian for each second of speech, or for each five seconds
+    where every enrolment is one short sentence. The relevance factor is 16. A score is the mean
+    log-likelihood ratio of a test's frames, of the speaker to the background, on the five Gaussians
+    that suit each frame best.
+
     After Reynolds, Quatieri and Dunn, Digital Signal Processing 10 (2000).
     """
 

@@ -60,11 +60,19 @@ class Gallery:
 
 
 class _Speaker(NamedTuple):
-    """A speaker's distinct `items`, and for each set that has the speaker, those that train."""
+    """A speaker's distinct items of `speech`, and for each set that has them, those that train.
+
+    The features of some may be `known`, by position. The other `items` are still to be heard.
+    """
 
     name: str
-    items: Sequence[Any]
+    speech: Sequence[Any]
     sets: Mapping[int, Sequence[int]]
+    known: Mapping[int, Found] = {}
+
+    @property
+    def items(self) -> list[Any]:
+        return [item for at, item in enumerate(self.speech) if at not in self.known]
 
 
 _Enrolled = dict[int, tuple[Sequence[int], list[Any]]] | None
@@ -130,7 +138,7 @@ class Engine:
                     for at in kept
                     if (own := enrolled[at]) and number in own
                 ]
-                trained_on = {who.name: [who.items[at] for at in used] for who, used, _ in members}
+                trained_on = {who.name: [who.speech[at] for at in used] for who, used, _ in members}
                 for place, view in enumerate(its_views):
                     models = {who.name: own[place] for who, _, own in members}
                     galleries[view].append(Gallery(view, fitted[view][number], models, trained_on))
@@ -306,9 +314,11 @@ def _enrol(
     enrolled: dict[int, tuple[Sequence[int], list[Any]]] = {}
     # Sets that differ only in their other speakers share this one's model.
     made: dict[tuple[int, int, tuple[int, ...]], Any] = {}
+    unknown = (at for at in range(len(speaker.speech)) if at not in speaker.known)
+    every = {**speaker.known, **dict(zip(unknown, found, strict=True))}
     with noting(remarks.problems):
         for number, indices in speaker.sets.items():
-            usable = {at: features for at in indices if (features := found[at]) is not None}
+            usable = {at: features for at in indices if (features := every[at]) is not None}
             if not usable:
                 raise HandsetlabError(f"speaker {speaker.name}: no training sentence can be used.")
             enrolled[number] = list(usable), []
@@ -352,18 +362,12 @@ def _fit_and_enrol(
         with one_blas_thread():
             fitted.append(engine._remembering(view).fit(speech, engine.seed))
 
-    # A speaker whose speech was all in the sample need not be heard again.
-    held = [who for who in speakers if all(item in whole for item in who.items)]
-    task = partial(_enrol_held, fitted, engine.seed)
-    work = [(who, [whole[item] for item in who.items]) for who in held]
-    if stays_here([recognizer], engine.jobs):
-        models = [task(one, engine.remarks) for one in work]
-    else:
-        models = list(engine.remarks.map(task, work, jobs=engine.jobs, label="enrolling"))
-    rest = [who for who in speakers if not all(item in whole for item in who.items)]
-    models += engine._enrol([view], [fitted], rest)
-    by_name = dict(zip((who.name for who in held + rest), models, strict=True))
-    return fitted, [by_name[who.name] for who in speakers]
+    # What the sample holds whole need not be heard again.
+    speakers = [
+        who._replace(known={at: whole[item] for at, item in enumerate(who.speech) if item in whole})
+        for who in speakers
+    ]
+    return fitted, engine._enrol([view], [fitted], speakers)
 
 
 def _sample(speakers: Speakers, utterances: int) -> Speakers:
@@ -386,12 +390,6 @@ def _thinned(
         (part, not (part and features) or part[0] is features[0])
         for part, features in zip(kept, found, strict=True)
     ]
-
-
-def _enrol_held(
-    fitted: Sequence[Any], seed: int, work: tuple[_Speaker, Sequence[Found]], remarks: Remarks
-) -> _Enrolled:
-    return _enrol([fitted], seed, *work, remarks)
 
 
 class _Scorer(NamedTuple):

@@ -56,7 +56,8 @@ class SpeakerModels(Archived):
     Claims are judged against `background`, or else each other. `cohort_scores` are those of the
     `cohort` against each of the `impostors`, which would be most of the work of every `verify`.
     `left_out` names each file or speaker that could not be used, with the cause. `probe` is the
-    model that a user's recogniser made of a fixed sound, by which it is known again.
+    model that a user's recogniser made of a fixed sound, by which it is known again: the two
+    must agree within 3%.
     """
 
     kind = "models"

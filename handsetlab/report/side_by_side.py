@@ -44,7 +44,7 @@ def side_by_side_page(result: StudyResult, page_of_one: Callable[[Any], Page]) -
             sections += [Section(f"{name}: {section.heading}", blocks)] if blocks else []
         data += [replace(table, name=folder + table.name) for table in page.data]
         files |= {folder + file: content for file, content in page.files.items()}
-    findings = [f"With {name}: {_sentences(page.finding)[0]}" for name, page in pages.items()]
+    findings = [_whose(_sentences(page.finding)[0], name) for name, page in pages.items()]
     if enrols_clean(result):
         findings.append("Speakers are enrolled on clean speech throughout.")
     notices = (text for page in pages.values() for text in _sentences(page.notice))
@@ -61,6 +61,13 @@ def side_by_side_page(result: StudyResult, page_of_one: Callable[[Any], Page]) -
 
 def _sentences(text: str) -> list[str]:
     return re.split(r"(?<=\.) (?=[A-Z])", text)
+
+
+def _whose(finding: str, recognizer: str) -> str:
+    """A score of quality is named in its own finding already."""
+    if finding.lower().startswith(f"{recognizer} ") and finding.split()[0].isupper():
+        return finding
+    return f"With {recognizer}, {finding[0].lower()}{finding[1:]}"
 
 
 def _as_own(block: Block, recognizer: str, folder: str) -> Block:

@@ -92,7 +92,9 @@ def inspect_corpus(
     this corpus measures their lines and not their voices. The speakers need not be known.
 
     `against` names real calls, with any speakers and words, and adds how far the corpus is from
-    them. Of `selection`, only `channel` applies to those.
+    them, as `Likeness` defines it, on up to 2,000 recordings of each. The calls' distance from each
+    other is a mean over 20 ways to halve the callers. Of `selection`, only `channel` applies to the
+    calls.
 
     ```py
     found = hl.inspect_corpus("calls")

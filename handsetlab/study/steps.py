@@ -119,7 +119,7 @@ def _named_sources(comparison: Comparison, conditions: Sequence[str]) -> dict[st
                 chosen = [spelling.get(part, part) for part in parts if part != "clean"]
                 sources[name] = comparison.simulated(chosen)
     if not sources:
-        raise UsageError("--conditions names none. Try: clean,band,band+noise")
+        raise UsageError("--conditions names no clean or simulated one. Try: clean,band,band+noise")
     return sources
 
 

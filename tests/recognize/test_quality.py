@@ -33,6 +33,15 @@ def test_stoi_and_pesq_are_their_libraries_scores(clean):
     assert score(Pesq(), narrow, sent) == pesq(8000, sent.samples, narrow.samples, "nb")
 
 
+def test_si_sdr_is_that_of_torchmetrics(clean):
+    torch = pytest.importorskip("torch", reason="only CI installs torch")
+    metrics = pytest.importorskip("torchmetrics.functional.audio", reason="it needs torch")
+    heard = hl.load_chain("ntimit")(clean.with_samples(clean.samples + 0.01))
+    sent, received = (torch.tensor(side.samples, dtype=torch.float64) for side in (clean, heard))
+    expected = metrics.scale_invariant_signal_distortion_ratio(received, sent, zero_mean=True)
+    assert score(SiSdr(), heard, clean) == pytest.approx(float(expected), abs=1e-4)
+
+
 def test_si_sdr_is_the_snr_whatever_the_gain_and_counts_a_lost_band(clean):
     assert score(SiSdr(), noisy(clean, 15).scaled(-20), clean) == pytest.approx(15, abs=0.1)
     assert score(SiSdr(), clean, clean) == 60

@@ -80,7 +80,7 @@ def test_an_installed_package_adds_a_recogniser_by_name(whistlers, tmp_path, mon
 def test_population_takes_an_embedding_and_refuses_text(whistlers):
     result = study_population(whistlers, SHIFT, recognizer=spectrum)
     assert {pct for curve in result.curves for pct in curve.accuracy_pct} == {100}
-    with pytest.raises(UsageError, match="this study identifies speakers"):
+    with pytest.raises(UsageError, match="this study cannot use it"):
         study_population(whistlers, recognizer=lambda audio: "words")
 
 

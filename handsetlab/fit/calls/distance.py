@@ -57,6 +57,14 @@ class Resemblance:
 class Likeness:
     """Some corpora, the `matches`, beside the `real` calls. Spectra are given at `bands_hz`.
 
+    All are measured at 8 kHz if nine in ten of the calls are stored at that rate or less, and
+    otherwise at 16 kHz. A recording's loudest 30% of frames count as speech, and its quietest 15%
+    as pauses. It then has five statistics: its level, the range from its speech to its pauses, its
+    crest factor, and the spectra of its speech and of its pauses. Over a corpus, each statistic has
+    a distribution. The earth mover's distance between two of those is the mean gap between their
+    matching percentiles, and is divided by the real calls' standard deviation. A distance is the
+    mean of that over the five.
+
     `real_by_statistic` has the parts of the distance between two halves of the callers. It is None
     if they are too few, and `doubt` then says so. `set_aside_s` has the seconds of the calls that
     are not speech.

@@ -98,6 +98,24 @@ def fit_calls(
     statistics, and none of the callers' audio. `selection` chooses among the clean speech, but its
     `channel` also chooses the side of two-channel calls.
 
+    Up to 600 calls are used, with their speakers taken in turn, and 300 clean excerpts of about
+    8 s. A call of over 45 s is cut into pieces of 30 s. The fit then has these stages.
+
+    - The calls are sorted into as many as four kinds, by their spectra and the level of their
+      pauses. Each kind needs three callers.
+    - Each kind starts as a response, a level and a noise. The steps are run on clean speech, and
+      each is corrected by what its statistic still lacks, both in its mean and in its spread.
+    - A `gate` is added if the calls' pauses are quieter than the clean speech allows. A `saturate`
+      is added if their peaks are lower, and a gentle gate named `expansion` if they are higher.
+      That often stands for the callers' way of speaking, so delete it if you want only the line. A
+      small `room` is added if the pulses of the voice are blunter, and a `codec` if most files are
+      stored in one or have the values of G.711.
+    - Calls that may all share one line keep each utterance's own level, and vary only where they
+      clearly vary more than the clean speakers do.
+    - For such calls a twin is fitted, so that each class of sound has the calls' mean and
+      covariance. It is kept if it removes 40% of the mismatch that the ordinary steps leave,
+      without moving away in `distance`.
+
     ```py
     fit = hl.fit_calls("calls", "speech")
     print(fit.distance, fit.real_distance)

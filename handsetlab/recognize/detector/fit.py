@@ -11,6 +11,7 @@ from handsetlab.recognize.detector.features import TransducerFeatures
 from handsetlab.recognize.detector.model import Detector, carbon_evidence
 from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.gmm import Doubles, Gmm
+from handsetlab.recognize.likelihood import mean_log_likelihoods
 from handsetlab.runtime.errors import HandsetlabError
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.sequences import spread
@@ -118,7 +119,8 @@ def _margins(mixtures: Sequence[Gmm], held_out: Sequence[Example]) -> Doubles:
     held_out = [example for example in held_out if not example.is_copy]
     frames = sum(len(example.features) for example in held_out)
     sample = spread(held_out, max(20, len(held_out) * _CHECKED_FRAMES // frames))
-    evidence = carbon_evidence(mixtures[0], mixtures[1], [example.features for example in sample])
+    speech = [example.features for example in sample]
+    evidence = carbon_evidence(mean_log_likelihoods(mixtures, speech), list(map(len, speech)))
     return np.where([example.is_carbon for example in sample], evidence, -evidence)
 
 

@@ -22,7 +22,8 @@ class Detector(Archived):
 
     The log odds of carbon are `scale` times the mean log-likelihood ratio times the root of the
     number of frames. `held_out_pct` is the accuracy on speakers who were left out of both mixtures,
-    through the training handsets. `simulated` says that those were simulations.
+    through the training handsets. `simulated` says that those were simulations. The posterior
+    takes both types to be equally likely, and is too sure on handsets unlike those in training.
     """
 
     kind = "detector"
@@ -48,17 +49,12 @@ class Detector(Archived):
 
     def posteriors_of(self, scores: Scores, frames: Sequence[int]) -> Doubles:
         """The same, from mean log-likelihoods under `carbon` and `electret` over so many frames."""
-        return (1 + np.tanh(self.scale * _evidence(scores, frames) / 2)) / 2
+        return (1 + np.tanh(self.scale * carbon_evidence(scores, frames) / 2)) / 2
 
     def is_carbon(self, audio: Audio) -> bool:
         """Whether `audio` more likely came through a carbon button than an electret."""
         return bool(self.carbon_posteriors([self.front_end.features(audio)])[0] > 0.5)
 
 
-def carbon_evidence(carbon: Gmm, electret: Gmm, utterances: Sequence[Features]) -> Doubles:
-    scores = mean_log_likelihoods([carbon, electret], utterances)
-    return _evidence(scores, list(map(len, utterances)))
-
-
-def _evidence(scores: Scores, frames: Sequence[int]) -> Doubles:
+def carbon_evidence(scores: Scores, frames: Sequence[int]) -> Doubles:
     return (scores[:, 0] - scores[:, 1]) * np.sqrt(frames)

@@ -26,7 +26,9 @@ class Condition(Measured):
     loss_interval_pts: Interval
     """The 95% interval of that, paired by speaker."""
     band_hz: Band | None
-    """The band that the recogniser analysed, or None for all of it."""
+    """The band that the recogniser analysed, or None for all of it. A `fir` or `response` step
+    leaves the band that is within 30 dB of its peak. A real corpus loses an edge of the chain's or
+    a telephone's band if, on 16 paired sentences, its speech beyond that edge is 15 dB down."""
     clean_trained_pct: float | None = None
     """In identification, the accuracy with speakers enrolled on clean speech."""
     clean_trained_interval_pct: Interval | None = None

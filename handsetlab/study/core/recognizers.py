@@ -60,7 +60,7 @@ def require_speakers(recognizers: Sequence[Recognizer[Any]], job: str = "this st
     for recognizer in recognizers:
         if not isinstance(recognizer, SpeakerRecognizer):
             raise UsageError(
-                f"--recognizer {recognizer.name} enrols nobody, and {job} identifies speakers. "
+                f"--recognizer {recognizer.name} enrols nobody, so {job} cannot use it. "
                 "Word error rates and quality come from study steps, study blame and study sweep."
             )
 

@@ -205,17 +205,19 @@ class Measured:
     insertions: int | None = None
     """Words that were heard and not said."""
     eer_pct: float | None = None
-    """On a trial list, the equal error rate."""
+    """On a trial list, the equal error rate, with the ROC's points joined by straight lines."""
     eer_interval_pct: Interval | None = None
     """The 95% interval of that."""
     min_dcf: float | None = None
     """On a trial list, the least detection cost, where a fixed answer costs 1."""
     min_dcf_interval: Interval | None = None
-    """The 95% interval of that."""
+    """The 95% interval of that. The least cost is optimistic, since its threshold is chosen on the
+    same trials. The interval allows for that by cross-validation, and so lies mostly above it."""
     det_fr_pct: tuple[float, ...] | None = None
     """The DET curve: false rejections at each of the result's `det_fa_pct`."""
     score: float | None = None
-    """The mean score of signal quality."""
+    """The mean score of signal quality. A sentence is scored in parts if it is longer than 20 s for
+    PESQ, or two minutes for STOI."""
     score_interval: Interval | None = None
     """The 95% interval of that."""
 

@@ -71,6 +71,12 @@ def train_detector(
     begin with cb or carbon, and with el or electret. A `front_end` replaces the detector's own
     features, and `separate` trains each mixture alone, where both are otherwise adapted from one.
     The 1997 paper has `front_end="1997", components=1024, separate=True`.
+
+    Only speakers who are heard through both types are used. RASTA and mean subtraction leave a
+    trace of any response that varies inside a mel filter, and a detector would learn that trace. So
+    the detector's own features first divide each bin of the spectrum by its long-term level, and
+    each utterance is heard again with a response of the other type and new noise. A mixture has at
+    most one Gaussian for each second of speech, and at most a million frames are kept.
     """
     require_components(components)
     named = [list(map(str, names)) for names in (carbon, electret)]

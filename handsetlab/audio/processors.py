@@ -31,6 +31,7 @@ class Processor(ABC):
         """What is ready now. With `last`, the input ends here and all the rest comes out."""
 
     def flush(self) -> Samples:
+        """End the input, and give all that is still held."""
         return self.process(NO_SAMPLES, last=True)
 
     def run(self, audio: Audio) -> Audio:

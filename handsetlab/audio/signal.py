@@ -28,7 +28,9 @@ class Audio:
     """
 
     samples: Samples
+    """The sound, as a contiguous array."""
     rate_hz: int
+    """The frames in each second."""
 
     def __init__(self, samples: ArrayLike, rate_hz: int) -> None:
         array = _as_array(samples)
@@ -66,19 +68,23 @@ class Audio:
 
     @property
     def duration_s(self) -> float:
+        """The length in seconds. `len(audio)` is the length in frames."""
         return len(self) / self.rate_hz
 
     @property
     def channel_count(self) -> int:
+        """The number of columns, or 1 for samples shaped (frames,)."""
         return 1 if self.samples.ndim == 1 else self.samples.shape[1]
 
     def with_samples(self, samples: ArrayLike) -> "Audio":
+        """Other samples, at this rate."""
         array = _as_array(samples)
         if array.shape != self.samples.shape or array.dtype.kind != "f":
             return Audio(array, self.rate_hz)
         return Audio.unchecked(np.ascontiguousarray(array, np.float32), self.rate_hz)
 
     def scaled(self, gain_db: float) -> "Audio":
+        """The samples times 10^(gain_db / 20), with no clipping."""
         if not isinstance(gain_db, float | Real):
             raise UsageError(f"a gain is a number of dB, not {gain_db!r}.")
         return self.with_samples(self.samples * np.float32(10 ** (gain_db / 20)))

@@ -7,7 +7,7 @@ import typer
 
 from handsetlab.commands import options as o
 from handsetlab.commands.output import Overwrite, fail_if_any, say
-from handsetlab.runtime.errors import UsageError, refuse_unused, unknown
+from handsetlab.runtime.errors import UsageError, counted, refuse_unused, unknown
 
 app = typer.Typer()
 
@@ -110,7 +110,8 @@ def degrade(
         "kept from earlier runs, whose inputs are gone": done.leftovers,
     }
     notes = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
-    typer.echo(f"Utterances through {loaded.name}: {done.made:,} made{notes}. Log: {done.log}")
+    made = counted(done.made, "recording")
+    typer.echo(f"Degraded {made} through {loaded.name}{notes}. Log: {done.log}")
     for note in done.notes:
         say(note)
     fail_if_any(done.failures, "failed")

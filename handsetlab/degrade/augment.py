@@ -113,7 +113,10 @@ class Augment:
         return {column: {"array": self(samples, rate_hz, key, seed=seed), "sampling_rate": rate_hz}}
 
     def lhotse(self, manifest: Any) -> Any:
-        """lhotse's cuts or recordings, one or a set, degraded when their audio is loaded."""
+        """lhotse's cuts or recordings, one or a set, degraded when their audio is loaded.
+
+        Each segment of a recording has its own draws, and a cut's padding stays silent.
+        """
         from handsetlab.lhotse import with_transform
 
         return with_transform(manifest, self)
@@ -127,6 +130,7 @@ class Augment:
         self._frozen = True
 
     def unfreeze_parameters(self) -> None:
+        """For audiomentations: give each call its own draws again."""
         self._frozen = False
 
     def to_dict_private(self) -> dict[str, Any]:

@@ -47,9 +47,13 @@ class Chain:
     """
 
     steps: Sequence[Step]
+    """The steps, in the order in which the audio meets them."""
     speech_db: float | None = None
+    """The speaking level in dB SPL, where 88 is -26 dBov. None leaves speech at its own level."""
     name: str = field(default="chain", compare=False)
+    """What messages and reports call it. It has no bearing on the sound."""
     description: str = field(default="", compare=False)
+    """A line on what it stands for."""
 
     def __post_init__(self) -> None:
         if isinstance(self.steps, str | Path):
@@ -114,6 +118,10 @@ class Chain:
 
         Live speech has no level yet, so `speech_dbov` states the active level that it will have,
         by default -26. Or give a recording `like` it, and every level is taken from that.
+
+        Without `like`, any other level that a step needs is estimated from noise shaped like
+        speech, and recorded noise is levelled over 10 s in place of that recording's length. The
+        log has `achieved_dbov` but no `achieved_snr_db`, since the speech is never measured.
         """
         if not isinstance(channels, Integral) or channels < 1:
             raise UsageError(f"channels must be a whole number from 1 up, not {channels!r}.")
@@ -153,6 +161,7 @@ class Chain:
 
     @cached_property
     def runner(self) -> Runner:
+        """What runs the steps. A step that holds a chain of its own uses it."""
         return Runner(self.steps, self.speech_db)
 
     @cached_property
@@ -170,6 +179,7 @@ class Chain:
 
     @cached_property
     def impairments(self) -> tuple[str, ...]:
+        """The names that a study turns on and off. Neighbouring steps of one name count as one."""
         return tuple(dict.fromkeys(self._impairment_of_step))
 
     def indices_of(self, impairments: Collection[str]) -> list[int]:
@@ -210,6 +220,7 @@ class Chain:
         return any(variant.needs_key() for step in self.steps for variant in step.variants())
 
     def files(self) -> list[Path]:
+        """The files and folders that the steps read."""
         return fields.found_in(tuple(self.steps), Path)
 
     def fingerprint(self) -> str:

@@ -35,7 +35,9 @@ class Stage:
     """
 
     name: str
+    """The impairment, or `before` for the input."""
     active_dbov: float | None
+    """The active speech level of ITU-T P.56, or None if nothing is active."""
     steps: tuple[dict[str, Any], ...] = ()
 
 
@@ -46,8 +48,11 @@ class Preview(Result):
     command: str = "preview"
     stages: tuple[Stage, ...]
     duration_s: float
+    """The length of the stretch that is heard."""
     is_excerpt: bool
+    """Whether the file has more than that stretch."""
     channels: int
+    """How many channels the file has. One of them is heard."""
     audio: tuple[Audio, ...] = attached(())
 
 

@@ -55,6 +55,7 @@ class Draw:
 
     @property
     def rng(self) -> np.random.Generator:
+        """The step's own generator, keyed by the seed, the utterance, the channel and its name."""
         self._rng = self._rng or generator(*self.identity)
         return self._rng
 
@@ -80,6 +81,9 @@ class Step:
     A subclass sets `kind` and defines either `open`, which makes it a stream, or `apply`, which
     gets a whole signal. Both take one channel and keep its duration and timing. Fields are
     converted and checked by their annotations, and any of them may hold a rule for drawing it.
+
+    With no `kind`, the class `LoudNoise` is `own-loud-noise`. On a long file, each level that a
+    step asks for may open the earlier steps again, with the same draws.
     """
 
     kind: ClassVar[str]
@@ -88,7 +92,9 @@ class Step:
     takes_whole_signal: ClassVar[bool] = True
     """Whether the class's own way of working is `apply`, and not `open`."""
     name: str | None = None
+    """What logs and studies call the step, by default its kind. It also keys the draws."""
     probability: Annotated[float, Within(0, 1)] = 1.0
+    """The chance that the step applies to an utterance."""
 
     def __init_subclass__(cls) -> None:
         if not is_built_in(cls):
@@ -109,6 +115,7 @@ class Step:
 
     @classmethod
     def drawable_fields(cls) -> set[str]:
+        """The fields that may hold a rule for drawing them."""
         own: type = cls
         return {*fields.field_types(own)} - {"name", "probability", *cls.fixed_fields}
 
@@ -126,6 +133,7 @@ class Step:
 
     @property
     def label(self) -> str:
+        """Its name, or its kind if it has none."""
         return self.name or self.kind
 
     def validate(self) -> None:

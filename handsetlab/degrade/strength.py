@@ -8,18 +8,22 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Normal:
-    """`{ mean, sd }` in a chain file."""
+    """A normal distribution, held to the field's range: `{ mean, sd }` in a chain file."""
 
     mean: float
+    """The mean, in the field's unit."""
     sd: float
+    """The standard deviation."""
 
 
 @dataclass(frozen=True)
 class Uniform:
-    """`{ min, max }` in a chain file."""
+    """Any value between two, all equally likely: `{ min, max }` in a chain file."""
 
     min: float
+    """The least value."""
     max: float
+    """The greatest value."""
 
 
 Strength = float | Normal | Uniform | tuple[float, ...]
@@ -37,7 +41,9 @@ class Within:
     """The range of a numeric field, as in `Annotated[Strength, Within(0, 100)]`."""
 
     low: float
+    """The least value allowed."""
     high: float
+    """The greatest value allowed."""
 
 
 def held_to_extremes(rule: Rule, within: Within | None, kind: Any) -> Within | None:

@@ -25,6 +25,7 @@ class Cluster:
     """A running Dask scheduler whose workers have handsetlab and see the same files as we do."""
 
     address: str
+    """The address that `dask scheduler` printed."""
 
     @contextmanager
     def executor(self, shared: Any) -> Iterator[tuple[Executor, Any, int]]:

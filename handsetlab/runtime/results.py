@@ -36,11 +36,17 @@ class Result:
     """What every result holds: enough to run it again. Subclasses add their figures."""
 
     command: str
+    """The command that made it, such as `study steps`."""
     format_version: int = FORMAT_VERSION
+    """The version of the form of `results.json`."""
     program_version: str = __version__
+    """The release of handsetlab that made it."""
     seed: int | None = None
+    """The seed of all that was drawn, if anything was."""
     chain: dict[str, Any] | None = None
+    """The chain, if there is one, as its file would hold it with every default spelt out."""
     settings: dict[str, Any] = field(default_factory=dict)
+    """The inputs and the other options."""
 
     @property
     def is_whole(self) -> bool:

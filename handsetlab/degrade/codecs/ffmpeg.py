@@ -167,6 +167,7 @@ class Mp3(_Recorder):
     delay = 576 + 529  # the encoder's and the decoder's
 
     def _encoder_options(self) -> dict[str, str]:
+        # LAME's -q 7 saves 30% of its time, and leaves more gaps in the spectrum at low bit rates.
         return super()._encoder_options() | {"compression_level": "7"}
 
     @classmethod

@@ -50,7 +50,11 @@ def leftovers(folder: Folder, plan: Plan) -> Iterator[Entry]:
 
 
 def _is_another_corpus(folder: Folder, plan: Plan) -> bool:
-    """At another path, it must be the same in every file. At the same path, in most."""
+    """Whether the folder was made from some other corpus, whose outputs a run would replace.
+
+    At the same path, that is so if most of the files have changed. At a new path, it is so if any
+    file has changed, or none is shared.
+    """
     earlier_home = folder.record.fact(SOURCE_FACT)
     is_home = earlier_home == str(plan.home.resolve())
     # A corpus that we made changes as a whole when its own command is run again.

@@ -54,9 +54,13 @@ class DegradeSummary:
     """Counts of recordings, and a message for each failure. The details are in `log`."""
 
     made: int
+    """Recordings that this run degraded."""
     already_done: int
+    """Recordings whose output from an earlier run is still good."""
     duplicates: int
+    """Second copies, such as `sa1.wav.wav` beside `sa1.wav`. They get their original's draws."""
     clipped_files: int
+    """Outputs with samples that saturated at full scale."""
     leftovers: int
     """Outputs of earlier runs that are kept although their inputs are gone."""
     failures: tuple[str, ...]

@@ -28,7 +28,8 @@ class Codec(Step):
     codec: str
     """The codec's name, such as `ulaw`, `gsm`, `amr-nb` or `opus`."""
     bitrate_kbps: Annotated[Strength, Within(4.75, 320)] | None = None
-    """The bit rate, by default the codec's usual one."""
+    """The bit rate, by default the codec's usual one. For a codec with a list of rates, a range
+    draws evenly from those inside it."""
     dtx: bool = False
     """Whether to send nothing in pauses, where the far end then hears comfort noise."""
     fec: bool = False

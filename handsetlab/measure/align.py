@@ -19,6 +19,7 @@ MAX_DRIFT_PPM = 1000.0
 _WORK_RATE_HZ = 8000
 # Over a minute, drift can move a signal by half a block. Longer audio is timed at its ends.
 _LONGEST_S = 60.0
+# 128 ms, which holds a telephone filter's ringing.
 _BLOCK = 1024
 # Whitening lifts no band by more than 30 dB, since little was sent in weaker ones.
 _WHITENING_RANGE = 1e-3
@@ -39,11 +40,14 @@ class Alignment:
     """
 
     delay_s: float
+    """How late the recording is. It is negative if the recording began after the sound."""
     polarity: int = 1
     drift_ppm: float = 0.0
+    """How much longer the sound lasts in the recording, in parts per million."""
     match: float = 1.0
 
     def recorded_s(self, sent_s: float) -> float:
+        """The time in the recording of what was sent at `sent_s`."""
         return self.delay_s + sent_s * (1 + self.drift_ppm / 1e6)
 
     def undo(self, recorded: Audio, duration_s: float, start_s: float = 0.0) -> Audio:
@@ -73,10 +77,11 @@ class Alignment:
 def align(sent: Audio, recorded: Audio, *, drift_ppm: float | None = None) -> Alignment:
     """Find `sent` in `recorded`. Both are mono, at any rates; the delay may be negative.
 
-    The delay is the peak of the generalised cross-correlation (Knapp and Carter, 1976), whitened by
-    the spectrum of what was sent. The drift is the one that makes short-time cross-spectra add up
-    most coherently. It is estimated unless it is given, and is 0 unless it explains the recording
-    better.
+    The delay is the peak of the inverse transform of Y X* / |X|^2, for the spectra X that was sent
+    and Y that was recorded, with |X|^2 smoothed and floored. That is Roth's weighting in Knapp and
+    Carter, "The generalized correlation method for estimation of time delay" (1976). The drift is
+    the one that makes short-time cross-spectra add up most coherently. It is estimated unless it is
+    given, and is 0 unless it explains the recording better.
     """
     sent, recorded = sent.mono(), recorded.mono()
     rate_hz = min(sent.rate_hz, recorded.rate_hz, _WORK_RATE_HZ)
@@ -162,6 +167,7 @@ def _align_ends(sent: Audio, recorded: Audio, drift_ppm: float | None) -> Alignm
     rest = head.undo(recorded, _LONGEST_S + 2, last_s - 1)
     tail = align(sent.with_samples(sent.samples[-span:]), rest, drift_ppm=0.0)
     slip_s = tail.delay_s - 1
+    # An end that was not found, or a slip of under a tenth of a sample, shows no drift.
     if tail.match < head.match / 2 or abs(slip_s) * sent.rate_hz < 0.1:
         return head
     delay_s = head.delay_s - slip_s / last_s * _LONGEST_S / 2
@@ -195,6 +201,7 @@ class _Blocks:
 
     def drift_ppm(self) -> float:
         count, bins = self.cross.shape
+        # Half a second is too short for any clock to slip.
         if count < 8 or bins == 0:
             return 0.0
         size = fast_size(4 * count)
@@ -207,5 +214,7 @@ class _Blocks:
             best += width * vertex(*(self.coherence(best + k * width) for k in (-1, 0, 1)))
         still, moving = self.coherence(0.0), self.coherence(best)
         slip = abs(best) / 1e6 * count * self.hop
+        # Some drift always fits a little better. It must remove 2% of what is incoherent, in
+        # signals that are related at all, and move the end by a twentieth of a sample.
         explains = moving - still > 0.02 * max(1 - still, 0.005) and moving > 0.05
         return best if explains and slip > 0.05 else 0.0

@@ -11,10 +11,12 @@ from handsetlab.runtime.writing import StrPath
 
 @dataclass(frozen=True, kw_only=True)
 class Overlay(Result):
-    """`response_difference_db` is the RMS difference in shape over 300-3400 Hz, near 88 dB."""
+    """The result of `compare`."""
 
     measurements: list[Measurement]
+    """The two measurements, in the order given."""
     response_difference_db: float | None
+    """The RMS difference in shape over 300-3400 Hz, near 88 dB."""
 
 
 @checked

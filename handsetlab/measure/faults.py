@@ -153,6 +153,8 @@ def _phase_jump_s(heard: Audio, frequency_hz: float) -> float | None:
     jumps = np.abs(np.angle(turns * turns.sum().conj()))
     # The phase also wanders at first, while the room's echoes build up.
     wander = 4 * np.exp(-np.arange(len(jumps)) * envelope.hop_s / (_BUILD_UP_S / 4))
+    # A tenth of a radian is about one lost sample of a 675 Hz tone at 48 kHz. In noise, a jump must
+    # also be ten times the usual one.
     return _first_s(jumps > max(0.1, 10 * float(np.median(jumps))) + wander, envelope.hop_s)
 
 
@@ -166,6 +168,7 @@ def _slip_s(sent: Audio, heard: Audio, signal: Signal | None) -> float | None:
     for start_s in np.arange(0, sent.duration_s - piece_s / 2, piece_s).tolist():
         played, back = (_piece(audio, start_s, piece_s) for audio in (sent, heard))
         found = align(played, back, drift_ppm=0.0)
+        # Only a piece that is clearly found, and is no mere tone, has a delay to trust.
         if found.match > 0.5 and abs(found.delay_s) > allowed_s and _timed_share(played) > share:
             return start_s
     return None

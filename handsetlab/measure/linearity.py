@@ -77,6 +77,7 @@ def difference_db(first: MeasuredResponse, second: MeasuredResponse) -> tuple[fl
     clear_db = gains_db - [response.noise_db[:count] for response in (first, second)]
     used = (hz >= TELEPHONE_BAND_HZ[0]) & (hz <= TELEPHONE_BAND_HZ[1])
     used &= (clear_db > READABLE_DB).all(axis=0)
+    # Under 250 Hz of the band is too little to compare shapes on.
     if used.sum() < 20:
         return None
     difference_db = (gains_db[0] - gains_db[1])[used]

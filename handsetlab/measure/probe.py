@@ -17,6 +17,7 @@ from handsetlab.runtime.randomness import generator
 
 PROBE_S = 30
 _RATE_HZ = 16_000
+# Leaves room for the peaks between samples.
 _PEAK = 0.9
 # Each phrase's loudest syllables, in dBov. Those of speech at 88 dB lie near -20.
 _PHRASES_DBOV = (-27, -20, -36, -16, -23, -44, -13, -30, -18, -25)

@@ -130,6 +130,7 @@ def aligned_recordings(
         signal, sent = recording.take.signal, recording.take.signal.audio()
         known_ppm = median(drifts_ppm or [0.0]) if signal.kind in SWEEPS else None
         recorded, found = aligned(sent, recording.read(channel), drift_ppm=known_ppm)
+        # A poorer match may be another sound, whose drift means nothing.
         if known_ppm is None and found.match > 0.3:
             drifts_ppm.append(found.drift_ppm)
         yield AlignedRecording(signal, recording.path, sent, recorded, found)

@@ -34,6 +34,7 @@ from handsetlab.runtime.progress import Say, silently, tracked
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 
+# Hours of playing.
 MAX_REPEATS = 100
 # Where rules on noise at work begin to ask for hearing protection.
 _HARMFUL_DB = 85

@@ -26,20 +26,26 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 SWEEPS = ("sweep", "expsweep", "sweep4s")
 
 RATE_HZ = 16_000
+# The 1995 paper's tones and levels, of which the middle one is that of speech.
 FREQUENCIES_HZ = (400.0, 675.0, 1000.0)
 LEVELS_DB = (68.0, 78.0, 88.0, 98.0, 108.0)
 SPEAKING_DB = 88.0
+# The 1997 paper's, and where every weighting of a sound level meter agrees.
 MARKER_HZ = 1000.0
 # Every product up to the third order lies apart from the others and from the harmonics.
 PAIR_HZ = (700.0, 1900.0)
+# From mains hum to where resampling from 16 kHz is still flat.
 FREQUENCY_LIMITS_HZ = (50, 6800)
+# From about one step of 16 bits to just under a full-scale sine, which is 111 dB.
 LEVEL_LIMITS_DB = (20, 110)
+# Over an hour of playing.
 MAX_TONES = 2000
 
+# The 1995 paper's.
 SWEEP_HZ = (10.0, 4000.0)
 EXPSWEEP_HZ = (50.0, 4000.0)
-# The time in which the frequency grows by e. The sweep is synchronised (Novak and others, 2015)
-# because this is a whole number of periods of its first frequency.
+# The time in which the frequency grows by e. The sweep is synchronised (Novak, Lotton and Simon,
+# 2015) because this is a whole number of periods of its first frequency.
 EXPSWEEP_RISE_S = 0.68
 
 _DURATIONS_S: dict[Kind, float] = {
@@ -52,6 +58,7 @@ _DURATIONS_S: dict[Kind, float] = {
     "noise": 5.0,
 }
 _FREQUENCY_COUNTS = {"marker": 1, "tone": 1, "twotone": 2}
+# Keeps the ends from clicking.
 _FADE_S = 0.005
 _NUMBER = r"\d+(?:\.\d+)?"
 NAME = re.compile(rf"({'|'.join(KINDS)})((?:_{_NUMBER}hz)*)_({_NUMBER})db", re.IGNORECASE)
@@ -67,8 +74,14 @@ class Signal:
     """
 
     kind: Kind
+    """A `tone` of 1.5 s gives harmonics and the noise floor, and a linear `sweep` from 10 to 4000
+    Hz in 2 s gives the response, as in the 1995 paper. An exponential `expsweep` from 50 to 4000 Hz
+    in 3 s gives harmonics against frequency, and a `twotone` gives sum and difference tones. The
+    speech-like `probe` is what a twin is fitted to. A `marker` of 0.5 s, a `sweep4s` of 1 kHz a
+    second and 5 s of white `noise` are the 1997 paper's signals for collecting."""
     level_db: float
     frequencies_hz: tuple[float, ...] = ()
+    """One for a `tone` or a `marker`, two for a `twotone`, and none for the others."""
 
     def __post_init__(self) -> None:
         count = _FREQUENCY_COUNTS.get(self.kind, 0)
@@ -80,14 +93,19 @@ class Signal:
 
     @property
     def name(self) -> str:
+        """Its file's name, as in `tone_1000hz_088db`, `twotone_0700hz_1900hz_088db`,
+        `marker_1000hz_088db`, `expsweep_088db` or `probe_108db`. `analyse` finds this anywhere in a
+        recording's name, and takes several files of one signal for its repeats."""
         frequencies = "".join(f"_{frequency:04g}hz" for frequency in self.frequencies_hz)
         return f"{self.kind}{frequencies}_{self.level_db:03g}db"
 
     @property
     def duration_s(self) -> float:
+        """How long it lasts."""
         return _DURATIONS_S.get(self.kind) or self.audio().duration_s
 
     def audio(self) -> Audio:
+        """The signal at 16 kHz, which is the same at every call."""
         if self.kind == "probe":
             from handsetlab.measure.probe import speech_probe
 

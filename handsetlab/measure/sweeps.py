@@ -90,8 +90,8 @@ def deconvolve(sent: Audio, recorded: Audio) -> ImpulseResponse:
     """The impulse response at the recording's rate, over the frequencies that were sent.
 
     H = Y X* / (|X|^2 + e), where e is small inside the swept range and large outside it (Kirkeby
-    and others, 1998). Transforms of equal duration have equal bins, so neither signal needs
-    resampling.
+    and Nelson, "Digital filter design for inversion problems in sound reproduction", 1999).
+    Transforms of equal duration have equal bins, so neither signal needs resampling.
     """
     seconds = _seconds_to_hold(sent, recorded)
     size = seconds * recorded.rate_hz
@@ -119,6 +119,7 @@ def _range_hz(power: Floats, seconds: int) -> tuple[float, float]:
     tilted = power * np.sqrt(np.arange(len(power)))
     by_power = np.sort(tilted)
     typical = by_power[np.searchsorted(np.cumsum(by_power), by_power.sum() / 2)]
+    # 15 dB down is past the ripple of a sweep's spectrum, and on the steep edge beyond its ends.
     strong = np.flatnonzero(tilted >= typical / 30)
     return float(strong[0] / seconds), float(strong[-1] / seconds)
 
@@ -167,10 +168,11 @@ def analyse_sweep(recorded: Audio, signal: Signal) -> tuple[MeasuredResponse, Im
 def analyse_expsweep(recorded: Audio, signal: Signal) -> list[HarmonicCurve]:
     """Each harmonic against the input's frequency, by the sweep's analytic inverse.
 
-    For a sweep from f0 with rise time L, the inverse is 2 sqrt(f / L) exp(i (pi / 4 - 2 pi f L
-    (1 - ln(f / f0)))), and harmonic k comes L ln(k) ahead of the fundamental (Farina, 2000; Novak
-    and others, 2015). As with tones, it is at the floor where it is under the noise of the whole
-    telephone band.
+    For a sweep from f0 with rise time L, harmonic k comes L ln(k) ahead of the fundamental (Farina,
+    "Simultaneous measurement of impulse response and distortion with a swept-sine technique",
+    2000). The inverse is 2 sqrt(f / L) exp(i (pi / 4 - 2 pi f L (1 - ln(f / f0)))) (Novak, Lotton
+    and Simon, "Synchronized swept-sine: theory, application, and implementation", 2015). As with
+    tones, a harmonic is at the floor where it is under the noise of the whole telephone band.
     """
     sent, rise_s = signal.audio(), EXPSWEEP_RISE_S
     seconds = _seconds_to_hold(sent, recorded)

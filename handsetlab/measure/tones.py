@@ -17,6 +17,7 @@ from handsetlab.measure.results import Product, ToneReading, TwoTone, rounded
 from handsetlab.measure.signals import Signal
 from handsetlab.runtime.errors import HandsetlabError
 
+# The tenth of the lowest usual tone is at the top of what a telephone passes.
 HIGHEST_HARMONIC = 10
 # Noise alone passes its mean by this much in one bin of seven million.
 CLEAR_OF_NOISE_DB = 12.0
@@ -87,6 +88,7 @@ def find_offset_hz(recorded: Audio, signal: Signal) -> float:
     envelope = Envelope.of(recorded, found_hz)
     heights = np.sort(np.abs(envelope.values))
     silent = len(heights) - round((signal.duration_s + 0.04) / envelope.hop_s)
+    # Hum is still within 6 dB of its level outside the time for which the signal lasts.
     goes_on = silent > 0 and heights[silent // 2] > np.percentile(heights, 85) / 2
     return 0.0 if goes_on else offset_hz
 
@@ -111,6 +113,7 @@ class LineSpectrum:
     """The spectrum of the settled part of a steady signal's recording."""
 
     def __init__(self, recorded: Audio, signal: Signal) -> None:
+        # A recorder's own filter cuts off the last 5%.
         if max(signal.frequencies_hz) > 0.95 * recorded.rate_hz / 2:
             raise NotFoundError(f"a recording at {recorded.rate_hz} Hz cannot hold this frequency.")
         offset_hz = find_offset_hz(recorded, signal) if len(recorded) else 0.0
@@ -203,6 +206,7 @@ class LineSpectrum:
 
     def noise_near_db(self, frequency_hz: float) -> float:
         """The level that noise alone would show as a line at this frequency."""
+        # Wide enough that the line itself is a small part, and the median is of the noise.
         near = self._density[np.abs(self._density_hz - frequency_hz) < 100]
         power = np.median(near) / math.log(2) * self._line_width_hz
         rounding_db = self._lines_db.max() - _RANGE_DB - CLEAR_OF_NOISE_DB

@@ -40,29 +40,44 @@ _GRID_HZ = 1000 * 2 ** (np.arange(-103, 104) / 24)
 
 @dataclass(frozen=True, kw_only=True)
 class FittedFilter:
-    """The gains are smoothed over a twelfth of an octave. `sweep` is None if it was given."""
+    """One filter. Its curves are smoothed over a twelfth of an octave."""
 
     name: str
+    """The line's name, from its recording's file or folder."""
     recording: str
+    """That recording's path."""
     sweep: SweepLaw | None
+    """The sweep that was worked out, or None if it was given."""
     rate_hz: int
+    """The filter's sample rate, which is the recording's."""
     taps: int
+    """Its length."""
     error_db: float
+    """The RMS difference between the two curves, where the measured one is clear of the noise."""
     frequency_hz: list[float]
+    """The frequencies of those curves."""
     measured_db: list[float]
+    """The channel's gain."""
     fitted_db: list[float]
+    """The filter's gain."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FilterFit(Fit):
-    """A filter for each recording, and their mean and deviation where all of them were measured."""
+    """The result of `fit filter`."""
 
     filters: list[FittedFilter]
+    """A filter for each recording."""
     frequency_hz: list[float]
+    """The frequencies that all the sweeps cover."""
     mean_db: list[float]
+    """The mean gain of the filters there."""
     deviation_db: list[float] | None
+    """Their standard deviation, if there are several."""
     problems: list[str]
+    """The recordings that were left out, with the causes."""
     impulse_responses: Mapping[str, Audio] = attached({})
+    """Each filter's taps, by its name."""
 
     def files(self, folder: StrPath) -> dict[str, bytes]:
         """The filters as float WAV files, and the chain that uses them from `folder`."""
@@ -106,8 +121,18 @@ def fit_filter(
 ) -> FilterFit:
     """Design a filter for each recorded sweep, or for each file in a folder of them.
 
-    With no `stimulus`, the sweep is worked out from each recording. Its level is then unknown, so
-    the filters' mean gain is made 0 dB at 1 kHz. `table` gives each utterance its line.
+    The recording is deconvolved, which sets its harmonics apart. Up to half a second of the impulse
+    response is kept, at each frequency for as long as it stands above the noise. The filter is the
+    linear-phase FIR with the least mean square error against that magnitude spectrum, as in section
+    4.1 of the 1995 paper. Unless `taps` is given, its length doubles until the error is 0.1 dB, up
+    to 1 s.
+
+    With the `stimulus` that was played, the filters have the channel's true gain, which is held
+    beyond the ends of the sweep. Without it, a linear or exponential sweep is worked out from the
+    time at which each frequency is loudest. The filters then pass only what was heard, and their
+    mean gain is made 0 dB at 1 kHz.
+
+    `table` gives each utterance its line. Without one, the saved chain draws a line for each.
     """
     given = [recordings] if isinstance(recordings, str | os.PathLike) else recordings
     paths = list(dict.fromkeys(path for source in given for path in audio_under(Path(source))))
@@ -182,6 +207,7 @@ def _names(paths: Sequence[Path]) -> list[str]:
 
 def _read_sweep(path: Path, channel: int | None) -> Audio:
     audio = read_take(path, channel)
+    # Too short for the frames in which noise is measured.
     if audio.duration_s < 0.1 or np.ptp(audio.samples) == 0:
         raise HandsetlabError(f"{path}: it is silent or too short to hold a sweep.")
     return audio

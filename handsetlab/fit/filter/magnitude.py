@@ -21,12 +21,14 @@ from handsetlab.runtime.errors import HandsetlabError
 
 # A tenth of what a listener can notice.
 GOOD_FIT_DB = 0.1
+# Resolves about a hertz, which is finer than any resonance that is kept.
 _LONGEST_FILTER_S = 1.0
 # Deeper notches, and hum's range, would decide the length and add nothing to speech.
 _JUDGED_RANGE_DB = 40.0
 _LOWEST_JUDGED_HZ = 100.0
 # Holds the part of a linear-phase response that comes before its peak.
 _BEFORE_S = 0.05
+# Each part of the response is twice as long as the last, up to a small room's.
 _TAILS_S = (0.008, 0.016, 0.032, 0.064, 0.128, 0.256, 0.512)
 # Twice the longest filter, so that it does not wrap round.
 _GRID_S = 2
@@ -68,6 +70,7 @@ def measure_magnitude(sent: Audio, recorded: Audio, clear_s: float = 0.0) -> Mag
     only estimated may be some way off.
     """
     before_s = min(max(_BEFORE_S, clear_s / 2), 0.2)
+    # Silence around the stimulus, 40 dB down, is no part of the sweep.
     sounding = np.flatnonzero(np.abs(sent.samples) > 0.01 * np.abs(sent.samples).max())
     sent = sent.with_samples(sent.samples[sounding[0] : sounding[-1] + 1])
     impulse = deconvolve(sent, recorded)
@@ -77,6 +80,7 @@ def measure_magnitude(sent: Audio, recorded: Audio, clear_s: float = 0.0) -> Mag
     low_hz, high_hz = swept_range_hz(sent.with_samples(sent.samples[max(0, first) : last]))
     # The very ends of a sweep are weak.
     low_hz, high_hz = low_hz * 1.1 + 10, min(high_hz - 40, 0.49 * recorded.rate_hz)
+    # Under half an octave or so is a tone or a warble.
     if high_hz < 1.5 * low_hz:
         raise HandsetlabError("the stimulus covers too few frequencies. It should be a sweep.")
 
@@ -143,6 +147,7 @@ def _falls(sent: Audio) -> bool:
     first, second = (
         np.count_nonzero(np.diff(half > 0)) for half in np.array_split(sent.samples, 2)
     )
+    # Noise crosses zero about as often in both halves, and a sweep far more often in one.
     return bool(first > 1.2 * second)
 
 

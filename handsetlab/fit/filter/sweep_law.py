@@ -21,7 +21,10 @@ _TOLERANCE_S = 0.015
 _CANDIDATES = 400
 # A click is loudest at every frequency at once, and is no sweep.
 _SHORTEST_S = 0.25
+# Where the lowest of our own sweeps starts.
 _LOWEST_HZ = 10.0
+# Some 400 Hz of spectrum, and this share of its weight. Less can fall on a line by chance.
+_LEAST_BINS, _LEAST_SHARE = 12, 0.3
 _NO_SWEEP = "no linear or exponential sweep was found. Give what was played with --stimulus."
 
 
@@ -33,8 +36,10 @@ class SweepLaw:
     """
 
     law: Law
+    """Whether its frequency moves by equal steps or by equal ratios."""
     start_hz: float
     end_hz: float
+    """Where it ends, which is under `start_hz` for a falling sweep."""
     start_s: float
     duration_s: float
 
@@ -63,7 +68,7 @@ def find_sweep(recorded: Audio) -> SweepLaw:
     harmonics, hum and other sounds.
     """
     hz, times_s, weights = _loudest_times(recorded)
-    if len(hz) < 12:
+    if len(hz) < _LEAST_BINS:
         raise NotFoundError(_NO_SWEEP)
     laws: tuple[Law, ...] = ("linear", "exponential")
     fits = [(law, *_consensus(_scale(law, hz), times_s, weights)) for law in laws]
@@ -71,8 +76,9 @@ def find_sweep(recorded: Audio) -> SweepLaw:
     # A slow sweep stays in one bin for long, and the response's slope decides when it peaks there.
     dwell_s = abs(line[0]) * (_scale(law, hz + 1 / _FRAME_S) - _scale(law, hz))
     agree = np.abs(misses) < _TOLERANCE_S + dwell_s / 2
+    # A bin agrees only with most of its neighbours, since a lone one is chance.
     agree &= np.convolve(agree, np.ones(5), "same") >= 3
-    if agree.sum() < 12 or weights[agree].sum() < 0.3 * weights.sum():
+    if agree.sum() < _LEAST_BINS or weights[agree].sum() < _LEAST_SHARE * weights.sum():
         raise NotFoundError(_NO_SWEEP)
     ends_hz = hz[agree][[0, -1] if line[0] > 0 else [-1, 0]]
     start_s, end_s = np.polyval(line, _scale(law, ends_hz))
@@ -96,6 +102,7 @@ def _loudest_times(recorded: Audio) -> tuple[Floats, Floats, Floats]:
     left, middle, right = (np.log(power[at + step, bins]) for step in (-1, 0, 1))
     offsets = (0.5 * (left - right) / np.minimum(left - 2 * middle + right, -1e-9)).clip(-1, 1)
     loudest = power[at, bins]
+    # Noise seldom peaks 13 dB over its median, and bins 60 dB down hold the window's leakage.
     clear = (loudest > 20 * np.median(power, axis=0)) & (loudest > 1e-6 * loudest.max())
     hz = (bins + 1) * recorded.rate_hz / length
     times_s = (at + offsets - 1) * hop / recorded.rate_hz
@@ -110,7 +117,8 @@ def _support(misses_s: Floats, weights: Floats) -> Floats:
 def _consensus(scaled: Floats, times_s: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The line that most frequencies agree on, and how far each is from it.
 
-    RANSAC (Fischler and Bolles, 1981), then least squares reweighted by Tukey's biweight.
+    RANSAC (Fischler and Bolles, "Random sample consensus", 1981), then least squares reweighted by
+    Tukey's biweight.
     """
     pairs = generator(0, "sweep").choice(len(scaled), (2, _CANDIDATES), p=weights / weights.sum())
     first, second = pairs[:, pairs[0] != pairs[1]]

@@ -1,7 +1,7 @@
 """Lining a recording up with what was sent, through distortion, drift, wander and jumps of delay.
 
 A delay is followed in two steps, both by the Viterbi algorithm: spectrograms give it to 8 ms, and
-generalised cross-correlation (Knapp and Carter 1976) to a fraction of a sample.
+generalised cross-correlation (Knapp and Carter, 1976) to a fraction of a sample.
 """
 
 from dataclasses import dataclass
@@ -29,6 +29,7 @@ from handsetlab.fit.twin.frames import (
 )
 from handsetlab.measure.align import phasors
 
+# The delay is known every 32 ms, and joined by straight lines.
 KNOT = 512
 """The samples between the points of a delay track."""
 _PATTERN_HOP = 128

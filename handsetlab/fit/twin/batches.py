@@ -156,6 +156,7 @@ def _spread(rows: Sequence[BatchRow], count: int, margin: int) -> list[BatchRow]
         at = (row.start + margin) // HOP + np.flatnonzero(row.counted)
         powers = row.passage.input_powers
         levels.append(powers[at].max())
+        # Frames 30 dB under the loudest are pauses, which teach little and so count a fifth.
         shares.append(np.sum(np.where(powers[at] > 1e-3 * powers.max(), 1, 0.2)))
     order = np.argsort(levels)[::-1]
     reached = np.cumsum(np.array(shares)[order])

@@ -34,6 +34,7 @@ from handsetlab.runtime.writing import StrPath
 _FOUND = 0.2
 # Two sweeps over one line agree within this, noise and all.
 _ONE_LINE_DB = 1.0
+# As for any recording on the bench.
 _LONGEST_PROBE_S = 120.0
 # Inside the band of every line, and away from its steep edges.
 _COMPARED = (BIN_HZ >= 500) & (BIN_HZ <= 3000)

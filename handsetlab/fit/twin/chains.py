@@ -16,6 +16,7 @@ from handsetlab.degrade.twin.blocks import RATE_HZ, Fir
 from handsetlab.degrade.twin.model import TWIN_FILE, Twin
 from handsetlab.fit.twin.optimiser import OUTPUT
 
+# 18 dB. More would raise the aliases that the change of rate is there to stop.
 _MOST_LIFT = 8.0
 
 

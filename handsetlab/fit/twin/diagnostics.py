@@ -26,12 +26,16 @@ _EXAMPLE_S = 5.0
 
 @dataclass(frozen=True)
 class ByLevel:
-    """For held-out frames of each input level: the gain, and the share that no filter explains."""
+    """Medians over the held-out frames of each input level."""
 
     name: str
+    """The real side, or a model."""
     input_dbov: list[float]
+    """The levels, 6 dB apart."""
     gain_db: list[float]
+    """The gain over the linear model's."""
     unexplained_db: list[float]
+    """The share of the output that no gain on the linear model explains."""
 
 
 def by_level(

@@ -49,43 +49,69 @@ MODELS = {"twin": PARTS, "linear": ()}
 
 @dataclass(frozen=True)
 class FittedLine:
+    """One pair's line, relative to the handset that all the pairs share."""
+
     name: str
+    """The name of the pair."""
     gain_db: float
+    """Its gain."""
     tilt_db: float
+    """How much higher the top of its band lies than the bottom."""
     noise_db: float
+    """Its noise, relative to the twin's steady noise."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TwinFit(Fit):
-    """A fitted channel. `fitted` is the chain, ready to call; `save` writes it for the commands.
+    """The result of `fit twin`.
 
     `held_out`, `verdict` and `by_level` come from audio that had no part in the fit or in its
-    `choices`. The last entry of `held_out` is for the chain that is saved.
-    `left_out` names what did not belong, and `unreadable` is the part of it that is damaged.
+    `choices`. That audio decides only whether the linear model is saved in the twin's place.
     """
 
     command: str = "fit twin"
     model: str
+    """The model that was asked for, `twin` or `linear`."""
     parts: tuple[str, ...]
+    """Which of level dependence, distortion and modulated noise it has."""
     simulated: bool
+    """Whether the real side is itself a simulation."""
     synthetic_voices: bool = False
+    """Whether the clean side came from `voices`."""
     coherent: bool
+    """Whether the channel keeps phase. If not, only magnitudes were fitted."""
     band_hz: Band
+    """The band in which the real side carries sound."""
     seen_dbov: tuple[float, float]
+    """The range of the loudest frames of the utterances that were fitted."""
     fitted_s: float
+    """How much audio was fitted."""
     held_out_s: float
+    """How much was held out to judge it."""
     held_out: tuple[HeldOut, ...]
+    """The errors of the linear model, and last, of the chain that is saved."""
     verdict: Verdict | None = None
+    """The grade, and what to do about it."""
     by_level: tuple[ByLevel, ...]
+    """The gain and distortion at each level, for the real side and each model."""
     choices: tuple[Candidate, ...]
+    """The parts that were tried, in order."""
     tones: tuple[ToneReading, ...]
+    """The calibration tones through the twin."""
     real_tones: tuple[ToneReading, ...] = ()
+    """The same tones through the device, for a fit to the bench."""
     left_out: tuple[str, ...]
+    """The pairs that were not used, with the causes."""
     unreadable: tuple[str, ...]
+    """Those of them that are damaged."""
     pairs: tuple[Pair, ...]
+    """What was found of each pair."""
     lines: tuple[FittedLine, ...]
+    """Each pair's line. Lines are kept only if four pairs or more differ by clearly more than the
+    model's own error."""
     _fitted: Chain | None = attached(None)
     examples: Sequence[tuple[str, Audio]] = attached(())
+    """One excerpt as it came, through the channel, and through each model."""
 
     @property
     def lines_differ(self) -> bool:
@@ -94,6 +120,7 @@ class TwinFit(Fit):
 
     @property
     def fitted(self) -> Chain:
+        """The chain, ready to call."""
         if self._fitted is None:
             raise UsageError(NOT_IN_RESULTS)
         return self._fitted
@@ -118,13 +145,25 @@ def fit_twin(
 ) -> TwinFit:
     """Fit the channel that turned `clean` into `real`, or the one behind bench `recordings`.
 
-    The shared handset is fitted to about `minutes` of the pairs, and every pair gets its own line.
-    `model="linear"` fits a filter and steady noise only. `speech_db` says that the speech was
-    brought to that level on its way in.
+    The shared handset is fitted to about `minutes` of the pairs. Whatever the input cannot explain
+    becomes each pair's own line. `model="linear"` fits a filter and steady noise only. `speech_db`
+    says that the speech was brought to that level on its way in.
 
-    The model is a generalised Wiener-Hammerstein system: filters and static curves in turn, with
-    gains, biases and noise that follow level. It grows from the best filter by forward selection,
-    and keeps a part only if that lowers the loss on validation frames.
+    The model is a generalised Wiener-Hammerstein system, with filters and static curves in turn:
+
+        gain -> (filter -> bias -> backlash -> curve) x 1 to 3 -> gain -> filter -> line
+
+    - Gains that follow the level stand for compression, automatic gain and gates, over up to 70 dB.
+    - Curves stand for distortion. A second band or a parallel curve may overload by itself.
+    - A bias that follows the level is an operating point that moves, and backlash is hysteresis.
+    - A filter may change with the level, or last half a second for a room.
+    - Noise is steady, or follows the signal as that of granules and companders does.
+
+    The fit starts from the best filter and adds one part at a time, if that lowers the loss on
+    validation audio. So a linear channel gets a linear twin. The loss is the mean log power of the
+    error in each frame and mel band. It counts the valleys between formants as much as the peaks,
+    which serves a recogniser better than least squares. L-BFGS minimises it, and the pairs are
+    aligned again as the model improves. The latency is kept within 100 ms.
     """
     model = model.strip().lower()
     if model not in MODELS:

@@ -41,7 +41,9 @@ _MOST_LATENCY_S = 0.069  # Changes of rate and noise take a chain from there to 
 # Odd, so that one lies at zero, and enough for the sharp knee of a clipper.
 _KNOTS = 57
 _HEADROOM = 2.0  # Curves go flat beyond their reach, which is 6 dB over the loudest sample fitted.
+# Fine enough for a compressor's knee, from a shout down to a line's noise.
 _TABLE_STEP_DB, _TABLE_RANGE_DB = 5.0, 70.0
+# 2 ms ahead, since each stage adds that to the latency, and 48 ms in all.
 _INNER_LEAD, _INNER_TAPS = 32, 768
 _SIZE = 4096
 _HZ = np.fft.rfftfreq(_SIZE, 1 / RATE_HZ)
@@ -376,6 +378,7 @@ def respanned(probed: Probed) -> Handset:
     for node in probed.handset.nodes:
         if isinstance(old := node.block, Curve):
             reach = _HEADROOM * float(np.abs(probed.drive(node.name)).max()) + 1e-9
+            # New knots blur a curve a little, so it keeps its own while they nearly fit.
             if not 0.7 < reach / old.reach < 1.25:
                 new = Curve.through(_continued(old), reach, _KNOTS)
                 curves[node.name] = Curve(reach, new.values, old.oversample)

@@ -24,6 +24,7 @@ from handsetlab.fit.twin.passages import Passage, Split, having, seconds_in
 from handsetlab.fit.twin.threads import threaded
 from handsetlab.runtime.randomness import derive_seed
 
+# Above hum and rumble, and under the roll-off of resampling to 16 kHz.
 _LOW_HZ, _HIGH_HZ = 100, 7000
 _EDGES = np.linspace(np.log1p(_LOW_HZ / 700), np.log1p(_HIGH_HZ / 700), 32)
 # Passes through drawn lines, in all, so that the error does not rest on a lucky line.
@@ -100,25 +101,29 @@ def waveform_db(comparisons: Sequence[SignalPair]) -> float:
 class HeldOut:
     """The errors of a saved chain, run as a user runs it, in dB.
 
-    `error_db` is the RMS error of mel spectra, level included, with only a fixed delay and the
-    polarity undone. `level_db` is the mean error of a file's level.
-
-    The others give each file its own line: `own_line_error_db` is the spectral error again,
-    `repeat_db` is that between two passes through the chain, which its noise alone gives, and
-    `waveform_db` is the error-to-signal ratio once the delay has been followed. Results of 0.1.0
-    lack the last three fields, and their errors have each frame's level out and each file's line.
+    Results of 0.1.0 lack the last three fields, and their errors have each frame's level out and
+    each file's line.
     """
 
     name: str
+    """Which model it is."""
     error_db: float
+    """The RMS error of mel spectra of 32 ms from 100 to 7,000 Hz, level included, down to 45 dB
+    under the real file's peak. Only a fixed delay and the polarity are undone."""
     repeat_db: float
+    """The same between two passes through the chain, which its noise alone gives."""
     own_line_error_db: float | None = None
+    """`error_db` when each file has its own line, which is measured on that file."""
     level_db: float | None = None
+    """The mean absolute error of a file's level."""
     waveform_db: float | None = None
+    """The energy of the error over that of the real side, with the file's own line, and with any
+    drift or jump of the delay undone."""
 
     def beats(self, other: "HeldOut") -> bool:
         """Whether the spectral error is lower. A near tie may be the luck of the lines drawn, and
         is then settled with each file's own line."""
+        # An error a fifth over that with the own line is largely the luck of the draw.
         drawn = other.error_db > 1.2 * (other.own_line_error_db or 0)
         if drawn and abs(self.error_db - other.error_db) < 0.1 * other.error_db:
             return (self.own_line_error_db or 0) < (other.own_line_error_db or 0)
@@ -200,13 +205,18 @@ class Passes:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`excess_db` is the spectral error beyond what the twin's own noise explains."""
+    """What the errors come to."""
 
     grade: Literal["good", "fair", "poor"]
+    """Good needs an excess under 1.5 dB and an error under 3, and fair needs 3 and 5."""
     excess_db: float
+    """The spectral error beyond the twin's own noise: sqrt(error_db^2 - repeat_db^2)."""
     misses: str
+    """The largest thing that the twin gets wrong."""
     record_next: str
+    """The recordings that would help most."""
     on_other_speakers: bool
+    """Whether the held-out audio is by speakers whom the fit never heard."""
 
 
 def judge(
@@ -238,9 +248,11 @@ def _misses(
     errors: HeldOut, excess_db: float, comparisons: Sequence[SignalPair], pairs: Sequence[Pair]
 ) -> str:
     """The largest thing that the twin gets wrong."""
+    # Half of the least change that a listener notices.
     if excess_db < 0.5:
         return "little beyond the randomness of the noise"
     rigid_db = errors.own_line_error_db or 0
+    # Jumps or levels are named only where they make a large part of the error.
     if any(pair.jumps for pair in pairs) and rigid_db > 1.2 * spectrum_db(comparisons):
         return "the jumps in the delay, which a jitter step can add"
     cells = [errors_db(comparison) for comparison in comparisons]

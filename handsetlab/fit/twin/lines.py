@@ -140,12 +140,14 @@ def _explained(levels_db: Values, shapes_db: Values, voting: Mask) -> Values:
     known_db, count = levels_db[voting], int(voting.sum())
     if known_db.std() < 1:
         return 0 * shapes_db
+    # A parabola through fewer files would leave too little over to test it.
     degree = 1 if count < 6 else 2
     powers = np.vander(levels_db.clip(known_db.min(), known_db.max()) - known_db.mean(), degree + 1)
     fitted = powers @ np.linalg.lstsq(powers[voting], shapes_db[voting])[0]
     spare = count - degree - 1
     left = (shapes_db - fitted)[voting].var(axis=0) / spare + 1e-12
     chance = special.fdtrc(degree, spare, fitted[voting].var(axis=0) / degree / left)
+    # The gain is tested at 5%. The other nine terms share about as much among them.
     return fitted * (chance < np.append(0.05, [0.005] * (LINE_TERMS - 1)))
 
 
@@ -189,6 +191,7 @@ def with_lines(twin: Twin, measured: Sequence[MeasuredLine], by_level: bool = Tr
 
 def _sure_slope(x: Values, y: Values) -> float:
     """The slope of y against x, from -1 to 1, if it is beyond chance."""
+    # Fewer or closer points give no slope that three standard errors could confirm.
     if len(x) < 6 or x.std() < 0.5:
         return 0.0
     (slope, _), covariance = np.polyfit(x, y, 1, cov=True)

@@ -1,10 +1,11 @@
 """Sorting what a handset leaves unexplained into steady noise, modulated noise and model error.
 
 The power left in each frame and bin is modelled as a sum of non-negative terms, fitted by maximum
-likelihood with multiplicative updates (Itakura-Saito factorisation: Fevotte, Bertin and Durrieu,
-2009). Noise has a fixed colour under a moving envelope. Error keeps the fine structure of the
-speech, so it gets terms of its own, which are fitted and then dropped: played as noise, they would
-make two passes through the twin differ more than two through the device.
+likelihood with multiplicative updates (Fevotte, Bertin and Durrieu, "Nonnegative matrix
+factorization with the Itakura-Saito divergence", 2009). Noise has a fixed colour under a moving
+envelope. Error keeps the fine structure of the speech, so it gets terms of its own, which are
+fitted and then dropped: played as noise, they would make two passes through the twin differ more
+than two through the device.
 """
 
 from collections.abc import Sequence
@@ -287,6 +288,7 @@ def _held(tables: Samples, data: Residuals) -> Samples:
 def steady_level_db(data: Residuals, noise: NoiseModel, band_hz: Band, in_phase: bool) -> float:
     """One passage's steady noise, relative to that of `noise`, from its quieter frames."""
     loudness = data.predicted.sum(axis=1)
+    # Steady noise shows best in the pauses, and ordinary speech has about this many weak frames.
     fit = _Factorisation(data[loudness <= np.quantile(loudness, 0.3)], noise, band_hz, in_phase)
     for _ in range(8):
         fit.update_levels(tables=False)

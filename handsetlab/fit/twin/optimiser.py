@@ -33,6 +33,7 @@ OUTPUT = "output filter"
 _ROUNDS_PER_LINEARISATION = 4
 # In nepers: about a quarter of the least gain for which a part is kept.
 _SETTLED = 0.004
+# A frame's bands are far from independent, so against the prior it counts as only this many.
 _EVIDENCE_PER_FRAME = 8.0
 """Against the priors. Far fewer than a frame has bins, since a model's errors are correlated."""
 # Samples before and after a probed frame, which hold most of a short filter.
@@ -225,6 +226,7 @@ class _Objective:
         for ridge in 1e-4 * 4.0 ** np.arange(12):
             factor = linalg.cholesky(normal + ridge * np.eye(len(normal)), lower=True)
             whitened = linalg.solve_triangular(factor, self.gradient, lower=True)
+            # A step of 1 in a parameter is large, and the quadratic model holds only for less.
             if np.abs(linalg.solve_triangular(factor.T, whitened)).max() < 0.7:
                 break
         # scipy's first step has length 1.

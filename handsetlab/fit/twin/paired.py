@@ -31,6 +31,7 @@ from handsetlab.runtime.errors import UsageError, because
 from handsetlab.runtime.randomness import derive_seed
 from handsetlab.runtime.workers import Jobs, parallel_map
 
+# Enough for many speakers and levels. Time and memory grow with it, and the search uses less.
 MINUTES = 5.0
 MAX_MINUTES = 30.0
 _LINE_S = 20.0  # Of a pair that is read only to check it, or for its line.

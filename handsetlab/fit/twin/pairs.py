@@ -13,6 +13,7 @@ from handsetlab.fit.twin.alignment import coarse_track, fine_track, likeness, ma
 from handsetlab.fit.twin.passages import Passage, cut, without_unrecorded
 from handsetlab.runtime.errors import HandsetlabError
 
+# Less than a word or two cannot be aligned.
 SHORTEST_S = 0.4
 # Wrong sentences by one speaker reach a prominence of 1.3, a coherence of 0.09 and a likeness of
 # 0.6. A true pair clears at least one of these: distortion spoils the spectrogram, held notes the
@@ -29,15 +30,22 @@ class Pair:
     """
 
     name: str
+    """Its speaker and sentence."""
     real: str
+    """The path of its real side."""
     left_out: str | None = None
     delay_s: float | None = None
+    """How late that side starts."""
     polarity: int | None = None
+    """It is -1 if that side is upside down, and else 1."""
     drift_ppm: float | None = None
+    """How much longer the sound lasts there, in parts per million."""
     coherence: float = 0.0
     likeness: float = 0.0
     rate_hz: int | None = None
+    """Its sample rate."""
     readable: bool = True
+    """Whether both files could be read."""
     jumps: int = 0
     wander_ms: float = 0.0
 
@@ -73,6 +81,8 @@ def join(pair: Pair, clean: Audio, real: Audio, most_s: float) -> tuple[Pair, li
     alike, roughly_alike = (
         likeness(sent, way.undo(recorded, len(sent))) for way in (track, coarse)
     )
+    # Where phase is lost, the fine track follows noise, and the spectrograms are plainly worse for
+    # it.
     if roughly_alike > alike + 0.05:
         track, alike = coarse, roughly_alike
     pair = replace(

@@ -34,11 +34,13 @@ from handsetlab.runtime.randomness import derive_seed
 
 # Leaves a second each for validation and for testing.
 LEAST_S = 8.0
+# Two seconds, in which a slow automatic gain settles.
 WARM_UP = 4 * 8192
 """The samples, about 2 s, that detectors are given to reach the state that the device was in."""
 # Long files are cut, so that their parts can be thinned, held out and spread over threads.
 _LONGEST = 20 * RATE_HZ
 _SLICE_FRAMES = 24  # 0.4 s: longer than a syllable's onset, and still many to an 8 s file.
+# A tenth of a second: less is not worth a passage.
 _LEAST_FRAMES = 6
 # The share that is held out, up to as much as gives a steady figure.
 _ONE_IN = 7
@@ -182,6 +184,8 @@ def _unrecorded(
         side[: len(side) // HOP * HOP].reshape(-1, HOP).std(axis=1).take(at // HOP, mode="clip")
         for side, at in ((clean, centres), (recorded, heard_at.astype(np.intp)))
     )
+    # 120 dB down is digital silence. Three hops of input within 20 dB of the peak would open any
+    # gate.
     runs, _ = ndimage.label(heard <= 1e-6 * heard.max())
     loud_frames = np.bincount(runs, sent > 0.1 * sent.max())
     return ndimage.binary_dilation((runs > 0) & (loud_frames[runs] >= 3), iterations=2)
@@ -291,6 +295,8 @@ def _test_speakers(passages: Sequence[Passage], one_in: float) -> set[str]:
     tested = {ranked[int((number + 0.5) * len(ranked) / count)] for number in range(count)}
     held = [passage for passage in passages if passage.speaker in tested]
     others = np.array([passage.peak_dbov for passage in passages if passage not in held])
+    # A twin only guesses at levels that it has not met. And the share must be enough to judge by,
+    # yet leave most of the audio to fit.
     covered = all(np.abs(others - passage.peak_dbov).min() < 8 for passage in held)
     share = seconds_in(held, Split.ANY) / seconds_in(passages, Split.ANY)
     return tested if covered and 0.03 < share < 0.4 else set()

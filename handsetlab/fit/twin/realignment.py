@@ -85,6 +85,8 @@ def _retracked(passage: Passage, predicted: Samples, search: bool) -> tuple[Pass
         other = replace(passage, track=fine_track(predicted, passage.recorded, passage.track)[0])
         its_agreement = _Agreement.of(other, predicted)
         found = its_agreement.correlation()
+        # A freer track always fits a little better, and much better to a poor model. So it must
+        # remove a tenth of what is left, or nearly half where the model is not trusted.
         if 1 - found < (0.9 if found > _TRUSTED else 0.55) * (1 - agreement.correlation()):
             passage, agreement = other, its_agreement
     return passage, agreement
@@ -135,4 +137,5 @@ def common_fraction(passages: Sequence[Passage]) -> float:
     """
     tracks: list[DelayTrack] = [passage.track for passage in passages]
     mean = np.mean(np.exp(2j * np.pi * np.concatenate([track.delays for track in tracks])))
+    # They agree if they scatter by under a twentieth of a sample.
     return float(np.angle(mean) / (2 * np.pi)) if abs(mean) > 0.95 else 0.0

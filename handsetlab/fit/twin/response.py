@@ -1,8 +1,10 @@
 """The output filter in full detail, as long as a room's, by regularised least squares.
 
 Each patch of the impulse response, 8 ms by 125 Hz, has a prior variance of its own, found by
-automatic relevance determination (MacKay 1992). A tail is so kept only at the frequencies, and for
-as long, as the recordings bear it out.
+automatic relevance determination (Tipping, "Sparse Bayesian learning and the relevance vector
+machine", 2001). Each variance becomes its patch's energy over the share of it that the data
+determine, which is the update of MacKay, "Bayesian interpolation" (1992). A tail is so kept only at
+the frequencies, and for as long, as the recordings bear it out.
 """
 
 import numpy as np
@@ -20,6 +22,7 @@ from handsetlab.fit.twin.threads import threaded
 
 LEAD = 256
 """16 ms: enough for a telephone filter of linear phase, or a room whose loudest path is late."""
+# 64 ms for a telephone's filters, and half a second for a room.
 SHORT, LONG = 1024, 8192
 _PATCH = 128
 _PATCH_WINDOW = np.sin(np.pi * (np.arange(_PATCH) + 0.5) / _PATCH)

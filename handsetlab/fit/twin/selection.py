@@ -21,7 +21,10 @@ from handsetlab.fit.twin.training import Training
 from handsetlab.runtime.progress import tracked
 
 WORTH_KEEPING = 0.015
-"""The least fall in validation loss, in nepers of error power, for which a part is kept."""
+"""The least fall in validation loss, in nepers of error power, for which a part is kept.
+
+A part that removes under 1.5% of the error is not worth its time and its risk on other audio.
+"""
 # A short trial shows only part of a gain, so less is enough for a fit in earnest.
 _PROMISING = 0.006
 # Seconds of audio for a race, for fitting its winner, and for the last fit. Time grows with each.
@@ -49,11 +52,14 @@ _DISTORTION_PARTS = {
 
 @dataclass(frozen=True)
 class Candidate:
-    """A part that was tried, and by how much it lowered the error on the validation frames."""
+    """A part that was tried."""
 
     part: str
+    """Its name."""
     gain_db: float
+    """By how much it lowered the error on the validation frames."""
     kept: bool
+    """Whether the twin has it."""
 
 
 class _Rung(NamedTuple):
@@ -157,11 +163,12 @@ class Search:
         rival: Handset | None = None,
         detail: bool = False,
     ) -> list[tuple[str, Handset, float]]:
-        """Successive halving (Jamieson and Talwalkar, 2016): every start gets a few iterations, the
-        best third some more, and the best two more again. With `detail`, those that pass the first
-        rung have their output filter refitted too.
+        """Every start gets a few iterations, the best third some more, and the best two more again.
 
-        The starts come back best first, with their gains over the `rival` on the trial batch.
+        That is successive halving, with rungs of our own (Jamieson and Talwalkar, "Non-stochastic
+        best arm identification and hyperparameter optimization", 2016). With `detail`, starts that
+        pass the first rung have their output filter refitted too. They come back best first, with
+        their gains over the `rival` on the trial batch.
         """
 
         def advanced(rung: _Rung, handset: Handset) -> tuple[Handset, float]:

@@ -120,6 +120,7 @@ def linear_fit(passages: Sequence[Passage], one_line: bool) -> tuple[Training, H
     training = training.against(filtered)
     short, long = (training.with_fitted_output(filtered, length) for length in (SHORT, LONG))
     short_loss, long_loss = training.validation_losses(short, long)
+    # A long filter slows every later step, so it must gain a little more than a part does.
     return training, long if long_loss < short_loss - 0.02 else short
 
 

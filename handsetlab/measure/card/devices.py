@@ -16,6 +16,7 @@ Wanted = str | int
 
 # Best first. WASAPI has the least in its path of those that share a card; WDM-KS and ASIO seize it.
 _HOSTS = ("core audio", "alsa", "jack", "wasapi", "directsound", "mme", "wdm-ks", "asio")
+# MME cuts every name to this.
 _MME_NAME_LENGTH = 31
 # What a system may change when a card is plugged in again: ALSA's number, and Windows's "2- ".
 _SOCKET = re.compile(r"(?<=\(hw:)\d+|(?:(?<=\()|^)\d+ ?- ")
@@ -24,17 +25,27 @@ _ROLE = re.compile(r"\b(microphone|mic|speakers?|headphones?|input|output|captur
 
 @dataclass(frozen=True)
 class Device:
+    """A sound card, or one side of one, as PortAudio lists it."""
+
     index: int
+    """Its number in `handsetlab devices`."""
     name: str
+    """Its name there."""
     host: str
+    """The system through which it is reached. Of several, we take the first of Core Audio, ALSA,
+    JACK, WASAPI, DirectSound, MME, WDM-KS and ASIO in which both sides accept one rate."""
     inputs: int
+    """How many channels it records."""
     outputs: int
+    """How many channels it plays."""
     rate_hz: int
+    """Its default sample rate."""
 
     def __str__(self) -> str:
         return f"{self.name} ({self.host})"
 
     def channels(self, direction: Direction) -> int:
+        """How many channels it has in this direction."""
         return self.inputs if direction == "input" else self.outputs
 
     def to_open(self, direction: Direction, channel: int) -> int:
@@ -52,6 +63,7 @@ class Device:
         return " ".join(_ROLE.sub(" ", name).split())
 
     def shares_card_with(self, other: "Device") -> bool:
+        """Whether the two are sides of one card, in one host."""
         cut = any(len(entry.name) >= _MME_NAME_LENGTH for entry in (self, other))
         length = min(len(self.card), len(other.card)) if cut and self.host == "MME" else None
         return self.host == other.host and self.card[:length] == other.card[:length]

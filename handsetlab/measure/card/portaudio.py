@@ -27,6 +27,7 @@ Side = tuple[Device, Direction, int]
 
 # Three of the longest buffers.
 PATIENCE_S = 6.0
+# Python cannot fill a shorter buffer in time, and a longer one would hide a card that has stopped.
 BUFFER_LIMITS_MS = (1, 2000)
 # After one of its clients is killed, a JACK server may take 20 s to admit the next.
 _START_UP_S = 30.0

@@ -23,6 +23,7 @@ from handsetlab.measure.signals import MARKER_HZ, SPEAKING_DB, Signal
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 
+# About as finely as an amplifier's knob can be set. The rest is trimmed digitally.
 METER_TOLERANCE_DB = 0.5
 # The loudest signals leave no room to raise the output by more than the tolerance.
 METER_LIMITS_DB = (SPEAKING_DB - METER_TOLERANCE_DB, 108.0)
@@ -35,18 +36,24 @@ SETTLING_S = 0.1
 class SoundCard:
     """Plays audio and returns what came back meanwhile, at the card's rate and with its latency.
 
-    `meter_db` is what a sound level meter at the handset read for the 88 dB tone. With it, the
-    output is trimmed to make levels true; without it they are nominal. `buffer_ms` asks the driver
-    for a buffer of that length, in place of its own long one.
+    Make one with `SoundCard.open("usb")`.
     """
 
     input: Device
+    """The device that records."""
     output: Device
+    """The device that plays."""
     input_channel: int
+    """The channel that records, from 1."""
     output_channel: int
+    """The channel that plays, from 1."""
     rate_hz: int
+    """The rate of both sides."""
     meter_db: float | None = None
+    """What a sound level meter at the handset read for the 88 dB tone. With it, the output is
+    trimmed to make levels true, and without it they are nominal."""
     buffer_ms: float | None = None
+    """The buffer to ask the driver for, in place of its own long one."""
 
     def __post_init__(self) -> None:
         require_buffer(self.buffer_ms)
@@ -95,6 +102,7 @@ class SoundCard:
 
     @property
     def sides(self) -> list[Side]:
+        """The device, direction and channel of the input, and then of the output."""
         return [
             (self.input, "input", self.input_channel),
             (self.output, "output", self.output_channel),
@@ -102,9 +110,11 @@ class SoundCard:
 
     @property
     def trim_db(self) -> float:
+        """The gain that `meter_db` calls for."""
         return 0.0 if self.meter_db is None else SPEAKING_DB - self.meter_db
 
     def wiring(self) -> dict[str, Any]:
+        """What takes must share to belong to one measurement."""
         return {
             "input": f"{self.input}, channel {self.input_channel}",
             "output": f"{self.output}, channel {self.output_channel}",

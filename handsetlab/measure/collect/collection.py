@@ -19,23 +19,31 @@ from handsetlab.runtime.writing import StrPath
 
 @dataclass(frozen=True, kw_only=True)
 class Collection(Result):
-    """What one run added to a handset's folder. `collect playback` keeps it there.
-
-    `source` holds what must not change between takes, and `marker_db` is the level at which the
-    first take's marker tone came back.
-    """
+    """What a run added to a handset's folder. `collect playback` saves it as `collection.json`."""
 
     folder: str
+    """The handset's folder."""
     made: int = 0
+    """How many sentences this run recorded."""
     already_done: int = 0
+    """How many were there before."""
     left: int = 0
+    """How many prompts of `collect live` are still to be recorded."""
     speech_db: float | None = None
+    """The level at which each sentence was played."""
     source: dict[str, Any] = field(default_factory=dict)
+    """The wiring or the chain, which must not change between takes."""
     simulated: bool = False
+    """Whether a chain stood in for the handset."""
     marker_db: float | None = None
+    """The level at which the first take's marker tone came back. A later run refuses to go on if
+    that has moved by more than 2 dB."""
     notes: str = ""
+    """Your notes on the set-up."""
     problems: list[str] = field(default_factory=list)
+    """The sentences that could not be recorded, with the causes."""
     warnings: list[str] = field(default_factory=list)
+    """Doubts about the others."""
 
 
 def load_collection(folder: StrPath) -> Collection | None:
@@ -66,6 +74,7 @@ def named_folder(parent: Path, name: str, what: str) -> Path:
 def speech_bytes(audio: Audio) -> bytes:
     """As 16-bit WAV, which every tool reads, unless that would clip it or bury it in rounding."""
     peak = float(np.abs(audio.samples).max(initial=0))
+    # A peak of -50 dBov leaves only 100 steps of 16 bits.
     return wav_bytes(audio, "pcm16" if 0.003 < peak < 1 else "float")
 
 

@@ -31,7 +31,9 @@ from handsetlab.runtime.writing import StrPath
 
 RATE_HZ = 16_000
 _METER_S = 0.1
+# No prompt can be read in less.
 _SHORTEST_S = 0.5
+# Under these, a take holds only the line's noise, whose loudest frame is a few dB over the rest.
 _FAINTEST_DBOV = -60.0
 _LEAST_SNR_DB = 8.0
 
@@ -51,7 +53,9 @@ def collect_live(
 ) -> Collection:
     """Prompt a speaker at the terminal, and record into `out/handset/speaker/`.
 
-    Prompts that are already recorded there are passed over.
+    Each take is saved at once, with its text beside it. One that is clipped, silent, under half a
+    second or broken by a dropout is saved only if the speaker insists. Prompts that are already
+    recorded are passed over, so delete a file to be asked for it again.
     """
     require_size(0, 1, rate_hz)
     home = named_folder(Path(out), handset, "--handset")

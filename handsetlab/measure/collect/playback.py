@@ -50,11 +50,18 @@ def collect_playback(
     say: Say = silently,
     overwrite: bool = False,
 ) -> Collection:
-    """Play each speaker's sentences behind a marker tone, into `out/handset/<speaker>/`.
+    """Play each speaker's sentences through a channel, into `out/handset/<speaker>/`.
 
-    Each sentence is played at the active level `speech_db`, and that gain is undone afterwards, as
-    in a chain. It keeps its length and labels, and its rate unless `rate_hz` is given. A later call
-    goes on where this one stopped. Only a chain can use more than one job.
+    Each sentence is brought to the active level `speech_db`, or lower if it would clip the card.
+    The sentences are joined behind a marker tone, 0.25 s apart, in takes of up to a minute. Each
+    take is checked, and its delay and clock drift are undone, but not its polarity. The sentences
+    are then cut out and their gain is undone. They keep their lengths and labels, and their rate
+    unless `rate_hz` is given. A chain gets each sentence alone, with draws of its own, and only a
+    chain can use more than one job.
+
+    The handset's folder also gets `collection.json`, `spk2gender`, and the recorded
+    `sweep4s_088db.wav` and `noise_088db.wav`. Sentences are 16-bit WAV, or float where that would
+    clip or is very faint. A later call goes on where this one stopped.
     """
     source = selection.open(corpus)
     require_apart(Path(out), [source.root])

@@ -20,7 +20,9 @@ from handsetlab.runtime.errors import HandsetlabError, concerning
 from handsetlab.runtime.folders import Staged, stage
 from handsetlab.runtime.hashing import content_hash
 
+# A dropout spoils a whole take, so none is long.
 LONGEST_TAKE_S = 60.0
+# Lets a sentence's echoes die away before the next.
 GAP_S = 0.25
 
 

@@ -9,6 +9,7 @@ from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.tables import read_text
 from handsetlab.runtime.writing import StrPath
 
+# A take is held in memory until it ends.
 LONGEST_S = 600
 
 
@@ -18,7 +19,9 @@ class Prompt:
     """A text to read aloud, or with `seconds`, a subject to talk about for that long."""
 
     name: str
+    """The name of its recording, without the suffix."""
     text: str
+    """What the speaker is shown."""
     seconds: float | None = None
 
 
@@ -55,7 +58,10 @@ PROMPTS = (
 
 @checked
 def read_prompts(path: StrPath) -> list[Prompt]:
-    """One prompt a line. One that ends like `[40 s]` is a subject to talk about for that long."""
+    """One prompt a line. One that ends like `[40 s]` is a subject to talk about for that long.
+
+    Lines that start with `#` are ignored.
+    """
     lines = [" ".join(line.split()) for line in read_text(Path(path)).splitlines()]
     prompts = []
     for number, line in enumerate((x for x in lines if x and not x.startswith("#")), start=1):

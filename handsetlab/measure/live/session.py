@@ -35,9 +35,12 @@ from handsetlab.runtime.writing import StrPath, writing_to
 SPEECH_DBOV, VOLUME_DB, BUFFER_MS = -26.0, -6.0, 30.0
 _VOLUME_LIMITS_DB = (-60, 20)
 _TICK_S = 0.1
+# A driver that claims more than both sides' longest buffers is wrong.
 _LONGEST_CLAIM_S = 5.0
-# The speaking level is judged on stretches of this length that plainly hold speech.
+# The speaking level is judged on stretches of this length that plainly hold speech. A talker moves
+# by a few decibels from one to the next, so only more is worth a word.
 _JUDGED_S, _SPEECH_SNR_DB, _LEVEL_SLACK_DB = 5.0, 15.0, 6.0
+# Under one step of 16 bits, which any live microphone passes.
 _SILENT_DBOV = -100.0
 SIDES = ("clean", "degraded")
 # Under the 4 GB at which a WAV header has to grow, by more than a moment's audio.
@@ -48,19 +51,24 @@ _STORAGE = Storage("wav", "float")
 
 @dataclass(frozen=True)
 class LiveStatus:
-    """How a session stands. Peaks are of the last moment; `recordings` are clean and degraded.
-
-    `card_latency_s` is what the driver claims, or two of its blocks if that cannot be true.
-    """
+    """How a session of `live` stands."""
 
     duration_s: float
+    """How long it has run."""
     input_peak_dbov: float
+    """The input's peak in the last moment."""
     output_peak_dbov: float
+    """The output's peak in the last moment."""
     chain_latency_s: float
+    """The chain's latency, which is exact."""
     card_latency_s: float
+    """What the driver claims, or two of its blocks if that cannot be true."""
     dropouts: int
+    """How many blocks the driver lost samples in. A chain's own lost packets do not count."""
     volume_db: float
+    """The gain into the headphones, after any cuts for feedback."""
     recordings: tuple[Path, ...]
+    """The clean and the degraded file, if they are kept."""
 
 
 @checked
@@ -81,8 +89,14 @@ def run_live(
     """Play a card's input through a chain on its output, until `seconds`, `stop` or Ctrl-C.
 
     `speech_dbov` states the active level at which the input will speak. `both_ears` plays on the
-    card's output channel and the next. `record` is a folder for both sides, in step and at the
-    chain's own level. `say` gets warnings, and `show` the status ten times a second.
+    card's output channel and the next. `say` gets warnings, and `show` the status ten times a
+    second.
+
+    The sound fades in over two seconds. If the input stays loud and level for 0.4 s, the output is
+    muted for as long. An input that falls with it was feedback, and the volume is cut by 10 dB.
+
+    `record` is a folder for both sides, as float WAV, in step and without the volume or the fade.
+    They are written as they come, so a kill loses only the last moment.
     """
     if seconds is not None and not seconds > 0:
         raise UsageError(f"--seconds {seconds:g}: give a time above 0.")
@@ -184,6 +198,7 @@ class _Watcher:
                 f"Feedback: the microphone hears the output. The volume is now "
                 f"{self._volume.target_db:.0f} dB. Use headphones."
             )
+        # One or two may be an accident.
         if self._relay.dropouts >= 3:
             self._once("dropouts", "The card is losing samples. Try a larger --buffer-ms.")
         if _peak_dbov(heard) > -0.1:

@@ -180,7 +180,7 @@ def test_a_channel_that_the_model_cannot_make_is_called_poor(make_pairs, telepho
 
     fit = fit_twin(*make_pairs(fading, 6), model="linear", jobs=1)
     assert fit.verdict.grade == "poor"
-    assert page_of(fit).finding.startswith("The linear model is poor: it misses")
+    assert page_of(fit).finding.startswith("The linear model is poor. It misses")
 
 
 def test_noise_that_follows_the_signal_is_found(make_pairs, telephone):

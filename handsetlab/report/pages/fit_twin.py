@@ -43,7 +43,7 @@ def _finding(fit: TwinFit, audio: str) -> str:
     sentences = []
     if verdict:
         sentences.append(
-            f"The {name} is {verdict.grade}: it misses {verdict.misses}; next, record "
+            f"The {name} is {verdict.grade}. It misses {verdict.misses}. To learn more, record "
             f"{verdict.record_next}."
         )
         audio += " by other speakers" if verdict.on_other_speakers else ""
@@ -56,7 +56,7 @@ def _finding(fit: TwinFit, audio: str) -> str:
             f"It draws one of {len(fit.lines)} lines for each file; with the file's own line, the "
             f"error is {own.own_line_error_db:.2f} dB."
         )
-    sentences.append(f"Its own noise explains {own.repeat_db:.2f} dB.")
+    sentences.append(f"Two passes through it differ by {own.repeat_db:.2f} dB, from noise alone.")
     if fit.parts:
         sentences.append(
             f"The best filter plus noise is {linear.error_db:.2f} dB away; the twin adds "

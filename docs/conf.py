@@ -12,22 +12,21 @@ smartquotes = False
 
 html_theme = "furo"
 html_static_path = ["style"]
-html_css_files = ["tables.css"]
+html_css_files = ["site.css"]
 html_copy_source = html_show_copyright = html_use_index = False
 
 SECTIONS = {
     "Five jobs": "telephone calls handset recogniser papers",
     "Reference": "glossary reference/commands reference/python reference/fields reference/presets "
-    "reference/steps reference/codecs reference/audio reference/corpora reference/results "
-    "reference/limits",
+    "reference/steps reference/codecs reference/audio reference/corpora reference/results",
     "The project": "evidence architecture changelog",
 }
 GUIDES = {
-    "telephone": "chains degrading training live own-steps",
-    "calls": "inspect distance",
-    "handset": "bench twins collect",
-    "recogniser": "studies recognisers models trials speakers",
-    "papers": "recipe handsets robust detector",
+    "telephone": "chains degrading training live",
+    "calls": "inspect",
+    "handset": "bench twins",
+    "recogniser": "studies recognisers speakers",
+    "papers": "recipe handsets",
 }
 
 

@@ -282,7 +282,7 @@ def members_of(cls: type) -> Iterator[tuple[str, str, str]]:
         if called.startswith("_") or "overload" in decorators or says_nothing_new:
             continue
         if decorators & {"property", "cached_property"}:
-            yield called, f"{called}: {type_text(node.returns)}", about or ""
+            yield called, f"property {called}: {type_text(node.returns)}", about or ""
         else:
             yield called, signature(called, node, cls), about or ""
 
@@ -291,12 +291,15 @@ def heading_of(cls: type) -> str:
     return f"hl.{cls.__name__}" if getattr(hl, cls.__name__, None) is cls else cls.__name__
 
 
+def link_to(cls: type) -> str:
+    return f"[`{heading_of(cls)}`](#{anchor(heading_of(cls))})"
+
+
 def class_entry(cls: type) -> Iterator[str]:
     yield f"### {heading_of(cls)}"
     yield prose(ast.get_docstring(source_of(cls)))
-    if bases := [heading_of(base) for base in cls.__bases__ if is_built_in(base)]:
-        links = " and ".join(f"[`{base}`](#{anchor(base)})" for base in bases)
-        yield f"It also has the members of {links}."
+    if bases := [link_to(base) for base in cls.__bases__ if is_built_in(base)]:
+        yield f"It also has the members of {' and '.join(bases)}."
     yield "\n".join(
         f"- `{written}`\\\n  {' '.join(prose(about).split())}" if about else f"- `{written}`"
         for _, written, about in members_of(cls)
@@ -308,7 +311,8 @@ def with_parts(hint: Any, shown: set[type]) -> Iterator[type]:
 
     A public class's fields are followed only if it is a result, since the others hold internals.
     """
-    for cls in parts_of(hint):
+    for part in parts_of(hint):
+        cls = get_origin(part) or part
         if not inspect.isclass(cls) or not is_built_in(cls) or cls in shown:
             continue
         shown.add(cls)
@@ -338,25 +342,40 @@ def returned_by(public: Any) -> Any:
     return get_type_hints(function)["return"] if inspect.isfunction(function) else None
 
 
+def results() -> dict[str, dict[str, type]]:
+    """The result of each public function that returns one, under its package's title."""
+    return {
+        title: {
+            name: kind
+            for name, public in names.items()
+            if inspect.isclass(kind := returned_by(public)) and issubclass(kind, Result)
+        }
+        for title, names in public_names().items()
+    }
+
+
 def result_classes() -> dict[str, list[type]]:
-    """Each result that a public function returns, with its parts, under its package's title."""
+    """Those results with their bases and their parts, each class once."""
     shown = {Result, hl.Audio, hl.Chain}
-    found = {"Every result": [Result]}
-    for title, names in public_names().items():
-        kinds = [kind for kind in map(returned_by, names.values()) if inspect.isclass(kind)]
-        results = [kind for kind in kinds if issubclass(kind, Result)]
-        found[title] = [cls for result in results for cls in with_parts(result, shown)]
-    return {title: classes for title, classes in found.items() if classes}
+    return {"Every result": [Result]} | {
+        title: [cls for kind in own.values() for cls in with_parts(kind, shown)]
+        for title, own in results().items()
+        if own
+    }
 
 
 def fields_page() -> Iterator[str]:
     yield "# Fields of results"
     yield (
-        "A command's Python function returns one of these classes, and the fields are the keys of\n"
-        "its [`results.json`](results.md). Units are in the names: `_pct` runs\n"
-        "from 0 to 100, and `_pts` is a difference of two percentages. An interval is 95%, as\n"
-        "`[low, high]`. What cannot be known is None, or `null`."
+        "Each function below returns a frozen dataclass. Its fields, but not its properties, are\n"
+        "the keys of the [`results.json`](results.md) that the same command writes. Units are in\n"
+        "the names: `_pct` runs from 0 to 100, and `_pts` is a difference of two percentages. An\n"
+        "interval is 95%, as `[low, high]`. What cannot be known is None, or `null`."
     )
+    rows = (
+        [f"`hl.{name}`", link_to(kind)] for own in results().values() for name, kind in own.items()
+    )
+    yield table(["Function", "Result"], rows)
     for title, classes in result_classes().items():
         yield f"## {title}"
         for cls in classes:

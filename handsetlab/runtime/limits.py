@@ -1,4 +1,4 @@
-"""Sizes past which input is refused at once. docs/reference/limits.md lists them."""
+"""Sizes past which input is refused at once. docs/reference/results.md lists them."""
 
 from handsetlab.runtime.errors import HandsetlabError
 

@@ -73,8 +73,11 @@ class Reference:
         return self._loaded().opened
 
     def sources(self) -> list[str]:
-        """The object's name, and a hash of each of the user's modules as it was when loaded."""
-        return [self.name, *self._loaded().source_hashes.values()]
+        """The object's name, and each of the user's modules with its hash when it was loaded.
+
+        A copy of the code elsewhere is another recogniser, since it may read what lies beside it.
+        """
+        return [self.name, *map(ascii, self._loaded().source_hashes.items())]
 
     def _loaded(self) -> "_Loaded":
         with _loading:

@@ -17,8 +17,8 @@ from typing import Any
 
 # Compiled libraries read these without Python, so they are found by where they lie.
 _WEIGHTS = (
-    *(".bin", ".ckpt", ".gguf", ".h5", ".keras", ".mdl", ".nemo", ".onnx", ".pb", ".pt", ".pth"),
-    *(".safetensors", ".tflite"),
+    *(".arpa", ".bin", ".ckpt", ".fst", ".gguf", ".h5", ".hdf5", ".keras", ".mdl", ".model"),
+    *(".nemo", ".onnx", ".ort", ".pb", ".pt", ".pth", ".safetensors", ".tflite"),
 )
 _NOT_THE_USERS = re.compile(r"^/(proc|sys|dev)/|[/\\](site|dist)-packages[/\\]")
 _OURS = str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib") + os.sep

@@ -426,6 +426,25 @@ def test_a_file_that_is_first_read_for_degraded_speech_is_watched_too(
     assert not (tmp_path / "calls.log").exists()
 
 
+@pytest.mark.parametrize("place", ["", "__file__[:-6] + "])
+def test_the_same_code_reads_another_folders_file_afresh(
+    whistlers, calls, tmp_path, monkeypatch, place
+):
+    code = READS_LATE.format(read=f'open({place}"words.txt").read()')
+    (tmp_path / "asr.py").write_text(code)
+    for folder, words, wer_pct in (("a", "one", 50), ("b", "one two", 0)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "words.txt").write_text(words)
+        if place:
+            (file := tmp_path / folder / "asr.py").write_text(code)
+        else:
+            file = tmp_path / "asr.py"
+            monkeypatch.chdir(tmp_path / folder)
+        options = {"recognizer": f"{file}:listen", "cache": tmp_path / "kept", "jobs": 1}
+        result = hl.study_steps(whistlers, CHAIN, conditions=["nudge"], **options)
+        assert result.conditions[0].wer_pct == wer_pct
+
+
 def test_modules_of_one_name_in_two_folders_stay_apart(whistlers, calls, tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()

@@ -40,12 +40,14 @@ class Shelf:
 
     A `plug_in` may first read a file in the middle of a study. Before any work is kept, each such
     file is entered in the folder `inputs` with its hash. While one differs from its entry, the
-    plug-in has another `folder`.
+    plug-in has another `folder`. So it has in another `working_folder`, where the same name may
+    lead to another file.
     """
 
     folder: Path
     inputs: Path
     plug_in: PlugIn | None
+    working_folder: bytes
     entered: int = 0
 
     @classmethod
@@ -58,7 +60,7 @@ class Shelf:
         inputs = Path(cache, key_of(__version__, fingerprint), "inputs")
         changed = [found for entry in sorted(inputs.glob("[!.]*")) if (found := _change(entry))]
         plug_in = recognizer if isinstance(recognizer, PlugIn) else None
-        return cls(inputs.with_name(key_of(changed)), inputs, plug_in)
+        return cls(inputs.with_name(key_of(changed)), inputs, plug_in, bytes(Path.cwd()))
 
     def get(self, key: str, kind: Any = Any) -> Any:
         return _read(self.folder / key[:2] / key[2:], kind)
@@ -78,15 +80,17 @@ class Shelf:
             entry = self.inputs / key_of(str(file))
             # Where workers are threads, one may read the cache while another runs the plug-in.
             if not (entry.exists() or file.is_relative_to(cache)):
-                write_bytes(entry, sealed([os.fsencode(file), file_hash(file)]))
+                write_bytes(
+                    entry, sealed([os.fsencode(file), file_hash(file), self.working_folder])
+                )
 
 
 def _change(entry: Path) -> str | None:
     """What tells an entered file's present content from its first, if they may differ."""
     if (entered := _read(entry)) is MISSING:
         return unique_name()
-    now = file_hash(os.fsdecode(entered[0]))
-    return None if now == entered[1] else f"{entry.name} {now}"
+    now = [file_hash(os.fsdecode(entered[0])), bytes(Path.cwd())]
+    return None if now == entered[1:] else f"{entry.name} {now}"
 
 
 def _read(file: Path, kind: Any = Any) -> Any:

@@ -120,7 +120,7 @@ def test_a_file_on_which_the_plug_in_fails_is_named_and_left_out(whistlers):
 def test_a_broken_plug_in_is_reported_before_any_work(
     whistlers, tmp_path, monkeypatch, code, message
 ):
-    monkeypatch.setattr("handsetlab.study.core.features.parallel_map", pytest.fail)
+    monkeypatch.setattr("handsetlab.study.core.sources.parallel_map", pytest.fail)
     monkeypatch.syspath_prepend(tmp_path)
     path = tmp_path / f"{tmp_path.name}.py"
     path.write_text(code)

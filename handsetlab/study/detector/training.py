@@ -25,7 +25,7 @@ from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import HandsetlabError, UsageError, because, concerning, noting
 from handsetlab.runtime.randomness import generator
 from handsetlab.runtime.sequences import spread
-from handsetlab.runtime.workers import Jobs, parallel_map
+from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.handset_corpus import analysed_band, chosen, open_handsets
 from handsetlab.study.core.sources import Remarks
@@ -156,10 +156,11 @@ def detector_from(
         if take.handset in is_carbon:
             by_speaker[take.speaker].append(take)
     task = partial(_examples, is_carbon, front_end, MAX_FRAMES // len(by_speaker), seed)
-    done = list(parallel_map(task, list(by_speaker.values()), jobs=jobs, label="reading"))
-    problems = tuple(dict.fromkeys(problem for _, some in done for problem in some))
+    remarks = Remarks()
+    done = remarks.map(task, list(by_speaker.values()), jobs=jobs, label="reading")
+    examples = [example for found in done for example in found]
+    problems = tuple(dict.fromkeys(remarks.problems))
     try:
-        examples = [example for found, _ in done for example in found]
         return fit_detector(examples, front_end, components, seed, separate), problems
     except HandsetlabError as error:
         raise because(str(error), problems) from None
@@ -171,10 +172,10 @@ def _examples(
     frames: int,
     seed: int,
     takes: Sequence[Take],
-) -> tuple[list[Example], list[str]]:
+    remarks: Remarks,
+) -> list[Example]:
     """One speaker's examples, and a copy of each with a response of the other type."""
     examples = []
-    remarks = Remarks()
     heard: dict[str, list[Audio]] = defaultdict(list)
     share = frames // (len(takes) * (1 + front_end.equalise))
 
@@ -196,4 +197,4 @@ def _examples(
             for audio in own:
                 change_db = spectra_db[others[rng.integers(len(others))]] - spectra_db[name]
                 add(front_end.features(recoloured(audio, change_db, rng)), name, True)
-    return examples, remarks.problems
+    return examples

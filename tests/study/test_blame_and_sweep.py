@@ -2,7 +2,7 @@
 
 import csv
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from handsetlab.recognize.mixtures import GmmRecognizer
 from handsetlab.runtime.errors import HandsetlabError, UsageError
 from handsetlab.runtime.results import load_result
 from handsetlab.study.blame import BlameResult, study_blame
+from handsetlab.study.core.clipping import clipping_note
 from handsetlab.study.steps import study_steps
 from handsetlab.study.sweep import SweepResult, study_sweep
 
@@ -163,6 +164,7 @@ def test_a_study_says_which_step_clipped_and_in_which_condition(whistles, hear, 
     assert (clipping.condition, clipping.step, clipping.sentences) == ("loud+choice", "trunk", 6)
     assert clipping.worst_samples == pytest.approx(3000, abs=30)
     assert "clipped on its way into trunk" in hl.write_report(result, tmp_path).read_text()
+    assert not clipping_note([replace(clipping, worst_samples=2)])
 
 
 def test_options_that_would_do_nothing_are_refused(whistles, hear):

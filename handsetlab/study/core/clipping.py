@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 from handsetlab.degrade.running import Degraded
 from handsetlab.runtime.errors import counted
 
+# A millisecond of a call. So few in a sentence are listed in the result, but earn no warning.
+_HARMLESS_SAMPLES = 8
+
 
 class Overload(NamedTuple):
     """One step saturated this many samples of one utterance."""
@@ -56,7 +59,7 @@ def summed_up(overloads: Iterable[Overload]) -> tuple[Clipping, ...]:
 
 
 def clipping_note(clipping: Sequence[Clipping]) -> list[str]:
-    if not clipping:
+    if not (clipping := [place for place in clipping if place.worst_samples > _HARMLESS_SAMPLES]):
         return []
     most = max(clipping, key=lambda place: (place.sentences, place.worst_samples))
     steps = ", ".join(dict.fromkeys(place.step for place in clipping))

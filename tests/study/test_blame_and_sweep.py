@@ -223,6 +223,17 @@ def test_one_part_of_a_drawn_strength_or_the_speaking_level_can_be_varied():
     assert varied(chain, "speech_db", 98.0).speech_db == 98
 
 
+def test_a_step_inside_a_choice_is_varied_in_every_option_that_has_it():
+    # As `fit calls` writes them: kinds of call, with their noise at a fixed level.
+    kinds = [[hl.Noise(level_dbov=-50)], [hl.Codec(codec="ulaw")], [hl.Noise(level_dbov=-70)]]
+    chain = hl.Chain([hl.Choice(option=[hl.Option(step=steps) for steps in kinds], split=True)])
+    [choice] = varied(chain, "noise.snr_db", 20.0).steps
+    noise = hl.Noise(snr_db=20)
+    assert [option.step for option in choice.option] == [(noise,), (*kinds[1],), (noise,)]
+    with pytest.raises(UsageError, match="Did you mean 'noise'"):
+        varied(chain, "nois.snr_db", 20.0)
+
+
 @pytest.mark.parametrize("typed", ["40,-5", " 40, -5, ", "[40, -5]", "40 -5", "40,40.0,\u22125"])
 def test_values_may_be_typed_in_any_usual_way(typed):
     assert list(parse_values(typed).values()) == [40, -5]

@@ -10,15 +10,17 @@ from handsetlab.report.page import Block, Cell, Chart, Table
 
 # Another set of real callers is about this much farther than two halves are, one time in twenty.
 NEAR_ENOUGH = 1.5
+# The distance takes each statistic alone, and so misses a difference in how they go together.
+_PLAINLY_TOLD_PCT = 90
 _LOW, _MEDIAN, _HIGH = 2, 10, 18
 """The rows of a summary's 10th, 50th and 90th percentiles."""
 _LEAST_WORTH_SAYING_DB = 2.0
 # By chance, n recordings are about 1.3 / sqrt(n) from their own distribution: 0.4 for this many.
 _LEAST_RECORDINGS = 10
 _SCALARS = {
-    "level": ("Speech level, dBov", "The speech is {:.0f} dB {}", "louder", "quieter"),
+    "level": ("Level of the loudest 30%, dBov", "The speech is {:.0f} dB {}", "louder", "quieter"),
     "range": (
-        "Speech over pauses, dB",
+        "Range, speech over pauses, dB",
         "The pauses are {:.0f} dB {} the speech",
         "farther under",
         "nearer to",
@@ -42,6 +44,8 @@ def distance_table(likeness: Likeness, labels: list[str], halves: str) -> Table:
         "deviations, and Distance is the mean of the five after it. Told apart is how often a "
         "simple classifier names the right side for speakers that it has not met: 50% is chance."
     )
+    if likeness.bands_hz[-1] < 4000:
+        caption += " The calls are narrowband, so nothing above 4 kHz is compared."
     return Table("distances", ["Speech", "Distance", *names, "Told apart, %"], rows, caption, 2)
 
 
@@ -51,6 +55,11 @@ def _percent(value: float | None) -> int | None:
 
 def verdict(match: Resemblance, real_distance: float) -> str:
     ratio = match.distance / max(real_distance, 1e-9)
+    if ratio <= NEAR_ENOUGH and (match.told_apart_pct or 0) >= _PLAINLY_TOLD_PCT:
+        return (
+            "That is about as near as other real callers would be, but the two still differ: a "
+            f"classifier tells them apart {match.told_apart_pct:.0f}% of the time."
+        )
     if ratio <= NEAR_ENOUGH:
         return "By these statistics, it is about as near as other real callers would be."
     if match.summary.recordings < _LEAST_RECORDINGS:

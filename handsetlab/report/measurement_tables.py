@@ -11,7 +11,7 @@ def _remarks(tone: ToneReading) -> str:
     read = [tone.reading_db(at + 2) is not None for at in range(len(tone.at_floor))]
     marks = {
         "under the floor": [low and clear for low, clear in zip(tone.at_floor, read, strict=True)],
-        "in the noise": [not clear for clear in read],
+        "too faint to read": [not clear for clear in read],
         "rig could explain": tone.rig_explains or [],
     }
     return "; ".join(

@@ -15,11 +15,17 @@ from handsetlab.study.core.scores import Difference, Measured, StudyResult
 _FIGURES = {"share": "Share", "loss": "Loss", "error": "Error", "min_dcf": "Min DCF"}
 """In the order in which they answer a study's own question."""
 
-_MEANING = (
+_MEANINGS = {
+    "share": "Each impairment's share of the loss.",
+    "loss": "The loss from each recogniser's own figure on clean speech.",
+    "error": "The error itself, which counts what a recogniser gets wrong on clean speech too.",
+    "min_dcf": "The minimum detection cost.",
+}
+_PAIRING = (
     "Every recogniser heard the very same audio, so differences are paired by speaker, and are "
-    "surer than the recognisers' own intervals suggest. Below zero, the first named does better."
+    "surer than the recognisers' own intervals suggest."
 )
-_NAMED_DIFFERENCES = 3
+_NAMED_DIFFERENCES = 2
 
 
 def side_by_side_page(result: StudyResult, page_of_one: Callable[[Any], Page]) -> Page:
@@ -97,7 +103,7 @@ def _comparisons(
         prefix = f"{scale.measure}-" if sections else ""
         verdicts += _verdicts(leading, scale)
         blocks: list[Block] = [
-            _MEANING,
+            _PAIRING,
             _chart(f"{prefix}differences", leading, scale),
             _table(f"{prefix}differences", leading, scale, printed=True),
             *_det_charts(rivals),
@@ -129,7 +135,7 @@ def _verdicts(differences: Sequence[Difference], scale: Scale) -> list[str]:
             for gap in sorted(clear, key=lambda gap: -abs(gap.difference_pts))[:_NAMED_DIFFERENCES]
         ]
         sentences.append(
-            f"Beside {than}, {name} {verb} {', and '.join(parts)}."
+            f"Compared with {than}, {name} {verb} {' and '.join(parts)}."
             if parts
             else f"With this much speech, it is not certain that {name} {verb} more or less than "
             f"{than}."
@@ -142,7 +148,7 @@ def _table(name: str, gaps: Sequence[Difference], scale: Scale, printed: bool = 
     scale = DETECTION_COST if kind == "min_dcf" else scale
     figure = scale.column if kind == "min_dcf" else scale.loss_label(_FIGURES[kind])
     subject = "Impairment" if kind == "share" else "Condition"
-    columns = [subject, "Recogniser", figure, "Beside", "Its figure", "Difference", "95% interval"]
+    columns = [subject, "Recogniser", figure, "Rival", "The rival's", "Difference", "95% interval"]
     rows = [
         (
             *(gap.name, gap.recognizer, gap.value, gap.than, gap.other_value),
@@ -150,7 +156,11 @@ def _table(name: str, gaps: Sequence[Difference], scale: Scale, printed: bool = 
         )
         for gap in gaps
     ]
-    return Table(name, columns, rows, decimals=scale.decimals, printed=printed)
+    caption = (
+        f"{_MEANINGS[kind]} The difference is the recogniser's less the rival's, so below zero "
+        "the recogniser does better."
+    )
+    return Table(name, columns, rows, caption, scale.decimals, printed=printed)
 
 
 def _chart(name: str, differences: Sequence[Difference], scale: Scale) -> Chart:

@@ -8,15 +8,14 @@ from handsetlab.report.pages.measure import figure_sections, notice, verdict
 
 def page(comparison: Overlay) -> Page:
     both = comparison.measurements
-    finding = " ".join(f"{measured.name}: {verdict(measured)}" for measured in both)
-    if comparison.response_difference_db is not None:
-        finding += (
-            f" Near 88 dB their responses differ in shape by "
-            f"{comparison.response_difference_db:.1f} dB RMS."
+    sentences = [f"{measured.name}: {verdict(measured)}" for measured in both]
+    if (difference_db := comparison.response_difference_db) is not None:
+        sentences.insert(
+            0, f"Near 88 dB the two responses differ in shape by {difference_db:.1f} dB RMS."
         )
     return Page(
         title=f"{both[0].name} against {both[1].name}",
-        finding=finding,
+        finding=" ".join(sentences),
         notice=" ".join(
             f"{measured.name}: {text}" for measured in both if (text := notice(measured))
         ),

@@ -110,7 +110,7 @@ def _row(name: str, share_pct: float, steps: Steps) -> list[Cell]:
         "follows the input" if level is None else _drawn(level, "dBov"),
         _drawn(noise, "dBov") if noise else _drawn(snr, "dB SNR") if snr else "none",
         f"{ratio:g} to 1" if ratio else "none",
-        "none" if direct_db is None else f"{direct_db:.0f} dB under",
+        "none" if direct_db is None else f"direct by {direct_db:.0f} dB",
         "twin" if _field(steps, "twin", "kind") else limiting,
         _field(steps, "codec", "codec") or "cannot tell",
     ]
@@ -124,14 +124,14 @@ def _chain_blocks(result: CallsFit) -> list[Block]:
         "Level",
         "Background",
         "Gate",
-        "Reflections",
+        "Room",
         "Distortion",
         "Codec",
     ]
     caption = (
         "chain.toml has every number, and you may edit it. A gate is there wherever the calls' "
-        "pauses are quieter than the clean speech's, whatever made them so. Likewise, reflections "
-        "stand for whatever blunts the pulses of the voice."
+        "pauses are quieter than the clean speech's, whatever made them so. Likewise, a room "
+        "stands for whatever blunts the pulses of the voice."
     )
     blocks: list[Block] = [Table("kinds", columns, [_row(*kind) for kind in kinds], caption)]
     if _field(kinds[0][2], "twin", "kind"):

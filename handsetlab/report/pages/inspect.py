@@ -66,7 +66,7 @@ def _against(result: Inspection) -> list[Section]:
         distance_table(likeness, labels, halves),
         *difference_blocks(likeness, match, labels),
     ]
-    return [Section(f"Beside the calls of {likeness.real.name}", blocks)]
+    return [Section("Beside the real calls", blocks)]
 
 
 def _how_far(result: Inspection) -> list[str]:
@@ -132,7 +132,7 @@ def _finding(result: Inspection) -> str:
     else:
         sentences.append("No fault was found in those that were read.")
     if result.pauses and not result.pauses.identifies:
-        sentences.append("The pauses do not give the speakers away, so it suits a study.")
+        sentences.append("The speakers' lines and rooms are alike enough for a study of voices.")
     return " ".join(sentences)
 
 

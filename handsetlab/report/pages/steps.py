@@ -81,8 +81,8 @@ def _finding(result: StepsResult, scale: Scale) -> str:
     sentences = [f"{text}.", *_costliest(simulated, scale)]
     if last is not first and has_both_enrolments(result):
         sentences.append(
-            f"With speakers enrolled on clean speech, {last.clean_trained_pct:.1f}% of that speech "
-            "is named rightly."
+            "If the speakers enrol on clean speech instead, the accuracy in the last simulated "
+            f"condition is {last.clean_trained_pct:.1f}%."
         )
     if enrols_clean(result):
         sentences.append("Speakers are enrolled on clean speech throughout.")

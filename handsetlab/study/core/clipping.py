@@ -66,6 +66,6 @@ def clipping_note(clipping: Sequence[Clipping]) -> list[str]:
     return [
         f"Speech was clipped on its way into {steps}, and the figures include that. It happened "
         f"most under {most.condition}, to {counted(most.sentences, 'sentence')}, and to at most "
-        f"{counted(most.worst_samples, 'sample')} of a sentence. A level step before it would "
-        "prevent this."
+        f"{counted(most.worst_samples, 'sample')} of a sentence. A lower level before that step "
+        "would prevent this."
     ]

@@ -40,14 +40,14 @@ Real = Annotated[Path | None, option("The same speech through a real channel.", 
 Rotate = Annotated[bool, typer.Option("--rotate", help="Test every file in turn.")]
 
 
-def listed(text: str) -> list[str]:
+def comma_separated(text: str) -> list[str]:
     """The items of a list with commas or semicolons."""
     return [item.strip() for item in re.split("[,;]", text) if item.strip()]
 
 
 def words(text: str) -> list[str]:
     """The items, in lower case, of a list where spaces may separate them too."""
-    return " ".join(listed(text.lower())).split()
+    return " ".join(comma_separated(text.lower())).split()
 
 
 def numbers(name: str, text: str) -> list[float]:
@@ -59,7 +59,7 @@ def numbers(name: str, text: str) -> list[float]:
 
 def names(given: list[str] | None) -> list[str]:
     """The names in an option that may be repeated or hold a list. A path stays whole."""
-    lists = ([text] if os.access(text, os.F_OK) else listed(text) for text in given or ())
+    lists = ([text] if os.access(text, os.F_OK) else comma_separated(text) for text in given or ())
     return [name for found in lists for name in found]
 
 

@@ -64,7 +64,7 @@ def steps(
         result = study_steps(
             corpus,
             chain,
-            conditions=None if conditions is None else o.listed(conditions),
+            conditions=None if conditions is None else o.comma_separated(conditions),
             real=real,
             selection=o.selection(subset, sex, speakers, channel),
             rotate=rotate,
@@ -173,7 +173,7 @@ def blame(
             corpus,
             chain,
             real=real,
-            beyond=o.listed(beyond.replace("+", ",")),
+            beyond=o.comma_separated(beyond.replace("+", ",")),
             orders=orders,
             selection=o.selection(subset, sex, speakers, channel),
             rotate=rotate,

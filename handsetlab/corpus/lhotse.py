@@ -13,7 +13,7 @@ from handsetlab.corpus.model import Listed, Utterance, parts_of, sex_named, spea
 from handsetlab.runtime.errors import HandsetlabError
 
 
-class Source(msgspec.Struct):
+class AudioSource(msgspec.Struct):
     type: str
     channels: list[int]
     source: Any
@@ -29,7 +29,7 @@ class Sources(msgspec.Struct):
     """What lhotse calls a recording: one file, or one for each channel."""
 
     id: str
-    sources: list[Source]
+    sources: list[AudioSource]
     duration: float
     transforms: list[dict[str, Any]] | None = None
 

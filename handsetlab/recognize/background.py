@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from handsetlab.recognize.filterbank import Features
-from handsetlab.recognize.gmm import Gmm, moments, train_gmm
+from handsetlab.recognize.gmm import Doubles, Gmm, moments, train_gmm
 from handsetlab.recognize.interface import Scores
 from handsetlab.recognize.likelihood import mean_over_frames
 
@@ -36,13 +36,20 @@ def affordable(components: int, utterances: Sequence[Features]) -> int:
     return max(1, min(components, sum(map(len, utterances)) // _FRAMES_PER_COMPONENT))
 
 
-def adapt(background: Gmm, frames: Features, relevance: float = RELEVANCE) -> Gmm:
-    """MAP adaptation: a mean that meets n frames moves n / (n + relevance) of the way to theirs."""
-    sums, centre = background.sums([frames]), background.centre
-    counts = sums[:, -1:]
-    offsets = sums[:, : len(centre)] - counts * (background.means - centre)
-    means = background.means + offsets / (counts + relevance)
-    return Gmm(background.weights, means.astype(np.float32), background.variances)
+def adapt(background: Gmm, sums: Doubles) -> Gmm:
+    """MAP adaptation to the speech of which these are `background.sums`.
+
+    A Gaussian that meets n frames moves n / (n + RELEVANCE) of the way to their mean and variance.
+    """
+    centre = background.centre
+    offsets = background.means - centre
+    prior = np.hstack([offsets, background.variances + offsets**2, np.ones((len(offsets), 1))])
+    totals = sums + RELEVANCE * prior
+    counts = totals[:, -1]
+    means, squares = np.hsplit(totals[:, :-1] / counts[:, None], 2)
+    variances = np.maximum(squares - means**2, background.variances / 4)
+    parts = counts / counts.sum(), means + centre, variances
+    return Gmm(*(part.astype(np.float32) for part in parts))
 
 
 def log_ratios(background: Gmm, means: Sequence[Features], tests: Sequence[Features]) -> Scores:

@@ -10,7 +10,6 @@ import numpy as np
 from handsetlab.recognize.catalogue import RecognizerLike
 from handsetlab.recognize.detector.labelling import carbon_posterior, handset_scorer
 from handsetlab.recognize.interface import Scores
-from handsetlab.recognize.judging import Scorer, score_files
 from handsetlab.recognize.metrics import bar_for
 from handsetlab.recognize.mixtures import UbmRecognizer
 from handsetlab.recognize.normalisation import (
@@ -22,8 +21,9 @@ from handsetlab.recognize.normalisation import (
     background_set,
     speaker_distances,
 )
+from handsetlab.recognize.scorers import score_files
 from handsetlab.recognize.speaker_models import SpeakerModels, Voice
-from handsetlab.recognize.telephone_speech import ADVICE, shortfall_for
+from handsetlab.recognize.telephone_speech import ADVICE
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, unknown
 from handsetlab.runtime.workers import Jobs
@@ -92,10 +92,8 @@ def verify(
     if threshold is None:
         threshold = _default_threshold(normalisation)
 
-    system, detector = loaded.recognizer, loaded.detector if norm == "hnorm" else None
-    scorers = [
-        Scorer(system, partial(_scores, loaded, voices), system.frames, shortfall_for(loaded))
-    ]
+    detector = loaded.detector if norm == "hnorm" else None
+    scorers = [loaded.scorer._replace(score=partial(_scores, loaded, voices))]
     scorers += [handset_scorer(detector)] if detector else []
     decisions = []
     problems: list[str] = []

@@ -189,7 +189,6 @@ NAMED = {
     "1997": FrontEnd((300, 3200), speech_detector=True, deltas=True, cms="cms", rasta=True),
     "plain": FrontEnd(),
 }
-_ALIASES = {"1995-table1": "1995", "1995-table-1": "1995", "ntimit": "1995-ntimit"}
 _PARTS: dict[str, dict[str, Any]] = {
     "cep": {},
     "dcep": {"deltas": True},
@@ -220,9 +219,9 @@ def parse_front_end(name: "str | FrontEnd", band: str | Band | None = None) -> F
 def _from_name(name: str) -> FrontEnd:
     text = re.sub(r"[\s_]+", "-", name.strip().lower())
     front_end = FrontEnd(speech_detector=True)
-    for start in sorted([*NAMED, *_ALIASES], key=len, reverse=True):
+    for start in sorted(NAMED, key=len, reverse=True):
         if re.match(rf"{start}($|[-+,])", text):
-            front_end, text = NAMED[_ALIASES.get(start, start)], text[len(start) :]
+            front_end, text = NAMED[start], text[len(start) :]
             break
     changes: dict[str, Any] = {}
     for part in re.findall(r"[^-+,]+", text):

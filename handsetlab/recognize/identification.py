@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from handsetlab.recognize.catalogue import RecognizerLike
-from handsetlab.recognize.judging import Scorer, score_files
+from handsetlab.recognize.scorers import Scorer, score_files
 from handsetlab.recognize.speaker_models import SpeakerModels
-from handsetlab.recognize.telephone_speech import in_telephone_band, shortfall_for
+from handsetlab.recognize.telephone_speech import in_telephone_band
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError
 from handsetlab.runtime.workers import Jobs
@@ -60,19 +59,17 @@ def identify(
     if top < 1:
         raise UsageError(f"--top {top}: list 1 speaker or more.")
     loaded = SpeakerModels.load(models, recognizer)
-    system, speakers = loaded.recognizer, loaded.speakers
-    score = partial(system.score, [voice.model for voice in loaded.voices])
     problems: list[str] = []
 
     def matched(named: Sequence[StrPath], scorer: Scorer) -> Iterator[tuple[Match, bool]]:
         for file, (means,) in score_files(named, [scorer], channel, jobs, problems):
             best = np.argsort(-means.row[0], kind="stable")[:top]
-            names = tuple(speakers[at] for at in best)
+            names = tuple(loaded.voices[at].speaker for at in best)
             yield Match(file, names, tuple(means.row[0, best].tolist())), means.lacks_band
 
-    found = list(matched(files, Scorer(system, score, system.frames, shortfall_for(loaded))))
+    found = list(matched(files, loaded.scorer))
     calls = [match.file for match, lacks_band in found if lacks_band]
-    again = matched(calls, in_telephone_band(loaded)) if calls else ()
+    again = matched(calls, in_telephone_band(loaded.recognizer, loaded.models)) if calls else ()
     narrowed = {match.file: match for match, _ in again}
     matches = (narrowed.get(match.file) if lacks_band else match for match, lacks_band in found)
     return Identification(tuple(filter(None, matches)), tuple(problems), tuple(narrowed))

@@ -147,7 +147,7 @@ class UbmRecognizer(MixtureRecognizer[Features]):
     def enrol(self, speaker: str, features: Sequence[Features], seed: int) -> Features:
         if not len(frames := pooled(features)):
             raise HandsetlabError(f"speaker {speaker}: no speech is left to enrol on.")
-        return adapt(self._fitted, frames).means
+        return adapt(self._fitted, self._fitted.sums([frames])).means
 
     def score(self, models: Sequence[Features], tests: Sequence[Features]) -> Scores:
         return log_ratios(self._fitted, models, tests)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, Self
 
 import msgspec
@@ -19,7 +19,8 @@ from handsetlab.recognize.interface import F, M, SpeakerRecognizer
 from handsetlab.recognize.mixtures import GmmRecognizer, UbmRecognizer
 from handsetlab.recognize.normalisation import Normalisation
 from handsetlab.recognize.pretrained import HubEmbedder
-from handsetlab.recognize.speech import no_speech
+from handsetlab.recognize.scorers import Scorer, score_audio
+from handsetlab.recognize.telephone_speech import in_telephone_band, shortfall_for
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
 from handsetlab.runtime.sequences import spread
 from handsetlab.runtime.writing import StrPath
@@ -83,6 +84,17 @@ class SpeakerModels(Archived):
         return [voice.speaker for voice in self.voices]
 
     @property
+    def models(self) -> list[Any]:
+        """Their models, in the same order."""
+        return [voice.model for voice in self.voices]
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        recognizer, models = self.recognizer, self.models
+        score = partial(recognizer.score, models)
+        return Scorer(recognizer, score, recognizer.frames, shortfall_for(recognizer, models))
+
+    @property
     def impostors(self) -> tuple[Voice[Any, Any], ...]:
         return self.background or self.voices
 
@@ -100,11 +112,13 @@ class SpeakerModels(Archived):
         raise unknown("speaker", speaker, self.speakers)
 
     def score(self, audio: Audio) -> dict[str, float]:
-        """Each speaker's score for `audio`, best first. Above 0 favours them over the others."""
-        found = self.recognizer.features_in_parts([require_audio(audio).mono()])
-        if not (tests := list(filter(self.recognizer.frames, found))):
-            raise no_speech(audio)
-        scores = self.recognizer.score([voice.model for voice in self.voices], tests)
+        """Each speaker's score for `audio`, best first. Above 0 favours them over the others.
+
+        As in `identify`, wideband models score telephone speech in its own band.
+        """
+        scores, _, lacks_band = score_audio(require_audio(audio).mono(), self.scorer)
+        if lacks_band:
+            scores = score_audio(audio.mono(), in_telephone_band(self.recognizer, self.models)).row
         if len(self.voices) > 1:
             others, sharpness = ~np.eye(len(self.voices), dtype=bool), self.recognizer.sharpness
             everyone = np.arange(len(others))

@@ -19,6 +19,7 @@ _ORDINALS = {
     "twelve": "twelfth",
 }
 _CURRENCIES = {"$": "dollar", "\N{POUND SIGN}": "pound", "\N{EURO SIGN}": "euro"}
+_LARGE_SUM = re.compile(r"([$\u00a3\u20ac])([\d,.]+ (?:thousand|million|billion|trillion))\b")
 _SHORT_FORMS = {
     "&": ["and"],
     "%": ["percent", "per cent"],
@@ -69,6 +70,11 @@ def spoken_forms(written: str) -> list[str]:
     return _SHORT_FORMS.get(written, [])
 
 
+def with_currency_last(text: str) -> str:
+    """A large sum in the order in which it is said: $5 million as 5 million dollars."""
+    return _LARGE_SUM.sub(lambda found: f"{found[2]} {_CURRENCIES[found[1]]}s", text)
+
+
 def chinese_forms(written: str) -> list[str]:
     """A number in Chinese numerals, as an amount and digit by digit. Any other word has none."""
     found = _NUMBER.fullmatch(written.strip(".,;:!?"))
@@ -90,16 +96,27 @@ def _amounts(currency: str, whole: str, decimals: str | None, ending: str | None
     forms = _whole_number(whole)
     if decimals:
         forms = [f"{before} point {after}" for before, after in product(forms, _digits(decimals))]
+    if currency and decimals and len(decimals) == 2:
+        return _price(currency, whole, int(decimals))
     if currency:
         unit = _CURRENCIES[currency]
-        if decimals and len(decimals) == 2:
-            cents = _cardinal(int(decimals))
-            joints = (f"{unit}s and {cents} cents", f"{unit}s {cents}", cents)
-            return [f"{form} {joint}" for form, joint in product(_whole_number(whole), joints)]
+        forms += ["a"] * (whole == "1" and not decimals)
         return [f"{form} {name}" for form, name in product(forms, (f"{unit}s", unit))]
     if ending == "%":
         return [f"{form} {name}" for form, name in product(forms, _SHORT_FORMS["%"])]
     return [_ordinal(form) for form in forms] if ending else forms
+
+
+def _price(currency: str, whole: str, hundredths: int) -> list[str]:
+    units, count = _amounts(currency, whole, None, None), _cardinal(hundredths)
+    if not hundredths:
+        return units
+    coins = ("pence", "penny", "p") if _CURRENCIES[currency] == "pound" else ("cents", "cent")
+    change = [f"{count} {coin}" for coin in coins]
+    endings = [count, *change, *(f"and {form}" for form in change)]
+    forms = [f"{start} {ending}" for start, ending in product(units, endings)]
+    forms += [f"{start} {_after_a_pair(hundredths)}" for start in _whole_number(whole)]
+    return forms if int(whole) else [*change, *forms]
 
 
 def _whole_number(digits: str) -> list[str]:

@@ -8,7 +8,7 @@ from itertools import product, starmap
 from typing import NamedTuple
 
 from handsetlab.recognize.interface import Judge
-from handsetlab.recognize.spoken_forms import chinese_forms, spoken_forms
+from handsetlab.recognize.spoken_forms import chinese_forms, spoken_forms, with_currency_last
 
 
 class WordErrors(NamedTuple):
@@ -90,7 +90,7 @@ def phrases_of(text: str) -> list[Phrase]:
     text = _HAN_PAUSE.sub(" ", text)
     text = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
     text = _POINTS.sub("", unicodedata.normalize("NFKC", text).casefold()).translate(_SAME_SIGNS)
-    text = _CLITIC_GAP.sub("", _TURN.sub("", text))
+    text = with_currency_last(_CLITIC_GAP.sub("", _TURN.sub("", text)))
     text = "".join(sign for sign in text if unicodedata.category(sign) != "Cf")
     text = _TAGGED_WORD.sub(r"\1", _UNKNOWN.sub(" (unk) ", text))
     # The unsaid end of a broken-off word is tagged in its middle: th[e]-.

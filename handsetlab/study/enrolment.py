@@ -20,8 +20,8 @@ from handsetlab.recognize.filterbank import Features
 from handsetlab.recognize.front_end import FrontEnd
 from handsetlab.recognize.gmm import Gmm
 from handsetlab.recognize.interface import Scores, SpeakerRecognizer
-from handsetlab.recognize.judging import map_with
 from handsetlab.recognize.mixtures import GmmRecognizer, MixtureRecognizer, UbmRecognizer
+from handsetlab.recognize.scorers import map_with
 from handsetlab.recognize.speaker_models import (
     COHORT_UTTERANCES,
     CohortSample,

@@ -35,8 +35,8 @@ from handsetlab.study.core.intervals import Estimate, Interval, Tally
 from handsetlab.study.core.protocols import identification
 from handsetlab.study.core.provenance import findings
 from handsetlab.study.core.recognizers import (
-    listed,
     open_recognizers,
+    recognizer_list,
     require_speakers,
     side_by_side,
 )
@@ -132,7 +132,7 @@ def study_handsets(
     band_hz = analysed_band(speech.corpora, chains)
     widest_hz = analysed_band(speech.corpora, chains, 16_000)
     plans = []
-    for at, given in enumerate(listed(recognizer)):
+    for at, given in enumerate(recognizer_list(recognizer)):
         # Only a band that was asked for reaches above a telephone's.
         system, options = systems[at], mixture_options(given)
         has_band = isinstance(system, MixtureRecognizer) and system.front_end.band_hz

@@ -19,7 +19,7 @@ from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.comparison import REAL, Comparison, Procedure
 from handsetlab.study.core.engine import Engine
 from handsetlab.study.core.protocols import Plan
-from handsetlab.study.core.recognizers import listed, require_speakers, side_by_side
+from handsetlab.study.core.recognizers import recognizer_list, require_speakers, side_by_side
 from handsetlab.study.core.scores import Run, StudyResult
 from handsetlab.study.core.sources import CLEAN
 
@@ -83,7 +83,7 @@ def study_population(
         raise UsageError(f"--sizes must be from 2 to {most}, the number of speakers.")
     by_telephone = {
         system: options.over("1995-ntimit") if (options := mixture_options(given)) else system
-        for given, system in zip(listed(recognizer), comparison.recognizers, strict=True)
+        for given, system in zip(recognizer_list(recognizer), comparison.recognizers, strict=True)
     }
 
     def plan(system: Recognizer[Any]) -> Plan:

@@ -138,18 +138,21 @@ def test_telephone_audio_is_not_scored_in_bands_that_it_lacks(models, tests, tmp
     assert "nothing above 4000 Hz" in result.problems[0]
 
 
+@pytest.mark.parametrize("front_end", ["cep", "1995-timit"])
 def test_telephone_speech_at_a_wideband_rate_is_not_scored_where_it_is_empty(
-    models, tests, tmp_path
+    corpus, front_end, tests, tmp_path
 ):
+    models = enrol(part(corpus), front_end=front_end, **SMALL)
     for speaker in models.speakers:
         write(tmp_path / f"{speaker}.wav", Chain([Bandlimit()])(read(tests[speaker])))
     calls = [tmp_path / f"{speaker}.wav" for speaker in models.speakers]
     wideband = tests[models.speakers[0]]
     result = identify(models, [calls[0], wideband, *calls[1:]])
     assert result.narrowed == tuple(map(str, calls))
-    assert result.matches[1] == identify(models, [wideband]).matches[0]
+    assert result.matches[1].scores == pytest.approx(identify(models, [wideband]).matches[0].scores)
     named = [match.speaker for match in result.matches if match.file in result.narrowed]
     assert np.mean(np.array(named) == models.speakers) >= 0.75
+    assert [models.identify(read(call)) for call in calls] == named
 
     claimed = verify(models, models.speakers[0], [calls[0], wideband])
     assert [decision.file for decision in claimed.decisions] == [str(wideband)]

@@ -113,7 +113,7 @@ def test_a_test_with_no_frames_scores_the_same_for_everybody():
 def test_map_adaptation_moves_a_mean_by_its_share_of_the_evidence():
     background = Gmm(np.full(2, 0.5, "f4"), np.array([[0], [100]], "f4"), np.ones((2, 1), "f4"))
     # 48 frames against a relevance of 16 go three quarters of the way.
-    adapted = adapt(background, np.full((48, 1), 2, "f4"))
+    adapted = adapt(background, background.sums([np.full((48, 1), 2, "f4")]))
     assert adapted.means[:, 0] == pytest.approx([1.5, 100], abs=1e-3)
 
 
@@ -121,7 +121,11 @@ def test_map_adaptation_moves_a_mean_by_its_share_of_the_evidence():
 def test_scoring_on_the_best_components_is_close_to_scoring_on_all(components, tolerance):
     frames = clusters(0, 6000)
     background = train_background([frames], components, np.random.default_rng(0))
-    models = [adapt(background, frames[:500] + shift) for shift in np.float32([-0.2, 0.1, 0.3])]
+    speakers = [background.sums([frames[:500] + shift]) for shift in np.float32([-0.2, 0.1, 0.3])]
+    models = [
+        Gmm(background.weights, adapt(background, sums).means, background.variances)
+        for sums in speakers
+    ]
     tests = [frames[500:900] + np.float32(0.1), frames[:0], frames[900:901]]
     full = mean_log_likelihoods([*models, background], tests)
     fast = log_ratios(background, [model.means for model in models], tests)

@@ -7,7 +7,7 @@ import pytest
 
 import handsetlab as hl
 from handsetlab.audio.processors import BLOCK_SAMPLES
-from handsetlab.recognize import judging
+from handsetlab.recognize import scorers
 from handsetlab.recognize.detector.labelling import label_handsets
 from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.front_end import NAMED
@@ -32,8 +32,8 @@ def talks(voices):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_every_part_counts_by_its_frames(tmp_path, models, talks, monkeypatch, jobs):
-    monkeypatch.setattr(judging, "PART_S", 10)
-    monkeypatch.setattr(judging, "_FRAMES_AT_ONCE", 500)
+    monkeypatch.setattr(scorers, "PART_S", 10)
+    monkeypatch.setattr(scorers, "_FRAMES_AT_ONCE", 500)
     first, second = list(talks)[:2]
     samples = np.r_[np.resize(talks[first], 12 * 16_000), np.resize(talks[second], 27 * 16_000)]
     hl.write(path := tmp_path / "x.wav", hl.Audio(samples, 16_000))
@@ -55,7 +55,7 @@ def test_parts_give_the_verdicts_of_the_whole(tmp_path, models, talks, monkeypat
         return label.handset, [claim.decisions[0].score for claim in claims] + [label.posterior]
 
     handset, scores = verdicts()
-    monkeypatch.setattr(judging, "PART_S", 10)
+    monkeypatch.setattr(scorers, "PART_S", 10)
     assert verdicts() == (handset, pytest.approx(scores, rel=0.01))
 
 

@@ -253,3 +253,9 @@ def test_the_sides_and_stretches_of_one_call_are_different_speech(tmp_path):
 def test_wrong_options_are_refused_before_the_work(tree, options, message):
     with pytest.raises(UsageError, match=message):
         study(tree[0], **options)
+
+
+def test_an_added_gmm_has_the_same_size_as_the_other_rows(tree):
+    options = {"handsets": ["el1"], "front_end": "cep-cms", "recognizer": "gmm", "components": 2}
+    own, added = study(tree[0], **options).systems
+    assert added.eer_pct == own.eer_pct

@@ -17,6 +17,7 @@ from handsetlab.recognize.catalogue import built_in
 from handsetlab.report.pages import page_of
 from handsetlab.runtime.errors import UsageError
 from handsetlab.study.core import engine as engine_module
+from handsetlab.study.core.cache import MISSING, Shelf
 from handsetlab.study.core.engine import Engine, Experiment
 from handsetlab.study.core.recognizers import open_recognizers
 from handsetlab.study.core.sources import CLEAN, Source
@@ -492,3 +493,23 @@ def test_no_test_is_normalised_by_the_model_that_it_enrolled(whistlers):
     )
     # Of two scores, each lies one deviation from their mean.
     assert scores.tolist() == [[-1, 1]]
+
+
+def test_a_subclass_of_a_built_in_recogniser_is_asked_for_its_own_features(voices):
+    class Blind(hl.GmmRecognizer):
+        def features(self, audios):
+            return [np.random.default_rng(0).normal(size=(99, 2)).astype("f4") for _ in audios]
+
+    options = {"conditions": ["clean"], "selection": hl.Selection(speakers=4), "jobs": 1}
+    [clean] = hl.study_steps(voices, recognizer=Blind(components=2), **options).conditions
+    assert clean.accuracy_pct <= 25
+
+
+def test_kept_work_is_not_used_after_our_own_code_changes(tmp_path, monkeypatch):
+    def shelf():
+        return Shelf.of(tmp_path, hl.GmmRecognizer(), "a fingerprint")
+
+    shelf().put("abcd", [1])
+    assert shelf().get("abcd") == [1]
+    monkeypatch.setattr("handsetlab.study.core.cache._own_code", lambda: ["edited"])
+    assert shelf().get("abcd") is MISSING

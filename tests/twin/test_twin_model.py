@@ -9,7 +9,7 @@ from handsetlab.audio.signal import Audio
 from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import load_chain, save_chain
 from handsetlab.degrade.steps.twin import TwinStep
-from handsetlab.degrade.twin.blocks import Backlash, Curve, Detector
+from handsetlab.degrade.twin.blocks import Backlash, Curve, LevelDetector
 from handsetlab.degrade.twin.line import Line
 from handsetlab.degrade.twin.model import load_twin, parse_twin
 from handsetlab.measure.probe import speech_probe
@@ -21,7 +21,7 @@ SPEECH = speech_probe(16000).samples[24000:48000]
 
 def test_detector_falls_at_its_release_time():
     burst = np.repeat(np.float32([0.1, 0]), 8000)
-    levels_db = Detector(attack_ms=2, release_ms=100).open().process(burst)
+    levels_db = LevelDetector(attack_ms=2, release_ms=100).open().process(burst)
     assert levels_db[490] == pytest.approx(-20, abs=0.01)
     # One time constant takes a magnitude down by e.
     assert levels_db[650] - levels_db[750] == pytest.approx(20 / np.log(10), abs=0.01)

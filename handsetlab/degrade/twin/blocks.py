@@ -160,7 +160,7 @@ class _Joint(Processor):
         return block + np.float32(self._backlash.share) * (positions - block)
 
 
-class Detector(_Block, frozen=True):
+class LevelDetector(_Block, frozen=True, tag="detector"):
     """A level detector of the kind that drives automatic gain. It gives dBov, once a tick.
 
     The signal is weighted by `sidechain_db` at `SIDECHAIN_HZ`, squared and smoothed. Its magnitude
@@ -196,7 +196,7 @@ def _weighting(sidechain_db: tuple[float, ...]) -> Fir:
 class _Follower(Processor):
     """Takes samples and gives ticks."""
 
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: LevelDetector) -> None:
         self._detector, self._waiting = detector, Fifo()
         weighted = any(detector.sidechain_db)
         self._sidechain = _weighting(detector.sidechain_db).open() if weighted else None
@@ -234,7 +234,7 @@ class _Follower(Processor):
         return 20 / detector.exponent * np.log10(followed)
 
 
-class Table(msgspec.Struct, frozen=True, eq=False):
+class LevelTable(msgspec.Struct, frozen=True, eq=False):
     """A value for each level of the node `detector`, joined by lines and held beyond the ends."""
 
     detector: str
@@ -252,7 +252,7 @@ class Modulator(_Block, frozen=True):
     """
 
     acts_as: Literal["gain", "share", "bias", "noise"]
-    tables: tuple[Table, ...]
+    tables: tuple[LevelTable, ...]
 
     def __post_init__(self) -> None:
         if not self.tables:
@@ -267,7 +267,7 @@ class Modulator(_Block, frozen=True):
         return total.astype(np.float32)
 
 
-Block = Fir | Curve | Backlash | Detector | Modulator
+Block = Fir | Curve | Backlash | LevelDetector | Modulator
 
 
 def hats(positions: Values, knots: Values) -> Samples:

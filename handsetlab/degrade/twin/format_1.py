@@ -12,10 +12,10 @@ from handsetlab.degrade.twin.blocks import (
     Backlash,
     Block,
     Curve,
-    Detector,
     Fir,
+    LevelDetector,
+    LevelTable,
     Modulator,
-    Table,
     Values,
 )
 from handsetlab.degrade.twin.handset import INPUT, Handset, Node
@@ -80,7 +80,7 @@ class _Wiring:
         if limit := old.get("input_limit"):
             given = self._add("input limit", Curve.through(lambda x: x, limit, 3), given)
         self._detectors = [
-            self._add(f"detector {number}", msgspec.convert(saved, Detector), given)
+            self._add(f"detector {number}", msgspec.convert(saved, LevelDetector), given)
             for number, saved in enumerate(old.get("detectors", ()), 1)
         ]
         joining = [self._add("front", _fir(old["front"]), given)]
@@ -114,8 +114,8 @@ class _Wiring:
         name = f"touch source {number}"
         if number < 5:
             if number == 0 and not self._detectors:
-                self._add("detector 1", Detector(8, 8, exponent=2), given)
-            table = Table("detector 1", _TOUCH_LEVELS_DB, np.eye(5)[number])
+                self._add("detector 1", LevelDetector(8, 8, exponent=2), given)
+            table = LevelTable("detector 1", _TOUCH_LEVELS_DB, np.eye(5)[number])
             return self._add(name, Modulator("share", (table,)), inner)
         if number >= 13:
             return self._controlled(name, 1, bent[number - 13])
@@ -132,9 +132,9 @@ class _Wiring:
 
     def _add_noise(self, drive: str, output: str) -> None:
         detectors = [
-            self._add("output level", Detector(1, 1, exponent=2), output),
-            self._add("quick drive level", Detector(1, 1, exponent=2), drive),
-            self._add("slow drive level", Detector(15, 15, exponent=2), drive),
+            self._add("output level", LevelDetector(1, 1, exponent=2), output),
+            self._add("quick drive level", LevelDetector(1, 1, exponent=2), drive),
+            self._add("slow drive level", LevelDetector(15, 15, exponent=2), drive),
             *self._detectors,
         ]
         noises = []
@@ -145,7 +145,7 @@ class _Wiring:
         self._add("output with noise", _WIRE, output, *noises)
 
 
-def _tables(detectors: list[str], rows: Values) -> tuple[Table, ...]:
+def _tables(detectors: list[str], rows: Values) -> tuple[LevelTable, ...]:
     return tuple(
-        Table(detector, _LEVELS_DB, row) for detector, row in zip(detectors, rows, strict=True)
+        LevelTable(detector, _LEVELS_DB, row) for detector, row in zip(detectors, rows, strict=True)
     )

@@ -14,8 +14,8 @@ from handsetlab.degrade.twin.blocks import (
     TICK,
     Block,
     Curve,
-    Detector,
     Fir,
+    LevelDetector,
     Modulator,
 )
 
@@ -54,7 +54,7 @@ class Handset(msgspec.Struct, frozen=True, eq=False):
         for node in self.nodes:
             if not node.inputs or set(node.inputs) - signals or set(node.detectors) - levels:
                 raise ValueError(f"'{node.name}' is fed by something that does not come before it")
-            (levels if isinstance(node.block, Detector) else signals).add(node.name)
+            (levels if isinstance(node.block, LevelDetector) else signals).add(node.name)
         if not 0 < len(self.nodes) == len(signals | levels) - 1 <= MAX_NODES:
             raise ValueError(f"a handset has 1 to {MAX_NODES} nodes, each with a name of its own")
         if self.nodes[-1].name in levels:

@@ -20,10 +20,10 @@ from handsetlab.degrade.twin.blocks import (
     RATE_HZ,
     TICK,
     Curve,
-    Detector,
     Fir,
+    LevelDetector,
+    LevelTable,
     Modulator,
-    Table,
     Values,
     hats,
 )
@@ -62,9 +62,9 @@ _HZ = np.fft.rfftfreq(_SIZE, 1 / RATE_HZ)
 _NO_OFFSET = np.interp(_HZ, [0, 90], [-3, 0])
 _NO_RUMBLE_DB = (-20.0, 0.0, 0.0, 0.0, 0.0)
 _DETECTORS = {
-    "fast detector": Detector(4, 4, exponent=2, sidechain_db=_NO_RUMBLE_DB),
-    "syllabic detector": Detector(3, 55, sidechain_db=_NO_RUMBLE_DB),
-    "slow detector": Detector(4, 300, sidechain_db=_NO_RUMBLE_DB),
+    "fast detector": LevelDetector(4, 4, exponent=2, sidechain_db=_NO_RUMBLE_DB),
+    "syllabic detector": LevelDetector(3, 55, sidechain_db=_NO_RUMBLE_DB),
+    "slow detector": LevelDetector(4, 300, sidechain_db=_NO_RUMBLE_DB),
 }
 _FAST, _SYLLABIC, _SLOW = _DETECTORS
 _TABLE_STEP_DB = 7.5
@@ -122,7 +122,7 @@ class CleanRows:
         }
 
 
-def _readings(detector: Detector, samples: Samples) -> Samples:
+def _readings(detector: LevelDetector, samples: Samples) -> Samples:
     return detector.open().process(np.pad(samples, (0, 16 * TICK)))[: len(samples) // TICK]
 
 
@@ -180,7 +180,7 @@ class BlindModel:
         # All but the curve's are constant.
         self._jacobians = {name: self._jacobian(name) for name in self.parameters}
 
-    def _first_handset(self, rows: CleanRows, compression: Table) -> tuple[Handset, float]:
+    def _first_handset(self, rows: CleanRows, compression: LevelTable) -> tuple[Handset, float]:
         """Nearly all of the response goes ahead of the curve, as a diaphragm's does."""
         middle = self._log_gains[(_HZ > 500) & (_HZ < 2500)].mean()
         front = np.maximum(self._log_gains - middle, -2.5)
@@ -197,10 +197,10 @@ class BlindModel:
         levels_db = top_db - _TABLE_STEP_DB * np.arange(count)[::-1]
         self._table_shapes = _cosines(count, count)
 
-        def tables(*detectors: str) -> tuple[Table, ...]:
-            return tuple(Table(name, levels_db, np.zeros(count)) for name in detectors)
+        def tables(*detectors: str) -> tuple[LevelTable, ...]:
+            return tuple(LevelTable(name, levels_db, np.zeros(count)) for name in detectors)
 
-        slow = Table(_SLOW, levels_db, compression(levels_db))
+        slow = LevelTable(_SLOW, levels_db, compression(levels_db))
         nodes = (
             *(Node(name, (INPUT,), detector) for name, detector in _DETECTORS.items()),
             Node("input gain", (INPUT,), Modulator("gain", (*tables(_FAST, _SYLLABIC), slow))),
@@ -355,7 +355,7 @@ class BlindModel:
         colour = np.interp(np.log(_HZ + 1), np.log(self._centres_hz), grain_logs / 2)
         nodes = (
             *handset.nodes,
-            Node("noise", (INPUT,), Modulator("noise", (Table(_FAST, levels_db, powers),))),
+            Node("noise", (INPUT,), Modulator("noise", (LevelTable(_FAST, levels_db, powers),))),
             Node("noise colour", ("noise",), _fir(colour)),
             Node("sum", (OUTPUT, "noise colour"), Fir(np.ones(1))),
         )
@@ -381,7 +381,7 @@ class BlindModel:
         )
 
 
-def _compression(calls: Sample, clean: Sample) -> Table:
+def _compression(calls: Sample, clean: Sample) -> LevelTable:
     """A first gain for each level, in nepers, where the calls' levels are far closer together than
     the clean speech's. It takes each percentile of the one to that of the other."""
     real_db, own_db = (
@@ -391,7 +391,7 @@ def _compression(calls: Sample, clean: Sample) -> Table:
     if np.ptp(own_db) < 2 * np.ptp(real_db) + 3:
         gains_db[:] = 0
     # A detector that follows peaks reads about 2 dB over the level of the speech.
-    return Table(_SLOW, own_db + 2, (gains_db - gains_db.mean()) / (2 * NEPER_DB))
+    return LevelTable(_SLOW, own_db + 2, (gains_db - gains_db.mean()) / (2 * NEPER_DB))
 
 
 def _loud_spectrum(sample: Sample) -> Values:

@@ -48,7 +48,7 @@ _LEAST_DRIVE_DB, _MOST_DRIVE_DB = 0.0, 40.0
 
 
 @dataclass(frozen=True)
-class Curve:
+class BandLevels:
     """Decibels in each band, and how they vary from call to call.
 
     `modes` have unit variance in each band. `variance` is negative where the clean speech varies
@@ -60,12 +60,12 @@ class Curve:
     modes: Values
 
     @staticmethod
-    def varying_as(spectra_db: Values, mean_db: Values) -> "Curve":
+    def varying_as(spectra_db: Values, mean_db: Values) -> "BandLevels":
         """With no spread yet, and the principal components of these spectra's correlations."""
         centred = spectra_db - spectra_db.mean(axis=0)
         _, sizes, shapes = np.linalg.svd(centred / (centred.std(axis=0) + 0.1), False)
         modes = sizes[:_MODES, None] * shapes[:_MODES]
-        return Curve(mean_db, np.zeros_like(mean_db), modes / (np.hypot.reduce(modes) + 1e-9))
+        return BandLevels(mean_db, np.zeros_like(mean_db), modes / (np.hypot.reduce(modes) + 1e-9))
 
     def fields(self, rate_hz: int, reference_db: float) -> tuple[Points, Modes | None]:
         gains_db = (self.mean_db - reference_db).round(1) + 0
@@ -88,7 +88,7 @@ class Channel:
 
     rate_hz: int
     reflected: float = 0.0
-    response: Curve
+    response: BandLevels
     gate: Gate | None = None
     expansion: float = 0.0
     drive_db: float | None = None
@@ -96,7 +96,7 @@ class Channel:
     level_db: float = 0.0
     level_spread_db: float = 0.0
     level_scores: tuple[float, ...] = (0.0,)
-    noise: Curve | None
+    noise: BandLevels | None
     noise_spread_db: float = 0.0
     noise_follows_level: bool = False
     codec: Codec | None = None
@@ -195,13 +195,13 @@ def fit_channel(calls: Sample, clean: Sample, simulator: Simulator, *, alone: bo
     channel = Channel(
         rate_hz=calls.rate_hz,
         response=_limited(
-            Curve.varying_as(real.speech_db, real.speech_db.mean(0) - own.speech_db.mean(0))
+            BandLevels.varying_as(real.speech_db, real.speech_db.mean(0) - own.speech_db.mean(0))
         ),
         levelled=levelled,
         level_db=level_db if levelled else float(gains_db[TELEPHONE_BANDS].mean()),
         level_spread_db=float(real.level_dbov.std()) if levelled else 0.0,
         level_scores=_scores(real.level_dbov),
-        noise=Curve.varying_as(real.pause_db, real.pause_bands_dbov.mean(axis=0)),
+        noise=BandLevels.varying_as(real.pause_db, real.pause_bands_dbov.mean(axis=0)),
         noise_follows_level=levelled and real.range_db.var() < real.pause_dbov.var(),
         codec=_commonest_codec(calls),
     )
@@ -316,7 +316,7 @@ def _corrected(
     )
 
 
-def _limited(response: Curve) -> Curve:
+def _limited(response: BandLevels) -> BandLevels:
     middle_db = np.median(response.mean_db[TELEPHONE_BANDS])
     held_db = response.mean_db.clip(middle_db - _MOST_CUT_DB, middle_db + _MOST_LIFT_DB)
     return replace(response, mean_db=held_db)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from handsetlab.audio.filters import LANES, excerpt
 from handsetlab.audio.signal import Samples
-from handsetlab.degrade.twin.blocks import RATE_HZ, TICK, Detector, Fir
+from handsetlab.degrade.twin.blocks import RATE_HZ, TICK, Fir, LevelDetector
 from handsetlab.degrade.twin.handset import Handset
 from handsetlab.fit.twin.frames import BANDS, FRAME, HOP, Spectra, power, spectra, spectra_adjoint
 from handsetlab.fit.twin.loss import Target
@@ -38,7 +38,7 @@ class Shard:
     size: int
     margin: int
     spectral: float = 0.0
-    _levels_db: dict[Detector, Samples] = field(default_factory=dict, init=False)
+    _levels_db: dict[LevelDetector, Samples] = field(default_factory=dict, init=False)
 
     @cached_property
     def clean(self) -> Samples:
@@ -65,13 +65,13 @@ class Shard:
             in_phase=np.float32(1 - self.spectral) * np.array([[[p.in_phase]] for p in passages]),
         )
 
-    def levels_db(self, detector: Detector) -> Samples:
+    def levels_db(self, detector: LevelDetector) -> Samples:
         """What a detector on the input reads at each tick of each row."""
         if detector not in self._levels_db:
             self._levels_db[detector] = self.measured_db(detector)
         return self._levels_db[detector]
 
-    def measured_db(self, detector: Detector) -> Samples:
+    def measured_db(self, detector: LevelDetector) -> Samples:
         slowest_ms = max(detector.attack_ms, detector.release_ms, detector.smooth_ms)
         warm_up, levels = min(WARM_UP, TICK * round(_TIME_CONSTANTS * slowest_ms)), []
         for run in self._runs(warm_up):

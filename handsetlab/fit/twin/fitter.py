@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from handsetlab.audio.signal import Band
-from handsetlab.degrade.twin.blocks import Curve, Detector
+from handsetlab.degrade.twin.blocks import Curve, LevelDetector
 from handsetlab.degrade.twin.handset import Handset
 from handsetlab.degrade.twin.line import Line
 from handsetlab.degrade.twin.model import Twin
@@ -77,7 +77,7 @@ class Fitted:
     @property
     def parts(self) -> tuple[str, ...]:
         handset, noise = self.shared.handset, self.shared.noise
-        held = (handset.names(Detector), handset.names(Curve), len(noise.colours))
+        held = (handset.names(LevelDetector), handset.names(Curve), len(noise.colours))
         return tuple(part for part, present in zip(PARTS, held, strict=True) if present)
 
     @cached_property
@@ -118,7 +118,9 @@ class Fitter:
     def _search(self, level: bool, distortion: bool) -> Search:
         """The whole search serves for a narrower one, if it kept nothing that is now barred."""
         if (level or distortion) and (whole := self._searches.get((True, True))):
-            has_level, has_distortion = (whole.handset.names(kind) for kind in (Detector, Curve))
+            has_level, has_distortion = (
+                whole.handset.names(kind) for kind in (LevelDetector, Curve)
+            )
             if (level or not has_level) and (distortion or not has_distortion):
                 return whole
         if (level, distortion) not in self._searches:

@@ -20,11 +20,11 @@ from handsetlab.degrade.twin.blocks import (
     Backlash,
     Block,
     Curve,
-    Detector,
     Fir,
+    LevelDetector,
+    LevelTable,
     Modulator,
     Response,
-    Table,
     Values,
 )
 from handsetlab.degrade.twin.handset import INPUT, Handset, Node
@@ -50,10 +50,10 @@ _HZ = np.fft.rfftfreq(_SIZE, 1 / RATE_HZ)
 _FLAT = np.ones(len(_HZ))
 # Starts that span what devices do: a quick meter, a slow one, a limiter, and automatic gain.
 _DETECTORS = (
-    Detector(attack_ms=6, release_ms=6, exponent=2),
-    Detector(attack_ms=30, release_ms=30, exponent=2, lead_ms=5),
-    Detector(attack_ms=3, release_ms=120),
-    Detector(attack_ms=15, release_ms=600, smooth_ms=3),
+    LevelDetector(attack_ms=6, release_ms=6, exponent=2),
+    LevelDetector(attack_ms=30, release_ms=30, exponent=2, lead_ms=5),
+    LevelDetector(attack_ms=3, release_ms=120),
+    LevelDetector(attack_ms=15, release_ms=600, smooth_ms=3),
 )
 
 
@@ -80,17 +80,17 @@ class Probed:
     def drive(self, name: str) -> Samples:
         return self.signal(*self.handset[name].inputs)
 
-    def table(self, name: str, detector: Detector) -> Table:
+    def table(self, name: str, detector: LevelDetector) -> LevelTable:
         """Zeros, over the levels that the detector reads."""
         levels_db = np.vstack([shard.levels_db(detector) for shard in self.batch.shards])
         top_db = levels_db.max() + 1
         span_db = min(_TABLE_RANGE_DB, top_db - np.quantile(levels_db, 0.02))
         count = max(3, round(span_db / _TABLE_STEP_DB) + 1)
-        return Table(name, np.linspace(top_db - span_db, top_db, count), np.zeros(count))
+        return LevelTable(name, np.linspace(top_db - span_db, top_db, count), np.zeros(count))
 
-    def like_table(self, name: str) -> Table:
+    def like_table(self, name: str) -> LevelTable:
         detector = self.handset[name].block
-        assert isinstance(detector, Detector)
+        assert isinstance(detector, LevelDetector)
         return self.table(name, detector)
 
 
@@ -137,7 +137,7 @@ def without_detectors(probed: Probed) -> Handset:
             nodes.append(Node(node.name, inputs, _inner(gain * _FLAT)))
         elif isinstance(block, Modulator):
             bridges[node.name] = inputs if block.acts_as == "bias" else ()
-        elif not isinstance(block, Detector) and not node.name.startswith("side filter"):
+        elif not isinstance(block, LevelDetector) and not node.name.startswith("side filter"):
             nodes.append(Node(node.name, inputs, block))
     return Handset(tuple(nodes))
 
@@ -153,7 +153,7 @@ def _exit(handset: Handset) -> str:
 
 def _at_input(handset: Handset, name: str, block: Block) -> Handset:
     """With a block that all the paths pass through first."""
-    detectors = [node for node in handset.nodes if isinstance(node.block, Detector)]
+    detectors = [node for node in handset.nodes if isinstance(node.block, LevelDetector)]
     others = [
         Node(n.name, tuple(name if source == INPUT else source for source in n.inputs), n.block)
         for n in handset.nodes
@@ -162,7 +162,7 @@ def _at_input(handset: Handset, name: str, block: Block) -> Handset:
     return Handset((*detectors, Node(name, (INPUT,), block), *others))
 
 
-def _with_gains(handset: Handset, table: Table) -> Handset:
+def _with_gains(handset: Handset, table: LevelTable) -> Handset:
     """With a gain ahead of any curves and another after them, unless it has those."""
     gain, present = Modulator("gain", (table,)), handset.names(Modulator)
     if INPUT_GAIN not in present:
@@ -175,8 +175,8 @@ def _with_gains(handset: Handset, table: Table) -> Handset:
 def with_detector(probed: Probed) -> Iterator[Handset]:
     """Compression, automatic gain or a gate. A further detector acts on all that the first does."""
     handset = probed.handset
-    name = f"detector {len(handset.names(Detector)) + 1}"
-    for detector in (_DETECTORS, _DETECTORS[::3], ())[len(handset.names(Detector))]:
+    name = f"detector {len(handset.names(LevelDetector)) + 1}"
+    for detector in (_DETECTORS, _DETECTORS[::3], ())[len(handset.names(LevelDetector))]:
         table = probed.table(name, detector)
         further = {
             node.name: Modulator(node.block.acts_as, (*node.block.tables, table))
@@ -188,7 +188,7 @@ def with_detector(probed: Probed) -> Iterator[Handset]:
 
 
 def with_both_gains(probed: Probed) -> Handset:
-    detectors = probed.handset.names(Detector)
+    detectors = probed.handset.names(LevelDetector)
     return (
         _with_gains(probed.handset, probed.like_table(detectors[0]))
         if detectors
@@ -319,17 +319,19 @@ def with_parallel_curve(probed: Probed) -> Iterator[Handset]:
             )
 
 
-def _metered(probed: Probed, detector: Detector) -> tuple[Handset, tuple[Table, ...]]:
+def _metered(probed: Probed, detector: LevelDetector) -> tuple[Handset, tuple[LevelTable, ...]]:
     """The handset, with this detector unless it has some, and a table of zeros for each."""
     handset = probed.handset
-    if not handset.names(Detector):
+    if not handset.names(LevelDetector):
         handset = Handset((Node("detector 1", (INPUT,), detector), *handset.nodes))
-    return handset, tuple(map(Probed(handset, probed.batch).like_table, handset.names(Detector)))
+    return handset, tuple(
+        map(Probed(handset, probed.batch).like_table, handset.names(LevelDetector))
+    )
 
 
 def with_level_response(probed: Probed) -> Iterator[Handset]:
     """A residual branch whose share moves with level, so that the response changes shape."""
-    handset, tables = _metered(probed, Detector(attack_ms=8, release_ms=30, exponent=2))
+    handset, tables = _metered(probed, LevelDetector(attack_ms=8, release_ms=30, exponent=2))
     number = 1 + sum(name.startswith("share") for name in handset.names(Modulator))
     first_nonlinear = (handset.names(Backlash) or handset.names(Curve))[:1]
     for place in [*first_nonlinear, OUTPUT]:
@@ -342,7 +344,7 @@ def with_bias(probed: Probed) -> Iterator[Handset]:
     """Operating points that move with level, as when a coupling capacitor charges."""
     curves = probed.handset.names(Curve)
     if curves and "bias 1" not in probed.handset.names(Modulator):
-        handset, tables = _metered(probed, Detector(attack_ms=3, release_ms=120))
+        handset, tables = _metered(probed, LevelDetector(attack_ms=3, release_ms=120))
         for name in curves:
             handset = _before(
                 handset, name, (name.replace("curve", "bias"), Modulator("bias", tables))

@@ -24,10 +24,10 @@ from handsetlab.degrade.twin.blocks import (
     Backlash,
     Block,
     Curve,
-    Detector,
     Fir,
+    LevelDetector,
+    LevelTable,
     Modulator,
-    Table,
     Values,
 )
 from handsetlab.fit.twin.batches import Shard
@@ -318,7 +318,7 @@ class ModulatorLayer(Layer):
 
     def moved(self, step: Values) -> Modulator:
         tables = tuple(
-            Table(table.detector, table.levels_db, table.values + self._unit * part)
+            LevelTable(table.detector, table.levels_db, table.values + self._unit * part)
             for table, part in zip(
                 self._modulator.tables, np.split(step, self._edges[:-1]), strict=True
             )
@@ -335,7 +335,7 @@ class DetectorLayer(Layer):
     size = 5 + len(SIDECHAIN_HZ) - 1
     _NUDGE = 0.05
 
-    def __init__(self, detector: Detector, free: bool) -> None:
+    def __init__(self, detector: LevelDetector, free: bool) -> None:
         self._detector = detector
         self.size = self.size if free else 0
 
@@ -356,13 +356,13 @@ class DetectorLayer(Layer):
 
         return np.append(1, step).astype(np.float32) @ given, backward
 
-    def moved(self, step: Values) -> Detector:
+    def moved(self, step: Values) -> LevelDetector:
         if not self.size:
             return self._detector
         old = self._detector
         attack, release, smooth, exponent = np.exp(step[:4]).tolist()
         sidechain_db = np.add(old.sidechain_db, 8 * np.insert(step[5:], 2, 0))
-        return Detector(
+        return LevelDetector(
             attack_ms=min(max(old.attack_ms * attack, 0.2), 3000),
             release_ms=min(max(old.release_ms * release, 0.2), 5000),
             smooth_ms=min(max(old.smooth_ms * smooth, 0.3), 60),

@@ -18,7 +18,15 @@ from scipy import special
 
 from handsetlab.audio.filter_design import minimum_phase
 from handsetlab.audio.signal import Band, Samples
-from handsetlab.degrade.twin.blocks import TICK, Curve, Detector, Fir, Modulator, Table, hats
+from handsetlab.degrade.twin.blocks import (
+    TICK,
+    Curve,
+    Fir,
+    LevelDetector,
+    LevelTable,
+    Modulator,
+    hats,
+)
 from handsetlab.degrade.twin.handset import INPUT, Handset, Node
 from handsetlab.fit.twin.frames import BIN_HZ, FRAME, HOP, WINDOW, power, smoothed, spectra, total
 from handsetlab.fit.twin.optimiser import OUTPUT
@@ -37,7 +45,7 @@ _TICK_WEIGHTS = (WINDOW**2).reshape(-1, TICK).sum(axis=1) / FRAME
 def metered(handset: Handset) -> Handset:
     """With detectors that noise may follow: on the output, and on what drives the first curve."""
     drive = handset[handset.names(Curve)[0]].inputs if handset.names(Curve) else (INPUT,)
-    quick, slow = (Detector(ms, ms, exponent=2) for ms in (1, 15))
+    quick, slow = (LevelDetector(ms, ms, exponent=2) for ms in (1, 15))
     return Handset(
         (
             *handset.nodes,
@@ -103,7 +111,7 @@ def residuals(
     output = handset.fir(OUTPUT)
     passed = smoothed(power(output.response(16 * FRAME)), 31)[::16]
     drivers = []
-    for name in meters.names(Detector):
+    for name in meters.names(LevelDetector):
         # A frame is two hops long, so each hop's ticks are weighed for both halves at once.
         levels_db = signals[name][: (len(passage.splits) + 1) * HOP // TICK]
         by_hop = hats(levels_db, _LEVELS_DB).reshape(len(_LEVELS_DB), -1, HOP // TICK)
@@ -146,11 +154,11 @@ class NoiseModel:
         *nodes, last = meters.nodes
         for number, (colour, column) in enumerate(zip(self.colours, self.tables.T, strict=True), 1):
             rows = zip(
-                meters.names(Detector),
+                meters.names(LevelDetector),
                 column.reshape(-1, len(_LEVELS_DB)).astype(float),
                 strict=True,
             )
-            tables = tuple(Table(detector, _LEVELS_DB, row) for detector, row in rows)
+            tables = tuple(LevelTable(detector, _LEVELS_DB, row) for detector, row in rows)
             nodes.append(Node(f"noise {number}", (INPUT,), Modulator("noise", tables)))
             nodes.append(
                 Node(f"noise colour {number}", (nodes[-1].name,), _shaping(smoothed(colour, 3)))

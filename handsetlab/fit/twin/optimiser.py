@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from handsetlab.audio.signal import Samples
-from handsetlab.degrade.twin.blocks import TICK, Backlash, Curve, Detector, Fir, Values
+from handsetlab.degrade.twin.blocks import TICK, Backlash, Curve, Fir, LevelDetector, Values
 from handsetlab.degrade.twin.handset import INPUT, Handset, Node
 from handsetlab.fit.twin.batches import Batch, Shard
 from handsetlab.fit.twin.frames import BANDS, FRAME, HOP, WINDOW, Spectra, irfft, rfft, total
@@ -62,7 +62,7 @@ class Network:
             return CurveLayer(block)
         if isinstance(block, Backlash):
             return BacklashLayer(block)
-        if isinstance(block, Detector):
+        if isinstance(block, LevelDetector):
             return DetectorLayer(block, ballistics)
         fed = [n.block for n in self.handset.nodes if node.name in n.inputs]
         if block.acts_as == "bias" and isinstance(fed[0], Curve):

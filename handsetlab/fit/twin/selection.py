@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from handsetlab.degrade.twin.blocks import Curve, Detector
+from handsetlab.degrade.twin.blocks import Curve, LevelDetector
 from handsetlab.degrade.twin.handset import Handset
 from handsetlab.fit.twin import growth
 from handsetlab.fit.twin.batches import Batch, memory_of
@@ -100,7 +100,7 @@ class Search:
 
     def _first_curve(self) -> None:
         gained = self.handset
-        if not gained.names(Detector) or gained.names(Curve) or not self._distortion:
+        if not gained.names(LevelDetector) or gained.names(Curve) or not self._distortion:
             return
         if self._settle(*self._race(self._curve_starts(), detail=True)[0]):
             self._split_bands(gained)
@@ -228,7 +228,7 @@ class Search:
 
     def _prune(self) -> None:
         """Gains that were added early may have nothing left to do."""
-        if not (self.handset.names(Detector) and self.handset.names(Curve)):
+        if not (self.handset.names(LevelDetector) and self.handset.names(Curve)):
             return
         steady = growth.without_detectors(self._probed(self.handset))
         steady = self._fitted(steady, self._batch([steady], _SEARCH_S), 1)

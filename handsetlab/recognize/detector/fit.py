@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from handsetlab.recognize.background import RELEVANCE, affordable, train_background
+from handsetlab.recognize.background import adapt, affordable, train_background
 from handsetlab.recognize.detector.features import TransducerFeatures
 from handsetlab.recognize.detector.model import Detector, carbon_evidence
 from handsetlab.recognize.filterbank import Features
@@ -74,10 +74,10 @@ def _adapted_from_one(
     shared = train_background(speech, affordable(components, speech), rng)
     sums = np.array([[shared.sums(_of_type(fold, kind)) for kind in _KINDS] for fold in folds])
     margins = [
-        _margins([_adapted(shared, rest) for rest in sums.sum(axis=0) - own], fold)
+        _margins([adapt(shared, rest) for rest in sums.sum(axis=0) - own], fold)
         for own, fold in zip(sums, folds, strict=True)
     ]
-    return [_adapted(shared, total) for total in sums.sum(axis=0)], np.concatenate(margins)
+    return [adapt(shared, total) for total in sums.sum(axis=0)], np.concatenate(margins)
 
 
 def _trained_apart(
@@ -99,19 +99,6 @@ def _trained_apart(
 
 def _of_type(examples: Sequence[Example], is_carbon: bool) -> list[Features]:
     return [example.features for example in examples if example.is_carbon == is_carbon]
-
-
-def _adapted(shared: Gmm, sums: Doubles) -> Gmm:
-    """MAP adaptation of weights, means and variances alike."""
-    centre = shared.centre
-    offsets = shared.means - centre
-    prior = np.hstack([offsets, shared.variances + offsets**2, np.ones((len(offsets), 1))])
-    totals = sums + RELEVANCE * prior
-    counts = totals[:, -1]
-    means, squares = np.hsplit(totals[:, :-1] / counts[:, None], 2)
-    variances = np.maximum(squares - means**2, shared.variances / 4)
-    parts = counts / counts.sum(), means + centre, variances
-    return Gmm(*(part.astype(np.float32) for part in parts))
 
 
 def _margins(mixtures: Sequence[Gmm], held_out: Sequence[Example]) -> Doubles:

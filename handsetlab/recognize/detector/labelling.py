@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from handsetlab.recognize.detector.model import Detector
-from handsetlab.recognize.judging import MeanScores, Scorer, score_files
 from handsetlab.recognize.likelihood import mean_log_likelihoods
+from handsetlab.recognize.scorers import MeanScores, Scorer, score_files
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath

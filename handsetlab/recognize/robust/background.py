@@ -36,6 +36,8 @@ _PRIOR_SESSIONS = 50
 # A count well under this says nothing about a covariance.
 _LEAST_COUNT = 0.1
 _LEAST_VARIANCE = 1e-6
+# The scatters are summed in float32, which can leave those of very little speech indefinite.
+_ROUNDING = 1e-6
 # What a shrunken mean leaves of the speaker would be learnt as a channel, and then ignored.
 _SLIGHT_RELEVANCE = 0.1
 
@@ -134,4 +136,5 @@ def _whiteners(residuals: Sequence[Sessions]) -> Features:
     shared = scatters.sum(axis=0, dtype=np.float64) / weights.sum()
     shared += _LEAST_VARIANCE * np.eye(WIDTH)
     covariances = (scatters + _PRIOR_SESSIONS * shared) / (weights + _PRIOR_SESSIONS)[:, None, None]
+    covariances += _ROUNDING * np.einsum("kii->k", covariances)[:, None, None] * np.eye(WIDTH)
     return np.linalg.inv(np.linalg.cholesky(covariances)).mT.astype(np.float32, order="C")

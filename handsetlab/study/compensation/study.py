@@ -10,10 +10,10 @@ from handsetlab.audio.spectra import HOP_S
 from handsetlab.corpus.layouts import CorpusLike
 from handsetlab.corpus.selection import EVERYONE, Selection
 from handsetlab.degrade.chain_file import ChainLike
-from handsetlab.recognize.catalogue import RecognizerLike
+from handsetlab.recognize.catalogue import RecognizerLike, mixture_options
 from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.filterbank import TOP_HZ
-from handsetlab.recognize.mixtures import COMPONENTS, MixtureRecognizer
+from handsetlab.recognize.mixtures import COMPONENTS, GmmRecognizer, MixtureRecognizer
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning, refuse_unused
 from handsetlab.runtime.results import attached
@@ -32,7 +32,7 @@ from handsetlab.study.compensation.trials import STRANGER, Outcome, Trials, run_
 from handsetlab.study.core.engine import Engine
 from handsetlab.study.core.handset_corpus import HandsetCorpus, analysed_band, chosen, open_handsets
 from handsetlab.study.core.provenance import findings
-from handsetlab.study.core.recognizers import open_recognizers, require_speakers
+from handsetlab.study.core.recognizers import open_recognizers, recognizer_list, require_speakers
 from handsetlab.study.core.scores import StudyResult
 
 
@@ -91,7 +91,7 @@ def study_compensation(
     `test_s` limit the seconds of detected speech, and conversations share `train_s` equally.
     Mixtures score every other frame of a test, unless `every_frame` asks for the paper's way.
     """
-    _check(split, train_s, test_s, components)
+    _check(split, test_s)
     names = list(dict.fromkeys(systems or default_names(front_end)))
     if systems:
         unused = front_end != BEST_LINEAR and not recognizer
@@ -118,9 +118,11 @@ def study_compensation(
     compared = [parse_system(name, components, band, band_hz) for name in names]
     if recognizer:
         # The rows of gmm and ubm have the study's front end, as its other ways of scoring do.
-        require_speakers(added := open_recognizers(recognizer, speech.corpora[0], front_end))
+        given = [_sized(one, components) for one in recognizer_list(recognizer)]
+        require_speakers(added := open_recognizers(given, speech.corpora[0], front_end))
         compared += [System(own.name, own.within(band_hz)) for own in added]  # type: ignore[arg-type]
     compared = _told_apart(compared)
+    _require_enough(train_s, compared)
     if not any(isinstance(system.recognizer, MixtureRecognizer) for system in compared):
         refuse_unused("only gmm and ubm skip frames", every_frame=every_frame)
     notes = [*speech.caveats(), *protocol.notes]
@@ -183,14 +185,26 @@ def _told_apart(systems: Sequence[System]) -> list[System]:
     return list(named.values())
 
 
-def _check(split: int, train_s: float | None, test_s: float | None, components: int) -> None:
+def _sized(given: RecognizerLike, components: int) -> RecognizerLike:
+    """`gmm` by name has the study's number of Gaussians, as the study's own rows do."""
+    options = mixture_options(given)
+    if options and options.family == "gmm" and options.components is None:
+        return replace(options, components=components)
+    return given
+
+
+def _require_enough(train_s: float | None, systems: Sequence[System]) -> None:
+    sizes = [one.recognizer.components for one in systems if type(one.recognizer) is GmmRecognizer]
+    least_s = max(0.1, 2 * max(sizes, default=0) * HOP_S)
+    if train_s is not None and not train_s >= least_s:
+        advice = "Give more seconds or fewer --components." if sizes else "Give more seconds."
+        raise UsageError(
+            f"--train-s {train_s:g}: these models need {least_s:g} s or more. {advice}"
+        )
+
+
+def _check(split: int, test_s: float | None) -> None:
     if split not in (1, 2):
         raise UsageError(f"--split {split}: enrol on 1 handset or on 2.")
-    least_s = 2 * components * HOP_S
-    if train_s is not None and not train_s >= least_s:
-        raise UsageError(
-            f"--train-s {train_s:g}: these models need {least_s:g} s or more. Give more seconds or "
-            "fewer --components."
-        )
     if test_s is not None and not test_s >= 0.1:
         raise UsageError(f"--test-s {test_s:g}: give 0.1 seconds or more.")

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
+from handsetlab import audio, recognize
 from handsetlab.audio.signal import Audio
 from handsetlab.recognize.archive import is_plain, sealed, unsealed, untyped
 from handsetlab.recognize.catalogue import built_in
@@ -17,14 +18,23 @@ from handsetlab.recognize.interface import Embedder, Recognizer, Scores, Speaker
 from handsetlab.recognize.mixtures import MixtureRecognizer
 from handsetlab.recognize.plug_ins import PlugIn
 from handsetlab.runtime.hashing import file_hash
-from handsetlab.runtime.version import __version__
 from handsetlab.runtime.writing import StrPath, unique_name, write_bytes
 
 MISSING: Any = object()
 
 
-def audio_key(audio: Audio) -> str:
-    return xxhash.xxh3_128_hexdigest(audio.samples.tobytes(), seed=audio.rate_hz)
+def audio_key(heard: Audio) -> str:
+    return xxhash.xxh3_128_hexdigest(heard.samples.tobytes(), seed=heard.rate_hz)
+
+
+@lru_cache(maxsize=1)
+def _own_code() -> list[str]:
+    """A hash of each of our files that lies between audio and a score.
+
+    The version would not do, since it stays the same from one commit to the next.
+    """
+    folders = (Path(package.__path__[0]) for package in (audio, recognize))
+    return [file_hash(file) for folder in folders for file in sorted(folder.rglob("*.py"))]
 
 
 def key_of(*parts: object) -> str:
@@ -57,7 +67,7 @@ class Shelf:
         """None if nothing can be kept. `fingerprint` stands in for the recogniser's own."""
         if cache is None or not (fingerprint := fingerprint or recognizer.fingerprint()):
             return None
-        inputs = Path(cache, key_of(__version__, fingerprint), "inputs")
+        inputs = Path(cache, key_of(_own_code(), fingerprint), "inputs")
         changed = [found for entry in sorted(inputs.glob("[!.]*")) if (found := _change(entry))]
         plug_in = recognizer if isinstance(recognizer, PlugIn) else None
         return cls(inputs.with_name(key_of(changed)), inputs, plug_in, bytes(Path.cwd()))

@@ -37,7 +37,7 @@ from handsetlab.study.core.provenance import (
     unpaired_notes,
 )
 from handsetlab.study.core.real_band import carried_band
-from handsetlab.study.core.recognizers import follows_band, listed, open_recognizers
+from handsetlab.study.core.recognizers import follows_band, open_recognizers, recognizer_list
 from handsetlab.study.core.scores import Claims, Marks, Run
 from handsetlab.study.core.sources import CLEAN, Remarks, Source, hear
 
@@ -102,7 +102,7 @@ class Comparison:
         recognizer: RecognizerLike = None,
     ) -> "Comparison":
         # Judges need no speakers, and only trying a user's recogniser shows that it is one.
-        may_judge = not any(map(mixture_options, listed(recognizer)))
+        may_judge = not any(map(mixture_options, recognizer_list(recognizer)))
         corpus = list(corpus) if isinstance(corpus, Iterator) else corpus
         if procedure.trials is None:
             clean, trials = selection.open(corpus, anonymous=may_judge), None

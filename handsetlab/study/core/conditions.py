@@ -9,7 +9,7 @@ from handsetlab.recognize.interface import Recognizer
 from handsetlab.study.core.comparison import Comparison
 from handsetlab.study.core.intervals import Estimate, Interval
 from handsetlab.study.core.protocols import Plan
-from handsetlab.study.core.recognizers import follows_band
+from handsetlab.study.core.recognizers import errors_alone, follows_band
 from handsetlab.study.core.scores import Measured, Run
 from handsetlab.study.core.shapley import Share
 from handsetlab.study.core.sources import CLEAN, Source
@@ -89,6 +89,6 @@ def errors_and_losses(errors: Mapping[str, Estimate]) -> dict[str, list[Share]]:
     """The error in each experiment, and the loss to each later one from the first."""
     (_, first), *rest = errors.items()
     return {
-        "error": [Share.of(name, error) for name, error in errors.items()],
+        **errors_alone(errors),
         "loss": [Share.of(name, error - first) for name, error in rest],
     }

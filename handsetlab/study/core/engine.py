@@ -82,12 +82,14 @@ _Enrolled = dict[int, tuple[Sequence[int], list[Any]]] | None
 class _Tests(NamedTuple):
     """Some tests. On a trial list, each has the positions of the models that it is `wanted` for.
 
-    It may also have enrolled a model of the cohort, whose place there is among `owners`.
+    It may also have enrolled a model of the cohort, whose place there is among `owners`. A judge's
+    test has its transcript, or None, in `texts`.
     """
 
     items: Sequence[Any]
     wanted: Sequence[Any] = ()
     owners: Sequence[int] = ()
+    texts: Sequence[str | None] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,7 +221,7 @@ class Engine:
         ]
         views, view_of = distinct(wanted)
         plan = list(zip(judges, view_of, view_of[len(judges) :], strict=False))
-        units = [_Tests([test], [text]) for test, text in zip(tests, texts, strict=True)]
+        units = [_Tests([test], texts=[text]) for test, text in zip(tests, texts, strict=True)]
         marks = [np.full((len(tests), 2 + len(j.details)), np.nan, np.float32) for j in judges]
         heard = [[""] * len(tests) for _ in judges]
         for row, found in enumerate(self._map(partial(_mark, plan), units, views)):
@@ -454,7 +456,7 @@ def _mark(
                 judge.mark(
                     features[heard],
                     features[clean] if judge.needs_clean else None,
-                    test.wanted[0] if judge.needs_text else None,
+                    test.texts[0] if judge.needs_text else None,
                 ),
                 features[heard] if isinstance(features[heard], str) else "",
             )

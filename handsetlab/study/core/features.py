@@ -138,7 +138,8 @@ class Extraction:
             for view, (its_source, number) in enumerate(self.views):
                 if its_source != source:
                     continue
-                if isinstance(recognizer := self.recognizers[number], MixtureRecognizer):
+                recognizer: Any = self.recognizers[number]
+                if type(recognizer).features is MixtureRecognizer.features:
                     cepstral[view] = recognizer.front_end
                 else:
                     wanted[number].append((at, view, key, audio))

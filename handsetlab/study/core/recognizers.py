@@ -28,7 +28,7 @@ Figures = Callable[[Estimates], Mapping[str, Sequence[Share]]]
 _TRIED_SENTENCES = 2
 
 
-def listed(given: RecognizerLike) -> list[RecognizerLike]:
+def recognizer_list(given: RecognizerLike) -> list[RecognizerLike]:
     """One recogniser stands for a list of one, and none for the default."""
     return (list(given) or [None]) if isinstance(given, list | tuple) else [given]
 
@@ -40,7 +40,11 @@ def open_recognizers(
 
     `front_end` is the study's own choice for `gmm` and `ubm`.
     """
-    wanted, speech, run = listed(given), cache(partial(_first_speech, corpus)), unique_name()
+    wanted, speech, run = (
+        recognizer_list(given),
+        cache(partial(_first_speech, corpus)),
+        unique_name(),
+    )
     for first, second in combinations(wanted, 2):
         if first is second or (type(first) is type(second) and first == second):
             name = getattr(first, "family", getattr(first, "name", first))

@@ -103,12 +103,6 @@ def hear(
             yield index, degraded.audio
 
 
-def hear_alone(
-    utterance: Utterance, source: Source = CLEAN, seed: int = 0, remarks: Remarks | None = None
-) -> Audio:
-    return next(hear(Sentence(utterance.sentence, (utterance,)), [source], seed, remarks))[1]
-
-
 def _speech(utterance: Utterance) -> Audio:
     audio = utterance.read()
     if audio.duration_s < FRAME_S or not audio.samples.any():

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from handsetlab.audio.signal import Audio
 from handsetlab.corpus.model import Utterance
+from handsetlab.corpus.split import Sentence
 from handsetlab.degrade.chain import Chain
 from handsetlab.recognize.speech import leading_speech
 from handsetlab.runtime.errors import noting
-from handsetlab.study.core.sources import Remarks, Source, hear_alone
+from handsetlab.study.core.sources import Remarks, Source, hear
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,8 @@ class Take:
         return self.utterance.key
 
     def heard(self, seed: int, remarks: Remarks) -> Audio:
-        audio = hear_alone(self.utterance, Source(0, self.chain, side=self.handset), seed, remarks)
+        sentence = Sentence(self.utterance.sentence, (self.utterance,))
+        [(_, audio)] = hear(sentence, [Source(0, self.chain, side=self.handset)], seed, remarks)
         return audio if self.limit_s == math.inf else leading_speech(audio, self.limit_s)[0]
 
 

@@ -1,4 +1,4 @@
-"""Scoring each of the files that a user names, in memory that does not depend on their length."""
+"""Scoring the audio or files that a user gives, in memory that does not depend on their length."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -74,6 +74,14 @@ def score_files(
     for scored, failed in map_with(scorers[0].extractor, task, batches, jobs=jobs, label="scoring"):
         problems += failed
         yield from scored
+
+
+def score_audio(audio: Audio, scorer: Scorer) -> MeanScores:
+    """The same for one channel that is in memory."""
+    found = scorer.extractor.features_in_parts([audio])
+    if not (parts := [(0, one, frames) for one in found if (frames := scorer.frames(one))]):
+        raise no_speech(audio)
+    return _mean_scores(scorer, iter(parts), threads=1)[0]
 
 
 def map_with(

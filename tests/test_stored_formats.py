@@ -107,7 +107,11 @@ def test_a_background_and_its_handset_labels_give_the_scores_that_they_gave(old)
         jobs=1,
     )
     assert found.decisions[0].score == pytest.approx(old["score"], abs=0.01)
-    assert found.threshold == pytest.approx(old["threshold"], abs=0.01)
+    if old["against"] == "ubm":
+        # The threshold of 0.1.0 was placed by speech that had trained the model, and was too low.
+        assert found.threshold > old["threshold"]
+    else:
+        assert found.threshold == pytest.approx(old["threshold"], abs=0.01)
 
 
 def test_robust_models_give_the_scores_that_they_gave():

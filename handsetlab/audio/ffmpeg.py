@@ -156,8 +156,8 @@ def _not_audio(marked: bool) -> HandsetlabError:
     if marked:
         return damaged("it is truncated, or its header cannot be read")
     return HandsetlabError(
-        "unsupported: not audio in a format that can be read. If it has no header, give its form, "
-        "as in --raw pcm16:16000."
+        "unsupported: not audio in a format that can be read. If it has no header, `degrade` can "
+        "convert it when given its form, as in --raw pcm16:16000."
     )
 
 

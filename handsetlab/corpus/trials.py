@@ -115,6 +115,11 @@ class TrialList:
         tests = np.array([spoken.key in keys for spoken in self.tests])
         return self.keeping(models[self.model] & tests[self.test], reason)
 
+    @property
+    def pairs(self) -> NDArray[np.int64]:
+        """A number for each trial, which only a repeat of that trial shares."""
+        return self.model.astype(np.int64) * len(self.tests) + self.test
+
     @cached_property
     def keys(self) -> set[str]:
         """Those of all the speech that it needs."""
@@ -201,7 +206,7 @@ def _name_of(speech: Sequence[Utterance]) -> str:
 
 
 def _refuse_contradictions(trials: TrialList) -> None:
-    pairs = trials.model.astype(np.int64) * len(trials.tests) + trials.test
+    pairs = trials.pairs
     if len(both := np.intersect1d(pairs[trials.is_target], pairs[~trials.is_target])):
         model, test = divmod(int(both[0]), len(trials.tests))
         raise HandsetlabError(

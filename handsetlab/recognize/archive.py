@@ -1,6 +1,7 @@
 """Models and features on disk: MessagePack, which holds numbers and text and never code."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any, ClassVar, Self
 import msgspec
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from handsetlab.runtime import limits
 from handsetlab.runtime.arguments import checked
-from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning
+from handsetlab.runtime.errors import HandsetlabError, UsageError, concerning, import_extra
 from handsetlab.runtime.folders import hold_file
 from handsetlab.runtime.results import require_known_format
 from handsetlab.runtime.writing import StrPath, write_bytes
@@ -20,19 +22,33 @@ from handsetlab.runtime.writing import StrPath, write_bytes
 FORMAT_VERSION = 2
 MAX_BYTES = 4_000_000_000
 _CHECKSUM_BYTES = 8
-_ARRAY, _TUPLE = 1, 2
+_ARRAY, _TUPLE, _TENSOR = 1, 2, 3
 _NUMERIC_KINDS = "biufc"
 
 
 def is_plain(value: object) -> bool:
-    """Whether it is numbers, text and arrays alone, and so comes back with no type to go by."""
+    """Whether it is only numbers, text, arrays and tensors, and so needs no type to come back."""
     if type(value) is dict:
         return all(map(is_plain, value.items()))
     if isinstance(value, list | tuple):
         return type(value) in (list, tuple) and all(map(is_plain, value))
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in _NUMERIC_KINDS
-    return value is None or type(value) in (bool, int, float, str, bytes)
+    return value is None or type(value) in (bool, int, float, str, bytes) or _is_tensor(value)
+
+
+def _is_tensor(value: object) -> bool:
+    return "torch" in sys.modules and type(value) is sys.modules["torch"].Tensor
+
+
+def numbers_in(value: Any) -> NDArray[np.float64]:
+    """All the numbers of plain data, in a row."""
+    if isinstance(value, dict | list | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+        return np.concatenate([np.empty(0), *map(numbers_in, parts)])
+    if isinstance(value, str | bytes | None):
+        return np.empty(0)
+    return np.asarray(value.tolist() if _is_tensor(value) else value).real.astype(float).ravel()
 
 
 def untyped(value: Any) -> Any:
@@ -69,6 +85,12 @@ def _pack(array: Any) -> msgspec.msgpack.Ext:
             f"a {type(array).__name__} cannot be stored, since a file never holds code. Use "
             "arrays, numbers and text, or dataclasses of those."
         )
+    if _is_tensor(array):
+        kind = str(array.dtype).removeprefix("torch.")
+        # numpy has no bfloat16.
+        values = (array.float() if kind == "bfloat16" else array).numpy(force=True)
+        tensor = _pack(values), kind, str(array.device)
+        return msgspec.msgpack.Ext(_TENSOR, msgspec.msgpack.encode(tensor))
     parts = array.dtype.str, array.shape, array.tobytes()
     return msgspec.msgpack.Ext(_ARRAY, msgspec.msgpack.encode(parts))
 
@@ -76,8 +98,18 @@ def _pack(array: Any) -> msgspec.msgpack.Ext:
 def _unpack(code: int, packed: memoryview) -> Any:
     if code == _TUPLE:
         return tuple(decode(packed, list))
+    if code == _TENSOR:
+        return _tensor(*decode(packed, tuple[Any, str, str]))
     dtype, shape, content = msgspec.msgpack.decode(packed, type=tuple[str, list[int], bytearray])
     return np.frombuffer(content, dtype).reshape(shape)[()]
+
+
+def _tensor(values: Any, kind: str, device: str) -> Any:
+    torch = import_extra("torch", "hf", "a file of tensors")
+    try:
+        return torch.as_tensor(values, dtype=vars(torch)[kind], device=device)
+    except (AssertionError, RuntimeError):
+        raise ValueError(f"its tensors are for the device {device}, which is not here") from None
 
 
 def _finite_array(_: type, array: Any) -> Any:

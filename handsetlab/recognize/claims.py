@@ -1,7 +1,7 @@
 """`verify`: is this the speaker whom it claims to be?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,8 @@ from handsetlab.runtime.workers import Jobs
 from handsetlab.runtime.writing import StrPath
 
 FALSE_ACCEPT_PCT = 3.0
+# With two, the universal models are so much poorer than the real one that too few claims pass.
+_FOLDS = 3
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def verify(
     needs_cohort = threshold is None or norm in ("znorm", "hnorm")
     voices, normalisation = _claim(loaded, claimant, against, norm, needs_cohort)
     if threshold is None:
-        threshold = _default_threshold(normalisation)
+        threshold = _default_threshold(loaded, voices, normalisation)
 
     detector = loaded.detector if norm == "hnorm" else None
     scorers = [loaded.scorer._replace(score=partial(_scores, loaded, voices))]
@@ -173,12 +175,46 @@ def _scores(models: SpeakerModels, voices: _Voices, tests: Sequence[Any]) -> Sco
     return found[:, (np.cumsum(is_scored) - 1) * is_scored]
 
 
-def _default_threshold(normalisation: Normalisation) -> float:
+def _default_threshold(
+    models: SpeakerModels, voices: _Voices, normalisation: Normalisation
+) -> float:
     if (cohort := normalisation.cohort) is None:
         return 0.0
-    scores = normalisation(cohort.scores, cohort.is_carbon, cohort.owners)[:, 0]
+    raw = cohort.scores
+    if isinstance(models.recognizer, UbmRecognizer) and len(models.impostors) > 1:
+        raw = _scores_as_strangers(models, voices)
+    scores = normalisation(raw, cohort.is_carbon, cohort.owners)[:, 0]
     known = scores[normalisation.peers[0, cohort.owners] & np.isfinite(scores)]
     return max(0.0, float(np.nextafter(bar_for(known, FALSE_ACCEPT_PCT), np.inf)))
+
+
+def _scores_as_strangers(models: SpeakerModels, voices: _Voices) -> Scores:
+    """What the cohort would score if the universal model had never heard them.
+
+    It fits those who trained it so well that they score far under a stranger, and a threshold that
+    they placed would let in one stranger in six. So it is trained again without each fold of them.
+    """
+
+    def speech(voice: Voice[Any, Any]) -> list[Any]:
+        return [sample.features for sample in voice.samples]
+
+    folds = np.array([owner % _FOLDS for owner, _ in models.cohort])
+    scores = np.empty((len(folds), len(voices)))
+    unfitted = replace(models.recognizer, components=len(models.recognizer.background.weights))
+    for fold in set(folds.tolist()):
+        teachers = {
+            voice.speaker: speech(voice)
+            for at, voice in enumerate(models.impostors)
+            if at % _FOLDS != fold or voice is voices[0]
+        }
+        ubm = unfitted.fit(teachers, models.seed)
+        adapted = [
+            voice and replace(voice, model=ubm.enrol(voice.speaker, speech(voice), models.seed))
+            for voice in voices
+        ]
+        tests = [sample.features for owner, sample in models.cohort if owner % _FOLDS == fold]
+        scores[folds == fold] = _scores(replace(models, recognizer=ubm), adapted, tests)
+    return scores
 
 
 def _background_set(

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from handsetlab.audio.signal import Audio
-from handsetlab.recognize.archive import is_plain, sealed
+from handsetlab.recognize.archive import is_plain, numbers_in, sealed
 from handsetlab.recognize.catalogue import built_in
 from handsetlab.recognize.interface import Embedder, Recognizer, Scores, SpeakerRecognizer, Vector
 from handsetlab.recognize.user_code import Reference, UserObject, reporting_faults
@@ -30,16 +31,28 @@ BATCH_SIZE = 16
 _MODEL_RUNTIMES = {"torch", "tensorflow", "jax", "onnxruntime", "ctranslate2", "openvino", "mlx"}
 
 
+# Enough to tell one model from another, and little to send to each worker.
+_NUMBERS_KEPT = 10_000
+
+
+class Answers(NamedTuple):
+    """The `hash` of all that a plug-in gave for some speech, and the first of its `numbers`."""
+
+    hash: str
+    numbers: NDArray[np.float64]
+
+
 @dataclass(frozen=True, eq=False)
 class PlugIn(Recognizer[Any]):
     """A user's `code`. It hears audio whole, in any band.
 
-    `tried` is a hash of the code, of what it gave when it was tried out, and of the `files` that it
-    had read by then. The cache keeps track of any that it reads later.
+    `made_of` is a hash of the code, and of the `files` that it had read once it was tried out. The
+    cache keeps track of any that it reads later. `tried` is what it gave then.
     """
 
     code: Reference | UserObject
-    tried: str | None = None
+    made_of: str | None = None
+    tried: Answers | None = None
     files: frozenset[Path] = frozenset()
 
     @property
@@ -60,7 +73,7 @@ class PlugIn(Recognizer[Any]):
         return isinstance(self.code, UserObject) or self._takes_batches or _has_model_runtime()
 
     def fingerprint(self) -> str | None:
-        return self.tried
+        return self.tried and f"{self.made_of} {self.tried.hash}"
 
     @contextmanager
     def _running(self, doing: str) -> Iterator[None]:
@@ -170,7 +183,7 @@ def adapted(given: Any, speech: Callable[[], Sequence[Audio]] | None) -> Recogni
         return plug_in
     audios = speech()
     with naming, reporting_faults("trying it out"):
-        return _tried_out(plug_in, audios)
+        return tried_out(plug_in, audios)
 
 
 def _user_object(given: Any) -> UserObject:
@@ -182,7 +195,7 @@ def _user_object(given: Any) -> UserObject:
         return UserObject(name, given() if isinstance(given, type) else given, opened)
 
 
-def _tried_out(plug_in: PlugIn, audios: Sequence[Audio]) -> PlugIn:
+def tried_out(plug_in: PlugIn, audios: Sequence[Audio]) -> PlugIn:
     """The plug-in as the kind that its answers show, with its fingerprint."""
     try:
         answers = plug_in.answers(audios)
@@ -201,10 +214,10 @@ def _tried_out(plug_in: PlugIn, audios: Sequence[Audio]) -> PlugIn:
     # A module is read only the first time that a process imports it, so it cannot be counted here.
     files = {file for file in plug_in.code.opened.inputs() if file.suffix != ".py"}
     hashes = sorted({(file.name, file_hash(file)) for file in files if file.is_file()})
-    identity = (
-        sealed(list(filter(is_plain, shown))) + ascii([plug_in.code.sources(), hashes]).encode()
-    )
-    return replace(plug_in, tried=content_hash(identity), files=frozenset(files))
+    made_of = content_hash(ascii([plug_in.code.sources(), hashes]).encode())
+    shown = list(filter(is_plain, shown))
+    tried = Answers(content_hash(sealed(shown)), numbers_in(shown)[:_NUMBERS_KEPT].copy())
+    return replace(plug_in, made_of=made_of, tried=tried, files=frozenset(files))
 
 
 def _has_model_runtime() -> bool:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from handsetlab.audio.signal import Audio, require_audio
-from handsetlab.recognize.archive import Archived, decode, is_plain, untyped
+from handsetlab.recognize.archive import Archived, decode, is_plain, numbers_in, untyped
 from handsetlab.recognize.catalogue import RecognizerLike, built_in, open_recognizer
 from handsetlab.recognize.detector.model import Detector
 from handsetlab.recognize.filterbank import Features
@@ -155,7 +155,8 @@ class SpeakerModels(Archived):
             if kind is Any and not is_plain(value):
                 raise UsageError(
                     f"{system.name}: a models file never holds code, so the models and features "
-                    "must be arrays, numbers and text, or lists, tuples and dicts of those."
+                    "must be arrays, tensors, numbers and text, or lists, tuples and dicts of "
+                    f"those. It gave a {type(value).__name__}."
                 )
             return untyped(value) if kind is Any else value
 
@@ -232,17 +233,10 @@ def _probe_model(system: SpeakerRecognizer[Any, Any]) -> Features | None:
     buzz = (100 * time_s + 20 * time_s**2) % 1 - 0.5
     sound = Audio(0.2 * buzz * np.sin(4 * np.pi * time_s) ** 2, 16_000)
     with suppress(HandsetlabError, TypeError, ValueError):
-        values = np.array(_numbers(system.enrol("probe", system.features([sound]), 0)), np.float32)
+        values = numbers_in(system.enrol("probe", system.features([sound]), 0)).astype(np.float32)
         if np.isfinite(values).all():
             return values
     return None
-
-
-def _numbers(model: Any) -> list[float]:
-    if isinstance(model, dict | list | tuple):
-        parts = model.values() if isinstance(model, dict) else model
-        return [number for part in parts for number in _numbers(part)]
-    return [] if isinstance(model, str | None) else np.asarray(model, float).ravel().tolist()
 
 
 def _agree(first: Features, second: Features | None) -> bool:

@@ -15,6 +15,12 @@ from handsetlab.study.core.scores import Difference, Measured, StudyResult
 _FIGURES = {"share": "Share", "loss": "Loss", "error": "Error", "min_dcf": "Min DCF"}
 """In the order in which they answer a study's own question."""
 
+_HEADINGS = {
+    "share": "what each impairment costs each recogniser",
+    "loss": "what each recogniser loses",
+    "error": "each recogniser's errors",
+    "min_dcf": "each recogniser's detection cost",
+}
 _MEANINGS = {
     "share": "Each impairment's share of the loss.",
     "loss": "The loss from each recogniser's own figure on clean speech.",
@@ -50,7 +56,7 @@ def side_by_side_page(result: StudyResult, page_of_one: Callable[[Any], Page]) -
             sections += [Section(f"{name}: {section.heading}", blocks)] if blocks else []
         data += [replace(table, name=folder + table.name) for table in page.data]
         files |= {folder + file: content for file, content in page.files.items()}
-    findings = [_whose(_sentences(page.finding)[0], name) for name, page in pages.items()]
+    findings = [_whose(_opening(page.finding), name) for name, page in pages.items()]
     if enrols_clean(result):
         findings.append("Speakers are enrolled on clean speech throughout.")
     notices = (text for page in pages.values() for text in _sentences(page.notice))
@@ -67,6 +73,12 @@ def side_by_side_page(result: StudyResult, page_of_one: Callable[[Any], Page]) -
 
 def _sentences(text: str) -> list[str]:
     return re.split(r"(?<=\.) (?=[A-Z])", text)
+
+
+def _opening(finding: str) -> str:
+    """The first sentence, and the second if it names what costs most."""
+    first, *rest = _sentences(finding)
+    return " ".join([first, *(text for text in rest[:1] if text.startswith("The largest"))])
 
 
 def _whose(finding: str, recognizer: str) -> str:
@@ -112,7 +124,7 @@ def _comparisons(
                 for gaps in rest
             ),
         ]
-        sections.append(Section(f"{scale.name}, side by side", blocks))
+        sections.append(Section(f"{scale.name}: {_HEADINGS[leading[0].figure]}", blocks))
     return verdicts, sections
 
 
@@ -124,9 +136,9 @@ def _by_pair(differences: Sequence[Difference]) -> dict[tuple[str, str], list[Di
 
 
 def _verdicts(differences: Sequence[Difference], scale: Scale) -> list[str]:
-    sentences = []
+    sentences, doubts = [], []
+    verb, where = ("errs", "on") if differences[0].figure == "error" else ("loses", "to")
     for (name, than), gaps in _by_pair(differences).items():
-        verb, where = ("errs", "on") if gaps[0].figure == "error" else ("loses", "to")
         clear = [gap for gap in gaps if is_clear(gap.interval_pts)]
         parts = [
             f"{scale.amount(abs(gap.difference_pts))} "
@@ -134,12 +146,12 @@ def _verdicts(differences: Sequence[Difference], scale: Scale) -> list[str]:
             + ("in total" if gap.name == "total" else f"{where} {gap.name.replace(',', ' when')}")
             for gap in sorted(clear, key=lambda gap: -abs(gap.difference_pts))[:_NAMED_DIFFERENCES]
         ]
-        sentences.append(
-            f"Compared with {than}, {name} {verb} {' and '.join(parts)}."
-            if parts
-            else f"With this much speech, it is not certain that {name} {verb} more or less than "
-            f"{than}."
-        )
+        if parts:
+            sentences.append(f"Compared with {than}, {name} {verb} {' and '.join(parts)}.")
+        else:
+            doubts.append(f"{name} {verb} more or less than {than}")
+    if doubts:
+        sentences.append(f"With this much speech, it is not certain that {', or '.join(doubts)}.")
     return sentences
 
 
@@ -158,7 +170,7 @@ def _table(name: str, gaps: Sequence[Difference], scale: Scale, printed: bool = 
     ]
     caption = (
         f"{_MEANINGS[kind]} The difference is the recogniser's less the rival's, so below zero "
-        "the recogniser does better."
+        "the recogniser has the smaller figure."
     )
     return Table(name, columns, rows, caption, scale.decimals, printed=printed)
 

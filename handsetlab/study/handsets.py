@@ -125,7 +125,7 @@ def study_handsets(
         *speech.corpora,
         *([_same_sentences(selection.with_channel(clean), speech)] if clean else []),
     ]
-    systems = open_recognizers(recognizer, corpora[0], PAPER_FRONT_END)
+    systems = open_recognizers(recognizer, corpora[0], PAPER_FRONT_END, cache)
     require_speakers(systems)
     splits = split_speakers(corpora, rotate=rotate, jobs=jobs)
     chains = list(speech.chains.values())

@@ -226,3 +226,18 @@ def test_real_speech_is_identified_and_strangers_are_turned_away(shared_data):
     accepted = np.array([[each.accepted for each in claim.decisions] for claim in claims])
     assert accepted[:, :2].mean() >= 0.9
     assert accepted[:, 2:].mean() <= 0.08
+
+
+def test_the_default_threshold_of_ubm_keeps_strangers_out(shared_data):
+    speakers = open_corpus(shared_data / "an4").speakers
+    enrolled, strangers = list(speakers)[:80:8], list(speakers)[1::2]
+    speech = {name: [spoken.read() for spoken in speakers[name][:-4]] for name in enrolled}
+    models = enrol(speech, recognizer="ubm", jobs=1)
+
+    def accepted(claimed, names):
+        files = [spoken.path for name in names for spoken in speakers[name][-4:-2]]
+        return [one.accepted for one in verify(models, claimed, files, jobs=1).decisions]
+
+    # The aim is 3%, and ten speakers place a threshold only roughly.
+    assert np.mean([accepted(name, strangers) for name in enrolled]) < 0.08
+    assert np.mean([accepted(name, [name]) for name in enrolled]) > 0.8

@@ -6,6 +6,7 @@ import pytest
 from handset_trees import write_tree
 from sklearn.metrics import roc_curve
 
+from handsetlab import write_report
 from handsetlab.audio.files import read, write
 from handsetlab.recognize.front_end import parse_front_end
 from handsetlab.recognize.interface import SpeakerRecognizer
@@ -259,3 +260,18 @@ def test_an_added_gmm_has_the_same_size_as_the_other_rows(tree):
     options = {"handsets": ["el1"], "front_end": "cep-cms", "recognizer": "gmm", "components": 2}
     own, added = study(tree[0], **options).systems
     assert added.eer_pct == own.eer_pct
+
+
+def test_systems_are_compared_on_the_same_tests(tree, tmp_path):
+    result = study(tree[0], systems=["cep-cms", "cep", "cep-cms-tnorm"])
+    errors = {system.name: system.id_error_pct.mismatched for system in result.systems}
+    gaps = {
+        (gap.recognizer, gap.than): gap for gap in result.differences if gap.name == "mismatched"
+    }
+    plain = gaps["cep", "cep-cms"]
+    assert plain.difference_pts == pytest.approx(errors["cep"] - errors["cep-cms"])
+    assert 0 < plain.interval_pts[0] < plain.difference_pts < plain.interval_pts[1]
+    # T-norm keeps the order of a test's scores.
+    assert gaps["cep-cms-tnorm", "cep-cms"].difference_pts == 0
+    page = write_report(result, tmp_path).read_text()
+    assert "not certain that cep-cms beats cep-cms-tnorm." in page

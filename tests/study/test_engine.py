@@ -166,6 +166,56 @@ def test_a_rerun_does_only_what_is_new(whistlers, calls, tmp_path):
     assert run(["clean"], "embed")[1] == {"embed": 12}
 
 
+@pytest.mark.parametrize("wander", [1e-7, 1e-3])
+def test_a_plug_in_whose_answers_wander_resumes_until_they_change(
+    whistlers, calls, tmp_path, monkeypatch, wander
+):
+    (tmp_path / "mine.py").write_text(
+        f"""{PLUG_IN}
+def dithered(audio):
+    own = embed(audio)
+    rng = np.random.default_rng([int(os.environ["RUN"]), len(open("calls.log").read())])
+    return (own + {wander} * own.max() * rng.normal(size=len(own))) * float(os.environ["GAIN"])
+"""
+    )
+
+    def embedded(run, gain):
+        monkeypatch.setenv("RUN", str(run))
+        monkeypatch.setenv("GAIN", str(gain))
+        hl.study_steps(whistlers, hl.Chain([]), recognizer="mine:dithered", cache="kept", jobs=1)
+        return len(calls())
+
+    assert [embedded(0, 1), embedded(1, 1), embedded(2, 1)] == [TRIED + 12, 2 * TRIED, 2 * TRIED]
+    assert embedded(3, 1.5) == 2 * TRIED + 12
+
+
+@pytest.mark.parametrize("kind", ["float32", "bfloat16"])
+def test_tensors_are_kept_and_come_back_as_tensors(whistlers, calls, tmp_path, kind):
+    pytest.importorskip("torch")
+    (tmp_path / "mine.py").write_text(
+        f"""{PLUG_IN}
+import torch
+
+class Tensors:
+    def features(self, audio):
+        return torch.tensor(embed(audio), dtype=torch.{kind}, requires_grad=True)
+
+    def enrol(self, features):
+        return torch.stack(features).mean(0)
+
+    def score(self, model, features):
+        assert model.dtype == features.dtype == torch.{kind}
+        return torch.cosine_similarity(model, features, 0).item()
+"""
+    )
+    options = {"recognizer": "mine:Tensors", "jobs": 1}
+    for count in (TRIED + 12, TRIED):
+        result = hl.study_steps(whistlers, hl.Chain([]), cache="kept", **options)
+        assert (len(calls()), result.conditions[0].accuracy_pct) == (count, 100)
+    path = hl.enrol(whistlers, **options).save(tmp_path / "models")
+    assert hl.identify(path, [whistlers / "c/1.wav"], **options).matches[0].speaker == "c"
+
+
 def test_models_and_scores_are_kept_too(whistlers, calls):
     def run(*conditions):
         options = {"recognizer": "mine:Nearest", "cache": "kept", "enrol": "clean", "jobs": 1}

@@ -230,3 +230,13 @@ def test_ubm_tells_speakers_apart_on_a_list_of_single_sentences(shared_data):
     result = hl.study_steps(corpus, shifts(), recognizer="ubm", trials=rows, jobs=1)
     # A background with a Gaussian for every second of this speech is near chance, which is 50.
     assert result.conditions[0].eer_pct < 25
+
+
+def test_labels_the_wrong_way_round_and_repeated_trials_are_pointed_out(whistles):
+    def caveats(trials):
+        result = hl.study_steps(whistles, hl.Chain([]), recognizer=note, trials=trials)
+        return " ".join(result.caveats)
+
+    assert "wrong way round" in caveats([(not target, *pair) for target, *pair in PAIRS])
+    assert "repeats 3 trials" in caveats(PAIRS + PAIRS[:3])
+    assert "wrong way round" not in (plain := caveats(PAIRS)) and "repeats" not in plain

@@ -9,10 +9,11 @@ from handsetlab.report.compensation_trials import claim_files, trial_lists
 from handsetlab.report.det import deviates
 from handsetlab.report.figures import COLOURS, GREY, drawing
 from handsetlab.report.page import Cell, Chart, Page, Section, Table
-from handsetlab.report.study import corpus_name, study_page
+from handsetlab.report.study import corpus_name, is_clear, span, study_page
 from handsetlab.study.compensation.figures_of_merit import ByMatch, SystemFigures
 from handsetlab.study.compensation.study import CompensationResult
 from handsetlab.study.compensation.systems import BEST_LINEAR, ROBUST
+from handsetlab.study.core.intervals import Interval
 
 KINDS = ("combined", "matched", "mismatched")
 # Reynolds 1996, Tables 1 and 2: identification error, then false rejections at 3% acceptances.
@@ -64,7 +65,7 @@ def page(result: CompensationResult) -> Page:
         _finding(result),
         [
             Section("The gaps", [_gaps(result)]),
-            Section("Identification", [identification]),
+            Section("Identification", [identification, *_behind_the_best(result)]),
             Section("Verification, as in 1996", [each_own]),
             Section("Verification with one threshold", [_det(result), equal, *pooled]),
             Section("Method", [_method(result)]),
@@ -90,10 +91,40 @@ def _finding(result: CompensationResult) -> str:
     best = min(errors, key=lambda name: errors[name].mismatched or 0)
     if best != first:
         text += f" The best system on mismatched handsets is {best}, with {_both(errors[best])}."
+    if close := [name for name, (_, ends) in _gaps_to(best, result).items() if not is_clear(ends)]:
+        text += f" With this much speech, it is not certain that {best} beats {', '.join(close)}."
     rival = min(errors, key=lambda name: (name.startswith(ROBUST), errors[name].mismatched or 0))
     if rival not in (first, best):
         text += f" The best of the others is {rival}, with {_both(errors[rival])}."
     return text
+
+
+def _gaps_to(best: str, result: CompensationResult) -> dict[str, tuple[float, Interval]]:
+    """How many more mismatched errors each other system makes, with the interval of that."""
+    gaps = {}
+    for gap in (gap for gap in result.differences if gap.name == "mismatched"):
+        if gap.than == best:
+            gaps[gap.recognizer] = gap.difference_pts, gap.interval_pts
+        elif gap.recognizer == best:
+            gaps[gap.than] = -gap.difference_pts, (-gap.interval_pts[1], -gap.interval_pts[0])
+    return gaps
+
+
+def _behind_the_best(result: CompensationResult) -> list[Table]:
+    ranked = sorted(result.systems, key=lambda system: system.id_error_pct.mismatched or 0)
+    if not (gaps := _gaps_to(ranked[0].name, result)):
+        return []
+    rows: list[list[Cell]] = [
+        [system.name, system.id_error_pct.mismatched, span(system.id_interval_pct.mismatched)]
+        + ([gap[0], span(gap[1])] if (gap := gaps.get(system.name)) else [None, None])
+        for system in ranked
+    ]
+    columns = ["System", "Mismatched %", "95% interval", "Over the best", "Its 95% interval"]
+    caption = (
+        "The mismatched errors, fewest first. Every system heard the very same audio, so the "
+        "differences are paired by speaker. results.json has them for every pair."
+    )
+    return [Table("differences", columns, rows, caption, printed=False)]
 
 
 def _both(errors: ByMatch[float]) -> str:

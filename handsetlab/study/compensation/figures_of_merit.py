@@ -1,7 +1,8 @@
 """A system's error rates: combined, on matched handsets, and on mismatched ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from handsetlab.recognize.metrics import DetCurve, bar_for, det_curve
 from handsetlab.recognize.normalisation import Mask
 from handsetlab.study.compensation.trials import STRANGER, Outcome, Trials
 from handsetlab.study.core.intervals import Interval, Tally
+from handsetlab.study.core.scores import Difference
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -56,9 +58,7 @@ class SystemFigures:
 
 
 def figures_of(name: str, trials: Trials, outcome: Outcome) -> SystemFigures:
-    known = np.broadcast_to(trials.truth != STRANGER, trials.matched.shape)
-    kinds = [known, known & trials.matched, known & ~trials.matched]
-    owners = np.broadcast_to(trials.truth, known.shape)
+    owners = np.broadcast_to(trials.truth, trials.matched.shape)
     targets = np.take_along_axis(outcome.claims, owners[..., None], axis=2)[..., 0]
     impostors = np.sort(outcome.claims[:, trials.is_impostor], axis=None)
     bars = np.array(
@@ -73,26 +73,47 @@ def figures_of(name: str, trials: Trials, outcome: Outcome) -> SystemFigures:
     rejected = targets <= bars[:, trials.truth]
     claimants = owners + bars.shape[1] * np.arange(len(bars))[:, None]
 
-    def by_match(figure: Callable[[Mask], T]) -> ByMatch[T]:
-        return ByMatch(*(figure(kind) if kind.any() else None for kind in kinds))
-
     def averaged(kind: Mask) -> float:
         tally = Tally.of(claimants[kind], rejected[kind])
         return 100 * float(np.mean(tally.hits / tally.counts))
 
-    tallies = by_match(lambda kind: Tally.of(owners[kind], ~outcome.right[kind]))
-    curves = by_match(lambda kind: det_curve(targets[kind], impostors))
+    tallies = _errors(trials, outcome)
+    curves = _by_match(trials, lambda kind: det_curve(targets[kind], impostors))
     return SystemFigures(
         name,
         _mapped(tallies, lambda tally: tally.pct),
         _mapped(tallies, lambda tally: tally.estimate.interval),
-        by_match(averaged),
+        _by_match(trials, averaged),
         _mapped(curves, lambda curve: curve.fr_pct_at(FALSE_ACCEPT_PCT)),
         _mapped(curves, lambda curve: curve.fa_pct_at(FALSE_REJECT_PCT)),
         _mapped(curves, lambda curve: curve.eer_pct),
         _mapped(curves, DetCurve.min_dcf),
         _mapped(curves, lambda curve: tuple(map(curve.fr_pct_at, DET_FALSE_ACCEPT_PCT))),
     )
+
+
+def paired_differences(trials: Trials, outcomes: Mapping[str, Outcome]) -> tuple[Difference, ...]:
+    """Each system's errors of identification less each earlier one's, for each kind of test."""
+    tallies = {name: vars(_errors(trials, outcome)) for name, outcome in outcomes.items()}
+    differences = []
+    for than, name in combinations(tallies, 2):
+        for kind, tally in tallies[name].items():
+            if tally:
+                own, other = tally.estimate, tallies[than][kind].estimate
+                figures = own.value, other.value, (own - other).value, (own - other).interval
+                differences.append(Difference(name, than, "error", kind, *figures))
+    return tuple(differences)
+
+
+def _errors(trials: Trials, outcome: Outcome) -> ByMatch[Tally]:
+    owners = np.broadcast_to(trials.truth, trials.matched.shape)
+    return _by_match(trials, lambda kind: Tally.of(owners[kind], ~outcome.right[kind]))
+
+
+def _by_match(trials: Trials, figure: Callable[[Mask], T]) -> ByMatch[T]:
+    known = np.broadcast_to(trials.truth != STRANGER, trials.matched.shape)
+    kinds = known, known & trials.matched, known & ~trials.matched
+    return ByMatch(*(figure(kind) if kind.any() else None for kind in kinds))
 
 
 def _mapped(values: ByMatch[T], figure: Callable[[T], U]) -> ByMatch[U]:

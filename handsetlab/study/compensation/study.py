@@ -23,6 +23,7 @@ from handsetlab.study.compensation.figures_of_merit import (
     DET_FALSE_ACCEPT_PCT,
     SystemFigures,
     figures_of,
+    paired_differences,
 )
 from handsetlab.study.compensation.own_detector import own_detector
 from handsetlab.study.compensation.protocol import crossed, limited, listed
@@ -119,7 +120,7 @@ def study_compensation(
     if recognizer:
         # The rows of gmm and ubm have the study's front end, as its other ways of scoring do.
         given = [_sized(one, components) for one in recognizer_list(recognizer)]
-        require_speakers(added := open_recognizers(given, speech.corpora[0], front_end))
+        require_speakers(added := open_recognizers(given, speech.corpora[0], front_end, cache))
         compared += [System(own.name, own.within(band_hz)) for own in added]  # type: ignore[arg-type]
     compared = _told_apart(compared)
     _require_enough(train_s, compared)
@@ -155,6 +156,7 @@ def study_compensation(
             "every_frame": every_frame,
             "groups": protocol.groups,
         },
+        differences=paired_differences(trials, outcomes),
         design=trials,
         outcomes=outcomes,
     )

@@ -16,11 +16,15 @@ from handsetlab.recognize.archive import is_plain, sealed, unsealed, untyped
 from handsetlab.recognize.catalogue import built_in
 from handsetlab.recognize.interface import Embedder, Recognizer, Scores, SpeakerRecognizer
 from handsetlab.recognize.mixtures import MixtureRecognizer
-from handsetlab.recognize.plug_ins import PlugIn
+from handsetlab.recognize.plug_ins import Answers, PlugIn, tried_out
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.writing import StrPath, unique_name, write_bytes
 
 MISSING: Any = object()
+# Sums in float32 that are taken in another order differ by less than this.
+_ROUNDING = 1e-5
+# Two random answers are seldom this many times as far apart as two others.
+_SPREAD = 3
 
 
 def audio_key(heard: Audio) -> str:
@@ -108,6 +112,30 @@ def _read(file: Path, kind: Any = Any) -> Any:
         return unsealed(file.read_bytes(), kind)
     except (OSError, ValueError):
         return MISSING
+
+
+def resuming(plug_in: PlugIn, cache: StrPath, speech: Callable[[], Sequence[Audio]]) -> PlugIn:
+    """The plug-in with the last run's fingerprint, if its answers on trial differ only by chance.
+
+    A GPU's sums round differently from run to run, and some front ends dither. How far its answers
+    wander is seen by trying it on the `speech` again.
+    """
+    assert plug_in.tried
+    now, entry = plug_in.tried, Path(cache, key_of(plug_in.made_of))
+    earlier = _read(entry, tuple[str, Any])
+    if earlier is not MISSING and earlier[0] != now.hash:
+        before, again = Answers(*earlier), tried_out(plug_in, speech()).tried or now
+        if 0 < _apart(now, before) <= max(_ROUNDING, _SPREAD * _apart(now, again)):
+            return replace(plug_in, tried=before)
+    write_bytes(entry, sealed(now))
+    return plug_in
+
+
+def _apart(first: Answers, second: Answers) -> float:
+    """As a share of the first's size; NaN if they cannot be compared."""
+    if first.numbers.shape != second.numbers.shape or not first.numbers.any():
+        return np.nan
+    return float(np.linalg.norm(first.numbers - second.numbers) / np.linalg.norm(first.numbers))
 
 
 class _Keyed(NamedTuple):

@@ -19,7 +19,7 @@ from handsetlab.recognize.catalogue import RecognizerLike, mixture_options
 from handsetlab.recognize.filterbank import TOP_HZ
 from handsetlab.recognize.interface import Judge, Recognizer
 from handsetlab.recognize.speech import shared_band
-from handsetlab.runtime.errors import UsageError, refuse_unused, unknown
+from handsetlab.runtime.errors import UsageError, counted, refuse_unused, unknown
 from handsetlab.study.core.detection import TARGET_PRIOR
 from handsetlab.study.core.engine import Engine, Experiment
 from handsetlab.study.core.protocols import (
@@ -108,7 +108,7 @@ class Comparison:
             clean, trials = selection.open(corpus, anonymous=may_judge), None
         else:
             clean, trials = _listed_speech(corpus, selection, procedure.trials)
-        recognizers = open_recognizers(recognizer, clean)
+        recognizers = open_recognizers(recognizer, clean, cache=engine.cache)
         if only_judges := all(isinstance(system, Judge) for system in recognizers):
             reason = f"{recognizers[0].name} enrols nobody and is tested on every sentence"
             is_clean = procedure.enrol == "clean"
@@ -276,7 +276,14 @@ def _listed_speech(
 
 
 def _trial_notes(run: Claims) -> list[str]:
-    notes = list(run.listed.notes)
+    listed, notes = run.listed, list(run.listed.notes)
+    if run.errors[run.experiments[0]].interval[0] > 50:
+        notes.append(
+            "Non-target trials score higher than target trials. The list's labels may be the "
+            "wrong way round, or the recogniser may give distances, where higher must mean alike."
+        )
+    if repeats := len(listed) - len(np.unique(listed.pairs)):
+        notes.append(f"The list repeats {counted(repeats, 'trial')}, and each repeat counts.")
     if len(np.unique(run.design.claimed[run.design.is_target])) < _FEW_SPEAKERS:
         notes.append(
             f"Fewer than {_FEW_SPEAKERS} speakers have target trials, so the intervals say little "

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import combinations, islice
 from typing import Any, TypeVar
 
@@ -11,8 +11,10 @@ from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio
 from handsetlab.corpus.model import Corpus
 from handsetlab.recognize.catalogue import RecognizerLike, open_recognizer
 from handsetlab.recognize.interface import Recognizer, SpeakerRecognizer
+from handsetlab.recognize.plug_ins import PlugIn
 from handsetlab.runtime.errors import UsageError, because
-from handsetlab.runtime.writing import unique_name
+from handsetlab.runtime.writing import StrPath, unique_name
+from handsetlab.study.core.cache import resuming
 from handsetlab.study.core.intervals import Estimate
 from handsetlab.study.core.scores import Difference, StudyResult
 from handsetlab.study.core.shapley import Share
@@ -34,22 +36,26 @@ def recognizer_list(given: RecognizerLike) -> list[RecognizerLike]:
 
 
 def open_recognizers(
-    given: RecognizerLike, corpus: Corpus, front_end: str = "plain"
+    given: RecognizerLike, corpus: Corpus, front_end: str = "plain", cache: StrPath | None = None
 ) -> list[Recognizer[Any]]:
     """One recogniser or a list of them, with users' own tried out on the corpus's first sentences.
 
-    `front_end` is the study's own choice for `gmm` and `ubm`.
+    `front_end` is the study's own choice for `gmm` and `ubm`, and `cache` is where it keeps work.
     """
     wanted, speech, run = (
         recognizer_list(given),
-        cache(partial(_first_speech, corpus)),
+        lru_cache(partial(_first_speech, corpus)),
         unique_name(),
     )
     for first, second in combinations(wanted, 2):
         if first is second or (type(first) is type(second) and first == second):
             name = getattr(first, "family", getattr(first, "name", first))
             raise UsageError(f"--recognizer {name} is given twice. Give it once.")
-    return [open_recognizer(one, speech, front_end, run) for one in wanted]
+    opened = (open_recognizer(one, speech, front_end, run) for one in wanted)
+    return [
+        resuming(one, cache, speech) if cache is not None and isinstance(one, PlugIn) else one
+        for one in opened
+    ]
 
 
 def _first_speech(corpus: Corpus) -> list[Audio]:

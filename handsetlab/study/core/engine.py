@@ -321,6 +321,9 @@ def _enrol(
     with noting(remarks.problems):
         for number, indices in speaker.sets.items():
             usable = {at: features for at in indices if (features := every[at]) is not None}
+            if not usable and [item.key for item in speaker.speech] == [speaker.name]:
+                # A trial list's model of one utterance, whose fault has been noted already.
+                return None
             if not usable:
                 raise HandsetlabError(f"speaker {speaker.name}: no training sentence can be used.")
             enrolled[number] = list(usable), []

@@ -136,6 +136,23 @@ def identify_by_telephone() -> None:
 
 
 @benchmark
+def verify_threshold(enrolled: int = 20, strangers: int = 40) -> None:
+    """The errors of `verify` at its default threshold, on AN4's last two sentences."""
+    speakers = hl.open_corpus(AN4).speakers
+    names = np.random.default_rng(7).permutation(list(speakers)).tolist()
+    known, unknown = names[:enrolled], names[-strangers:]
+    speech = {name: [spoken.read() for spoken in speakers[name][:-2]] for name in known}
+    heading("Recogniser", "Strangers accepted (%)", "True claims rejected (%)")
+    for recognizer in ("gmm", "ubm", "robust"):
+        models, accepted = hl.enrol(speech, recognizer=recognizer), []
+        for name in known:
+            files = [spoken.path for who in (name, *unknown) for spoken in speakers[who][-2:]]
+            accepted.append([one.accepted for one in hl.verify(models, name, files).decisions])
+        true_pct, false_pct = (100 * side.mean() for side in np.hsplit(np.array(accepted), [2]))
+        row(f"`{recognizer}`", f"{false_pct:.1f}", f"{100 - true_pct:.1f}")
+
+
+@benchmark
 def study_figures(seeds: int = 5) -> None:
     """The 1995 paper's studies on AN4: steps, population, the side experiments and blame."""
     runs = [hl.study_steps(AN4, seed=seed).conditions for seed in range(seeds)]

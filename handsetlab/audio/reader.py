@@ -119,9 +119,9 @@ class AudioReader:
     def read(self, start_s: float = 0.0, end_s: float | None = None) -> Audio:
         """The blocks between two times, joined."""
         start, stop = self.frames_between(start_s, end_s)
-        if self.frames is not None and stop is not None:
-            require_size(stop - start, self.channels, self.rate_hz)
-        return join_blocks(self.blocks_between(start, stop), self.channels, self.rate_hz)
+        expected = 0 if self.frames is None or stop is None else stop - start
+        require_size(expected, self.channels, self.rate_hz)
+        return join_blocks(self.blocks_between(start, stop), self.channels, self.rate_hz, expected)
 
     def frames_between(self, start_s: float, end_s: float | None) -> tuple[int, int | None]:
         """The first frame of a stretch, and the one after its last if that is known."""
@@ -136,18 +136,23 @@ class AudioReader:
         return min(start, stop), stop
 
 
-def join_blocks(blocks: Iterable[Samples], channels: int, rate_hz: int) -> Audio:
-    """Blocks end to end. One array grows in place, so two copies are never held."""
+def join_blocks(blocks: Iterable[Samples], channels: int, rate_hz: int, expected: int = 0) -> Audio:
+    """Blocks end to end. One array grows in place, so two copies are never held.
+
+    Growing costs more than reading a WAV file does, so it starts at the `expected` frames.
+    """
     remaining = iter(blocks)
     samples = next(remaining, shaped(np.empty(0, np.float32), channels))
+    length = len(samples)
     for count, block in enumerate(remaining):
-        length = len(samples)
-        require_size(length + len(block), channels, rate_hz)
+        require_size(end := length + len(block), channels, rate_hz)
         if count == 0:
-            samples = samples.copy()
-        samples.resize((length + len(block), *block.shape[1:]), refcheck=False)
-        samples[length:] = block
-    return Audio(samples, rate_hz)
+            first, samples = samples, np.empty((max(expected, end), *block.shape[1:]), np.float32)
+            samples[:length] = first
+        if end > len(samples):
+            samples.resize((end, *block.shape[1:]), refcheck=False)
+        samples[length:end], length = block, end
+    return Audio(samples[:length], rate_hz)
 
 
 def shaped(interleaved: Samples, channels: int) -> Samples:

@@ -135,7 +135,6 @@ def degrade_other_calls(rounds: int = 15) -> None:
 # For each trick: a statement that undoes it, the chain, and whether it shows on a corpus.
 TRICKS = {
     "One BLAS thread at start-up": ("os.environ['OPENBLAS_NUM_THREADS'] = '2'", "ntimit", False),
-    "Collecting garbage less often": ("gc.set_threshold = lambda *_: None", "ntimit", False),
     "No last collection": ("gc.freeze = lambda: None", "ntimit", False),
     "Keeping freed memory": ("cli.keep_freed_memory = lambda: None", "ntimit-carbon", True),
     "Gaussian noise from a table": (
@@ -173,7 +172,7 @@ def tricks(rounds: int = 3) -> None:
         options = ["--chain", chain, "--jobs", 1]
         start = "import gc, os, handsetlab.cli as cli"
         if on_corpus:
-            start += "; gc.set_threshold(100_000); os.environ['OPENBLAS_NUM_THREADS'] = '1'"
+            start += "; os.environ['OPENBLAS_NUM_THREADS'] = '1'"
         programs = [f"{start}; {change}; cli.main()" for change in ("pass", undo)]
         times = [
             cpu_side_by_side(

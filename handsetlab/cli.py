@@ -104,10 +104,8 @@ def _handsetlab(
 def main() -> None:
     # This process is ours, so it is tuned as a caller's never is. `python -m benchmarks tricks`
     # shows what each line buys.
-    # Starting BLAS threads that would go unused costs a tenth of a one-file command.
+    # Starting BLAS threads that would go unused costs over a quarter of a one-file command.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make many objects and no garbage. Collecting less often saves 7% of such a command.
-    gc.set_threshold(100_000)
     keep_freed_memory()
     show_progress()
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -123,7 +123,7 @@ def main() -> None:
             _fail("interrupted. What was finished is intact; run again to go on.", 130)
         raise
     finally:
-        # Spares Python a last sweep of every imported object: a quarter of a one-file command.
+        # Spares Python a last sweep of every imported object: a tenth of a one-file command.
         gc.freeze()
 
 

@@ -84,7 +84,7 @@ def gaussian_noise(rng: np.random.Generator, length: int) -> Samples:
 def _white(rng: np.random.Generator, least: int) -> Samples:
     """Sixteen random bits pick one of 65,536 equally likely normal quantiles.
 
-    That is five times as fast as numpy's sampler, which saves 10 to 18% of `degrade` through
+    That is five times as fast as numpy's sampler, which saves a quarter of `degrade` through
     `ntimit`, and differs from it only in ending at 4.3 standard deviations. Every bit that is drawn
     is used, so calls in a row make one sequence.
     """

@@ -6,6 +6,6 @@ def keep_freed_memory() -> None:
 
     It keeps blocks up to the largest yet freed (mallopt(3), M_MMAP_THRESHOLD), so one large block
     is freed here. The block is never touched, and costs nothing on other systems. It saves
-    5 to 15% of `degrade` through `ntimit-carbon`.
+    a sixth of `degrade` through `ntimit-carbon`.
     """
     bytes(30 << 20)

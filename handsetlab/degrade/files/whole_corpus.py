@@ -43,7 +43,7 @@ _PLACING_S = 0.05
 _MOST_NAMED = 1000
 # Up to this many files of up to this many samples go through each stage together. Filtering a file
 # empties the processor's cache, and then each line of Python around it costs several times as much.
-# Going abreast saves a seventh of the command.
+# Going abreast saves a twentieth of the command.
 _ABREAST, _SHORT_SAMPLES = 16, 1 << 18
 # Lists round their times to this, or finer.
 _ROUNDING_S = 0.01

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import signal
 
+from benchmarks.devices import telephones
 from handsetlab.audio.files import write
 from handsetlab.audio.levels import active_level_dbov
 from handsetlab.audio.signal import Audio
@@ -10,6 +11,7 @@ from handsetlab.measure.analysis import analyse
 from handsetlab.measure.probe import speech_probe
 from handsetlab.measure.signals import calibration_signals
 from handsetlab.runtime.errors import HandsetlabError
+from handsetlab.runtime.randomness import generator
 
 
 def record(folder, device, kinds, levels_db=(78, 88, 98, 108)):
@@ -68,6 +70,13 @@ def test_a_line_for_every_recording_gives_lines_to_draw(tmp_path, telephone):
     lines = fit_twin(recordings=folder, model="linear", jobs=1).lines
     drawn_db = [np.random.default_rng(index).normal(0, 4) for index in range(7)]
     assert np.std([line.gain_db for line in lines]) == pytest.approx(np.std(drawn_db), abs=0.3)
+
+
+def test_distortion_is_found_through_a_line_that_loses_phase(tmp_path):
+    for sent in calibration_signals():
+        heard = telephones.record(telephones.carrier, sent.audio(), generator(0, sent.name))
+        write(tmp_path / f"{sent.name}.wav", heard, encoding="float")
+    assert "distortion" in fit_twin(recordings=tmp_path, jobs=1).parts
 
 
 def test_tones_alone_are_refused(tmp_path, telephone):

@@ -87,6 +87,9 @@ def open_bench(folder: StrPath, rig: Rig | None, *, channel: int | None, seed: i
         raise because(f"{folder}: a twin needs a recording of the probe, or of sweeps.", causes)
     with concerning(folder):
         fitter = Fitter([*speech, *others], seed, one_line=True)
+        if others and not fitter.training.coherent:
+            # Fitted by their spectra alone, sweeps and noise hide the distortion that speech shows.
+            fitter = Fitter(speech, seed, one_line=True)
     tones = [r for r in recordings if r.take.signal.kind == "tone" and r.take.repeat == 1]
     rate_hz = min(RATE_HZ, *(rate_of(found.path) for found in recordings))
     return Bench(fitter, pairs, tones, calls, rate_hz)

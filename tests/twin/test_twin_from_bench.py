@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from benchmarks.devices import telephones
+from benchmarks import twins
+from benchmarks.devices.telephones import carrier
 from handsetlab.audio.files import write
 from handsetlab.audio.levels import active_level_dbov
 from handsetlab.audio.signal import Audio
@@ -74,7 +75,7 @@ def test_a_line_for_every_recording_gives_lines_to_draw(tmp_path, telephone):
 
 def test_distortion_is_found_through_a_line_that_loses_phase(tmp_path):
     for sent in calibration_signals():
-        heard = telephones.record(telephones.carrier, sent.audio(), generator(0, sent.name))
+        heard = twins.record(carrier, sent.audio(), generator(0, sent.name))
         write(tmp_path / f"{sent.name}.wav", heard, encoding="float")
     assert "distortion" in fit_twin(recordings=tmp_path, jobs=1).parts
 

@@ -18,7 +18,7 @@ LANES = 4
 # What a row that fills no set of lanes costs, against one that does.
 _LONE_ROW_COST = 2.5
 # Transforms cost as much as this many multiplications in BLAS for each sample in or out. That is
-# 100 with AVX2 and 170 with AVX-512 (`python -m benchmarks filter-engines`).
+# about 100 with AVX2 and 170 with AVX-512.
 _TRANSFORM_COST = 120
 # The usual packet of a call.
 _LIVE_BLOCK_S = 0.02

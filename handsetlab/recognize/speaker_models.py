@@ -116,9 +116,10 @@ class SpeakerModels(Archived):
 
         As in `identify`, wideband models score telephone speech in its own band.
         """
-        scores, _, lacks_band = score_audio(require_audio(audio).mono(), self.scorer)
+        audio = require_audio(audio).mono()
+        scores, _, lacks_band = score_audio(audio, self.scorer)
         if lacks_band:
-            scores = score_audio(audio.mono(), in_telephone_band(self.recognizer, self.models)).row
+            scores = score_audio(audio, in_telephone_band(self.recognizer, self.models)).row
         if len(self.voices) > 1:
             others, sharpness = ~np.eye(len(self.voices), dtype=bool), self.recognizer.sharpness
             everyone = np.arange(len(others))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 from handsetlab.report.det import det_chart
 from handsetlab.report.figures import COLOURS, GREY, drawing
@@ -12,21 +12,35 @@ from handsetlab.report.page import Block, Chart, Clips, Page, Section, Table
 from handsetlab.report.study import DETECTION_COST, Scale, corpus_name, enrols_clean, is_clear
 from handsetlab.study.core.scores import Difference, Measured, StudyResult
 
-_FIGURES = {"share": "Share", "loss": "Loss", "error": "Error", "min_dcf": "Min DCF"}
+
+class _Figure(NamedTuple):
+    label: str
+    heading: str
+    caption: str
+
+
+_FIGURES = {
+    "share": _Figure(
+        "Share",
+        "what each impairment costs each recogniser",
+        "Each impairment's share of the loss.",
+    ),
+    "loss": _Figure(
+        "Loss",
+        "what each recogniser loses",
+        "The loss from each recogniser's own figure on clean speech.",
+    ),
+    "error": _Figure(
+        "Error",
+        "each recogniser's errors",
+        "The error itself, which counts what a recogniser gets wrong on clean speech too.",
+    ),
+    "min_dcf": _Figure(
+        "Min DCF", "each recogniser's detection cost", "The minimum detection cost."
+    ),
+}
 """In the order in which they answer a study's own question."""
 
-_HEADINGS = {
-    "share": "what each impairment costs each recogniser",
-    "loss": "what each recogniser loses",
-    "error": "each recogniser's errors",
-    "min_dcf": "each recogniser's detection cost",
-}
-_MEANINGS = {
-    "share": "Each impairment's share of the loss.",
-    "loss": "The loss from each recogniser's own figure on clean speech.",
-    "error": "The error itself, which counts what a recogniser gets wrong on clean speech too.",
-    "min_dcf": "The minimum detection cost.",
-}
 _PAIRING = (
     "Every recogniser heard the very same audio, so differences are paired by speaker, and are "
     "surer than the recognisers' own intervals suggest."
@@ -124,7 +138,7 @@ def _comparisons(
                 for gaps in rest
             ),
         ]
-        sections.append(Section(f"{scale.name}: {_HEADINGS[leading[0].figure]}", blocks))
+        sections.append(Section(f"{scale.name}: {_FIGURES[leading[0].figure].heading}", blocks))
     return verdicts, sections
 
 
@@ -158,7 +172,7 @@ def _verdicts(differences: Sequence[Difference], scale: Scale) -> list[str]:
 def _table(name: str, gaps: Sequence[Difference], scale: Scale, printed: bool = False) -> Table:
     kind = gaps[0].figure
     scale = DETECTION_COST if kind == "min_dcf" else scale
-    figure = scale.column if kind == "min_dcf" else scale.loss_label(_FIGURES[kind])
+    figure = scale.column if kind == "min_dcf" else scale.loss_label(_FIGURES[kind].label)
     subject = "Impairment" if kind == "share" else "Condition"
     columns = [subject, "Recogniser", figure, "Rival", "The rival's", "Difference", "95% interval"]
     rows = [
@@ -169,8 +183,8 @@ def _table(name: str, gaps: Sequence[Difference], scale: Scale, printed: bool = 
         for gap in gaps
     ]
     caption = (
-        f"{_MEANINGS[kind]} The difference is the recogniser's less the rival's, so below zero "
-        "the recogniser has the smaller figure."
+        f"{_FIGURES[kind].caption} The difference is the recogniser's less the rival's, so below "
+        "zero the recogniser has the smaller figure."
     )
     return Table(name, columns, rows, caption, scale.decimals, printed=printed)
 
@@ -200,7 +214,7 @@ def _chart(name: str, differences: Sequence[Difference], scale: Scale) -> Chart:
             points = [gap.difference_pts for gap in gaps]
             right.plot(points, places, "o", color=colour, label=f"{first} less {than}")
         left.set_yticks(range(len(names)), [label.replace(", ", ",\n") for label in names])
-        left.set(xlabel=scale.loss_label(_FIGURES[differences[0].figure]))
+        left.set(xlabel=scale.loss_label(_FIGURES[differences[0].figure].label))
         right.set(xlabel=scale.loss_label("Difference"), ylim=(len(names) - 0.5, -0.5))
         for axes in (left, right):
             axes.axvline(0, color=GREY, linewidth=1)

@@ -10,7 +10,7 @@ import numpy as np
 from handsetlab.recognize.metrics import DetCurve, bar_for, det_curve
 from handsetlab.recognize.normalisation import Mask
 from handsetlab.study.compensation.trials import STRANGER, Outcome, Trials
-from handsetlab.study.core.intervals import Interval, Tally
+from handsetlab.study.core.intervals import Estimate, Interval, Tally
 from handsetlab.study.core.scores import Difference
 
 T = TypeVar("T")
@@ -77,12 +77,12 @@ def figures_of(name: str, trials: Trials, outcome: Outcome) -> SystemFigures:
         tally = Tally.of(claimants[kind], rejected[kind])
         return 100 * float(np.mean(tally.hits / tally.counts))
 
-    tallies = _errors(trials, outcome)
+    errors = _errors(trials, outcome)
     curves = _by_match(trials, lambda kind: det_curve(targets[kind], impostors))
     return SystemFigures(
         name,
-        _mapped(tallies, lambda tally: tally.pct),
-        _mapped(tallies, lambda tally: tally.estimate.interval),
+        _mapped(errors, lambda error: error.value),
+        _mapped(errors, lambda error: error.interval),
         _by_match(trials, averaged),
         _mapped(curves, lambda curve: curve.fr_pct_at(FALSE_ACCEPT_PCT)),
         _mapped(curves, lambda curve: curve.fa_pct_at(FALSE_REJECT_PCT)),
@@ -94,20 +94,20 @@ def figures_of(name: str, trials: Trials, outcome: Outcome) -> SystemFigures:
 
 def paired_differences(trials: Trials, outcomes: Mapping[str, Outcome]) -> tuple[Difference, ...]:
     """Each system's errors of identification less each earlier one's, for each kind of test."""
-    tallies = {name: vars(_errors(trials, outcome)) for name, outcome in outcomes.items()}
+    errors = {name: vars(_errors(trials, outcome)) for name, outcome in outcomes.items()}
     differences = []
-    for than, name in combinations(tallies, 2):
-        for kind, tally in tallies[name].items():
-            if tally:
-                own, other = tally.estimate, tallies[than][kind].estimate
-                figures = own.value, other.value, (own - other).value, (own - other).interval
+    for than, name in combinations(errors, 2):
+        for kind, own in errors[name].items():
+            if own:
+                gap = own - (other := errors[than][kind])
+                figures = own.value, other.value, gap.value, gap.interval
                 differences.append(Difference(name, than, "error", kind, *figures))
     return tuple(differences)
 
 
-def _errors(trials: Trials, outcome: Outcome) -> ByMatch[Tally]:
+def _errors(trials: Trials, outcome: Outcome) -> ByMatch[Estimate]:
     owners = np.broadcast_to(trials.truth, trials.matched.shape)
-    return _by_match(trials, lambda kind: Tally.of(owners[kind], ~outcome.right[kind]))
+    return _by_match(trials, lambda kind: Tally.of(owners[kind], ~outcome.right[kind]).estimate)
 
 
 def _by_match(trials: Trials, figure: Callable[[Mask], T]) -> ByMatch[T]:

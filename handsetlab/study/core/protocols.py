@@ -12,7 +12,7 @@ from handsetlab.corpus.trials import TrialList
 from handsetlab.runtime.errors import HandsetlabError, because
 from handsetlab.study.core.detection import Design
 from handsetlab.study.core.engine import Engine, Experiment
-from handsetlab.study.core.features import View
+from handsetlab.study.core.features import View, distinct
 from handsetlab.study.core.scores import Claims, Marks, Run, Trial
 
 Plan = Mapping[str, Experiment]
@@ -21,9 +21,9 @@ Plan = Mapping[str, Experiment]
 
 def _merged(plans: Sequence[Plan]) -> tuple[list[Experiment], list[dict[str, int]]]:
     """The distinct experiments, and for each plan, the place of each of its own among them."""
-    experiments = list(dict.fromkeys(one for plan in plans for one in plan.values()))
-    place = {experiment: at for at, experiment in enumerate(experiments)}
-    return experiments, [{name: place[one] for name, one in plan.items()} for plan in plans]
+    experiments, place_of = distinct(one for plan in plans for one in plan.values())
+    places = iter(place_of)
+    return experiments, [{name: next(places) for name in plan} for plan in plans]
 
 
 def identification(

@@ -1,6 +1,7 @@
 """Twins of real and of simulated devices."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -176,9 +177,11 @@ def fit_real(program, device, model, out):
     return json.loads((out / "results.json").read_text()), time.perf_counter() - started
 
 
-def scores(scorer, out, device):
+def scores(scorer, out, device, program=HANDSETLAB[0]):
     command = [sys.executable, scorer, out / "chain.toml", device / "test"]
-    found = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    # The scorer runs whichever handsetlab comes first on the PATH.
+    env = os.environ | {"PATH": os.pathsep.join([str(Path(program).parent), *os.get_exec_path()])}
+    found = json.loads(subprocess.run(command, check=True, capture_output=True, env=env).stdout)
     return "{level_db:.1f} / {spectrum_db:.2f} / {waveform_db:.1f}".format(**found)
 
 
@@ -202,7 +205,9 @@ def twin_real(
         folder, cells = (keep or scratch()) / name, []
         for model in ("linear", "twin"):
             fit = fit_real(program, devices / name, model, folder / model)
-            cells.append(scores(scorer, folder / model, devices / name) if fit else "fails")
+            cells.append(
+                scores(scorer, folder / model, devices / name, program) if fit else "fails"
+            )
         if fit:
             results, seconds = fit
             cells.append(f"{results['held_out'][-1]['error_db']:.2f}")

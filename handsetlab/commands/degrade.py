@@ -61,6 +61,7 @@ def degrade(
         raise unknown("--draw-per", draw_per, ("segment", "recording"))
     if str(source) == "-" or not (source.is_dir() or is_manifest(source)):
         from handsetlab.audio.pipes import is_pipe
+        from handsetlab.degrade.files.flows import saturated_samples
         from handsetlab.degrade.files.one_file import degrade_file
 
         refuse_unused("one file is done on this machine", scheduler=scheduler)
@@ -78,7 +79,7 @@ def degrade(
             jobs=jobs,
             say=say,
         )
-        clipped = log.get("clipped_samples")
+        clipped = saturated_samples(log)
         note = f"{clipped:,} samples saturated." if clipped else ""
         if not is_pipe(out):
             typer.echo(f"Wrote {log['output']} through {loaded.name}. {note}".strip())

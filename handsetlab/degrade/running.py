@@ -57,6 +57,15 @@ def _entry(step: Step, channel: int, draw: Draw | None) -> dict[str, Any]:
     return entry
 
 
+def saturating(entries: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, int]]:
+    """The name of each logged step that speech overloaded, such as a codec, with the samples."""
+    for entry in entries:
+        if samples := entry.get("clipped_samples"):
+            yield entry["name"], int(samples)
+        # A choice logs the steps of the option that it took.
+        yield from saturating(entry.get("steps", ()))
+
+
 @dataclass(frozen=True)
 class Degraded:
     """A chain's output."""

@@ -161,6 +161,16 @@ def test_the_log_counts_saturated_samples(tmp_path, encoding):
     assert log_of(tmp_path / "out")[0]["clipped_samples"] == 4
 
 
+def test_speech_that_overloads_a_codec_counts_as_saturated_though_the_output_is_quiet(tmp_path):
+    for name, peak in (("loud", 2), ("soft", 0.5)):
+        tone = hl.Audio(peak * np.sin(np.arange(8000)), 8000)
+        put(tmp_path, f"in/{name}.wav", audio=tone, encoding="float")
+    chain = tmp_path / "chain.toml"
+    chain.write_text('[[step]]\nkind = "codec"\ncodec = "alaw"\n[[step]]\nkind = "level"')
+    assert hl.degrade_corpus(tmp_path / "in", tmp_path / "out", chain).clipped_files == 1
+    assert [line["clipped_samples"] for line in log_of(tmp_path / "out")] == [0, 0]
+
+
 def test_a_converted_copy_is_degraded_too_and_counted_once(tmp_path):
     put(tmp_path, "in/FAAA0/SA1.WAV", format="sph")
     put(tmp_path, "in/FAAA0/SA1.WAV.wav", "in/__MACOSX/FAAA0/._SA1.WAV", "in/FAAA0/._SA1.WAV")

@@ -1,7 +1,7 @@
 """A recording on its way through a chain: from a file that can be measured, or from a live pipe."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain as chained
@@ -16,7 +16,7 @@ from handsetlab.audio.signal import Audio, Samples, mono_blocks
 from handsetlab.audio.writer import AudioWriter, encoder_into, plain_bytes
 from handsetlab.degrade.chain import Chain, key_of_blocks, key_of_samples
 from handsetlab.degrade.incoming import USUAL_SPEECH_DBOV
-from handsetlab.degrade.running import Degraded
+from handsetlab.degrade.running import Degraded, saturating
 from handsetlab.degrade.step import LinearStep
 from handsetlab.degrade.stream import Stream
 from handsetlab.runtime.errors import HandsetlabError, concerning
@@ -124,6 +124,12 @@ class Flow:
             "clipped_samples": clipped,
             **self.log(),
         }
+
+
+def saturated_samples(entry: Mapping[str, Any]) -> int:
+    """From a file's entry in the log: those that saturated in any step, or on being stored."""
+    inside = saturating([*entry.get("steps", ()), *entry.get("segments", ())])
+    return int(entry.get("clipped_samples", 0)) + sum(samples for _, samples in inside)
 
 
 def _log(run: Stream | Degraded) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from handsetlab.degrade.chain import Chain
 from handsetlab.degrade.chain_file import ChainLike, load_chain
 from handsetlab.degrade.files import journal
 from handsetlab.degrade.files.copying import stage_label, stage_other
-from handsetlab.degrade.files.flows import Stretch, measured_flow
+from handsetlab.degrade.files.flows import Stretch, measured_flow, saturated_samples
 from handsetlab.degrade.files.lists.paths import Outputs
 from handsetlab.degrade.files.planning import Job, Plan, is_plain
 from handsetlab.degrade.files.resuming import SOURCE_FACT, leftovers, require_resumable
@@ -60,7 +60,7 @@ class DegradeSummary:
     duplicates: int
     """Second copies, such as `sa1.wav.wav` beside `sa1.wav`. They get their original's draws."""
     clipped_files: int
-    """Outputs with samples that saturated at full scale."""
+    """Outputs with samples that saturated at full scale, in a step or on being stored."""
     leftovers: int
     """Outputs of earlier runs that are kept although their inputs are gone."""
     failures: tuple[str, ...]
@@ -231,7 +231,7 @@ class _Task:
             text,
             labels + files,
             is_new,
-            line["clipped_samples"] > 0,
+            saturated_samples(line) > 0,
             rates_hz,
             misplaced=_past_the_end(job, line["samples"] / line["rate_hz"]),
         )

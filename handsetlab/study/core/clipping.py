@@ -1,11 +1,11 @@
 """Where speech overloaded a step, such as a codec, that was not meant to clip it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from handsetlab.degrade.running import Degraded
+from handsetlab.degrade.running import Degraded, saturating
 from handsetlab.runtime.errors import counted
 
 # A millisecond of a call. So few in a sentence are listed in the result, but earn no warning.
@@ -36,16 +36,8 @@ class Clipping:
 
 
 def overloads_in(degraded: Degraded, condition: str, key: str) -> Iterator[Overload]:
-    for step, samples in _saturating(degraded.steps):
+    for step, samples in saturating(degraded.steps):
         yield Overload(condition, step, key, samples)
-
-
-def _saturating(entries: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, int]]:
-    for entry in entries:
-        if samples := entry.get("clipped_samples"):
-            yield entry["name"], int(samples)
-        # A choice logs the steps of the option that it took.
-        yield from _saturating(entry.get("steps", ()))
 
 
 def summed_up(overloads: Iterable[Overload]) -> tuple[Clipping, ...]:

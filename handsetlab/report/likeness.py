@@ -64,10 +64,10 @@ def verdict(match: Resemblance, real_distance: float) -> str:
         return "By these statistics, it is about as near as other real callers would be."
     if match.summary.recordings < _LEAST_RECORDINGS:
         return (
-            f"That is {ratio:.1f} times as far, but one cannot tell whether the two differ: "
+            f"That is {ratio:.2f} times as far, but one cannot tell whether the two differ: "
             f"fewer than {_LEAST_RECORDINGS} recordings cannot cover the spread of the calls."
         )
-    return f"That is {ratio:.1f} times as far, so the two differ."
+    return f"That is {ratio:.2f} times as far, so the two differ."
 
 
 def differences(likeness: Likeness, match: Resemblance) -> list[str]:

@@ -50,8 +50,11 @@ def tones_figure(measurements: Sequence[Measurement]) -> Figure:
                 _key(f"{frequency:g} Hz", color=COLOURS[number % len(COLOURS)])
                 for number, frequency in enumerate(frequencies_hz[:14])
             ),
-            _key("fundamental", color="black", marker="o"),
-            _key("second harmonic", color="black", marker="s", lw=1),
+            *(
+                _key(label, color="black", marker=marker, linestyle=line, lw=1)
+                for markers, line in zip(_MARKERS[: len(measurements)], _LINES, strict=False)
+                for label, marker in zip(("fundamental", "second harmonic"), markers, strict=True)
+            ),
             _key("noise floor", color=GREY, lw=2.5),
         ]
         if any(t.reading_db(2) != t.level_db(2) for m in measurements for t in m.tones):

@@ -11,6 +11,7 @@ from scipy import signal
 import handsetlab as hl
 from handsetlab.corpus.quality import QualityMeter
 from handsetlab.corpus.split import split_caveats, split_speakers
+from handsetlab.report.pages import page_of
 
 RATE_HZ = 16000
 
@@ -207,6 +208,13 @@ def test_pauses_identify_speakers_only_by_their_own_lines(speech, line_of, group
     assert (test.identifies, test.chance_pct) == (identifies, 12.5)
     caveats = split_caveats(split_speakers([hl.open_corpus(rows)]))
     assert any("pauses alone" in caveat for caveat in caveats) == identifies
+
+
+@pytest.mark.parametrize(("lines", "is_cleared"), [(1, True), (2, False)])
+def test_the_report_clears_the_pauses_only_near_chance(speech, lines, is_cleared):
+    result = hl.inspect_corpus(over_lines(speech, lambda speaker, _: speaker % lines), jobs=1)
+    assert not result.pauses.identifies
+    assert ("do not give the speakers away" in page_of(result).finding) == is_cleared
 
 
 @pytest.mark.parametrize(("name", "caveats"), [("calls", 1), ("an4", 0)])

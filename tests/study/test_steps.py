@@ -155,3 +155,18 @@ def test_a_study_of_clean_speech_alone_speaks_of_no_simulation(voices):
     page = page_of(hl.study_steps(voices, conditions=["clean"], selection=few, jobs=1))
     words = " ".join([page.title, page.notice, *(b for b in page.blocks if isinstance(b, str))])
     assert "degraded" not in words and "impairment" not in words
+
+
+@pytest.mark.parametrize(("rate_hz", "is_narrowed"), [(8000, True), (16000, False)])
+def test_the_finding_says_when_the_costliest_step_also_narrows_the_band(
+    rate_hz, is_narrowed, voices, tmp_path
+):
+    chain = tmp_path / "chain.toml"
+    chain.write_text(
+        '[[step]]\nkind = "level"\n'
+        f'[[step]]\nkind = "resample"\nname = "line"\nrate_hz = {rate_hz}\n'
+        '[[step]]\nkind = "noise"\nname = "line"\nsnr_db = -20'
+    )
+    finding = page_of(hl.study_steps(voices, chain=chain)).finding
+    assert "comes from adding line to level" in finding
+    assert ("narrows the analysed band to 0-" in finding) == is_narrowed

@@ -183,7 +183,7 @@ def _interaction_chart(result: BlameResult, scale: Scale) -> Chart:
     size = len(names) - 1
     grid = np.full((size, size), np.nan)
     reach = max(10 ** (1 - scale.decimals), *(abs(pair.loss_pts) for pair in result.interactions))
-    with drawing(max(8, 2 + 0.6 * size), 1.2 + 0.5 * size) as figure:
+    with drawing(max(8, 2 + 0.6 * size), 1.5 + 0.5 * size) as figure:
         axes = figure.subplots()
         for pair in result.interactions:
             column, row = names.index(pair.names[0]), names.index(pair.names[1]) - 1
@@ -195,11 +195,9 @@ def _interaction_chart(result: BlameResult, scale: Scale) -> Chart:
         axes.imshow(grid, cmap="RdBu_r", vmin=-2 * reach, vmax=2 * reach, aspect="auto")
         axes.set_xticks(range(size), names[:-1], rotation=45 if size > 6 else 0)
         axes.set_yticks(range(size), names[1:])
+        axes.set_title(scale.loss_label("Extra cost of each pair"))
         axes.grid(visible=False)
-    caption = (
-        f"{scale.loss_label('Interactions')}. A star marks a 95% interval that leaves out zero."
-    )
-    return Chart("interactions", figure, caption)
+    return Chart("interactions", figure, "A star marks a 95% interval that leaves out zero.")
 
 
 def _sharing(result: BlameResult) -> str:

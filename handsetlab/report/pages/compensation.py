@@ -39,6 +39,7 @@ _COSTS = (
     "true. Rejecting everybody costs 1."
 )
 _DET_TICKS_PCT = (0.1, 0.5, 2, 5, 10, 20, 40, 60, 80)
+_POOLED = "False rejections at 3% false acceptances, %, with one threshold for all claimants."
 
 
 def page(result: CompensationResult) -> Page:
@@ -54,7 +55,7 @@ def page(result: CompensationResult) -> Page:
     pooled = [
         replace(_table(result, *figure), printed=False)
         for figure in (
-            ("pooled_fr_at_fa3_pct", "FR at 3% FA", "False rejections at 3% false acceptances, %."),
+            ("pooled_fr_at_fa3_pct", "FR at 3% FA", _POOLED),
             ("fa_at_fr10_pct", "FA at 10% FR", "False acceptances at 10% false rejections, %."),
             ("min_dcf", "Least cost", _COSTS),
         )

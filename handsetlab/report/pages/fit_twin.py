@@ -125,11 +125,15 @@ def _level_chart(fit: TwinFit) -> Chart:
             style = "o-" if curve.name == "real" else "s--"
             gain.plot(curve.input_dbov, curve.gain_db, style, **look)
             left.plot(curve.input_dbov, curve.unexplained_db, style, **look)
-        gain.set(title="Output over that of the best filter", ylabel="dB")
+        gain.set(title="Gain, beside a plain filter's", ylabel="dB")
         left.set(title="Distortion and noise, share of the output", ylabel="dB")
         figure.supxlabel("Level of the input frame (dBov)", fontsize=10)
         left.legend()
-    return Chart("by-level", figure, "Medians over held-out frames. In faint frames, noise rules.")
+    caption = (
+        "A good twin's lines lie on the real device's. On the left, a fall at high levels is "
+        "compression, and a rise at low levels is noise. Each point is a median of held-out frames."
+    )
+    return Chart("by-level", figure, caption)
 
 
 def _tones_chart(fit: TwinFit) -> Chart:

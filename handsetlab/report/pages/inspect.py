@@ -131,8 +131,13 @@ def _finding(result: Inspection) -> str:
         )
     else:
         sentences.append("No fault was found in those that were read.")
-    if result.pauses and not result.pauses.identifies:
-        sentences.append("The speakers' lines and rooms are alike enough for a study of voices.")
+    if (test := result.pauses) and not test.identifies:
+        sentences.append(
+            f"The pauses alone name the speaker in {test.accuracy_pct:.0f}% of trials, so a study "
+            "may owe some of its accuracy to the lines and rooms."
+            if _beats_chance(test)
+            else "The pauses do not give the speakers away."
+        )
     return " ".join(sentences)
 
 
@@ -280,14 +285,18 @@ def _pause_blocks(result: Inspection) -> list[Block]:
 def _verdict(test: PauseTest) -> str:
     if test.identifies:
         return "Yes. A study of this corpus measures the lines as well as the voices."
-    chance = test.chance_pct / 100
-    # Three standard errors of a binomial share.
-    if test.accuracy_pct / 100 > chance + 3 * (chance * (1 - chance) / test.trials) ** 0.5:
+    if _beats_chance(test):
         return (
             "Only in part. They do better than chance, as they do wherever a speaker's files come "
-            "from one sitting, but the lines are so alike that a study measures the voices."
+            "from one sitting. The lines are alike enough that a study mostly measures the voices."
         )
     return "No. They do no better than chance."
+
+
+def _beats_chance(test: PauseTest) -> bool:
+    """By three standard errors of a binomial share."""
+    chance = test.chance_pct / 100
+    return bool(test.accuracy_pct / 100 > chance + 3 * (chance * (1 - chance) / test.trials) ** 0.5)
 
 
 def _files(files: Sequence[InspectedFile]) -> Table:

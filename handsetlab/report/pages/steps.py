@@ -1,5 +1,6 @@
 """The page of `study steps`."""
 
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from handsetlab.report.det import det_sections
@@ -103,18 +104,20 @@ def _parts(condition: Condition) -> set[str]:
 
 def _costliest(conditions: list[Condition], scale: Scale) -> list[str]:
     additions = [
-        (after.loss_pts - before.loss_pts, (_parts(after) - _parts(before)).pop(), before.name)
+        (after.loss_pts - before.loss_pts, before, after)
         for before in conditions
         for after in conditions
         if _parts(before) < _parts(after) and len(_parts(after) - _parts(before)) == 1
     ]
-    if len(additions) < 2 or max(additions)[0] <= 0:
+    if len(additions) < 2:
         return []
-    loss, impairment, before = max(additions)
-    return [
-        f"The largest single loss, {scale.amount(loss)}, comes from adding {impairment} to "
-        f"{before}."
-    ]
+    loss, before, after = max(additions, key=itemgetter(0))
+    (impairment,) = _parts(after) - _parts(before)
+    text = f"The largest single loss, {scale.amount(loss)}, comes from adding {impairment} to "
+    text += before.name
+    if after.band_hz and after.band_hz != before.band_hz:
+        text += ", which also narrows the analysed band to {:.0f}-{:.0f} Hz".format(*after.band_hz)
+    return [f"{text}."] if loss > 0 else []
 
 
 def _chart(result: StepsResult, scale: Scale) -> Chart:

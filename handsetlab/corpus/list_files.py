@@ -60,7 +60,9 @@ def read_lines(path: Path) -> Iterator[str]:
     count = 0
     for chunk in chunks_of(path):
         with concerning(f"{path}, counting from line {count + 1}" if count else path):
-            lines = decode_text(chunk).removesuffix("\n").split("\n")
+            text = decode_text(chunk)
+        # Lists that were joined end to end each bring their own byte order mark.
+        lines = text.replace("\ufeff", "").removesuffix("\n").split("\n")
         count += len(lines)
         yield from (line + "\n" for line in lines)
 

@@ -39,14 +39,18 @@ MAX_TRIALS = 20_000_000
 # Enough rows to tell the columns apart, even where a list starts with its true claims.
 _SAMPLED_ROWS = 2000
 _TARGETS = ("target", "tgt", "tar", "targ", "match", "mated", "same", "genuine", "client")
-_TRUE = (*_TARGETS, "true", "t", "yes", "y", "positive", "pos", "1", "1.0", "+1")
-_FALSE = (
+_NON_TARGETS = (
     *(no + gap + word for no in ("non", "not") for gap in ("", "-", "_", " ") for word in _TARGETS),
     *("non", "mismatch", "imp", "impostor", "imposter", "different", "diff"),
-    *("false", "f", "no", "n", "negative", "neg", "0", "0.0", "-1", "-1.0"),
 )
+_TRUE = (*_TARGETS, "true", "t", "yes", "y", "positive", "pos", "1", "1.0", "+1")
+_FALSE = (*_NON_TARGETS, "false", "f", "no", "n", "negative", "neg", "0", "0.0", "-1", "-1.0")
 _LABELS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
-_LABEL_HEADINGS = ("label", "target", "is_target", "key", "same", "is_same", "truth")
+_LABEL_HEADING = re.compile(
+    r"(is_?)?(same|target)_?(speaker|spk|person|type)?|(trial|true|target)?_?labels?"
+    r"|(ground_?)?truth|key|y(_true)?"
+)
+_OPPOSITE_HEADING = re.compile(r"(is_?)?(impost[eo]r|no[nt]_?target|diff(erent)?)_?(speaker|spk)?")
 _ENROLMENT_HEADINGS = ("enrol", "model", "ref")
 _TEST_HEADINGS = ("test", "segment", "probe", "eval")
 _SIDE_HEADING = re.compile(
@@ -136,18 +140,25 @@ class TrialList:
             claimed, speaking = self._joined("key")
         return claimed, speaking
 
-    def _joined(self, field: str) -> tuple[Indices, Indices]:
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
+    def numbered(self, field: str) -> tuple[Indices, Indices]:
+        """For the two sides of each trial, a number that stands for this field of the utterance."""
         numbers: dict[str, int] = {}
         of_models, of_tests = (
             np.array([numbers.setdefault(getattr(spoken, field), len(numbers)) for spoken in side])
             for side in ([model[0] for model in self.models], self.tests)
         )
-        first, second = of_models[self.model], of_tests[self.test]
-        links = first[self.is_target], second[self.is_target]
-        graph = coo_array((np.ones(len(links[0])), links), shape=(len(numbers), len(numbers)))
+        return of_models[self.model], of_tests[self.test]
+
+    def _joined(self, field: str) -> tuple[Indices, Indices]:
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        first, second = self.numbered(field)
+        links, count = (
+            (first[self.is_target], second[self.is_target]),
+            max(first.max(), second.max()) + 1,
+        )
+        graph = coo_array((np.ones(len(links[0])), links), shape=(count, count))
         group = connected_components(graph, directed=False)[1].astype(np.intp)
         return group[first], group[second]
 
@@ -195,7 +206,21 @@ def read_trials(source: TrialsLike, corpus: Corpus) -> TrialList:
     _refuse_contradictions(trials)
     own = {spoken.key: at for at, spoken in enumerate(trials.tests)}
     itself = np.array([own.get(speech[0].key, _MISSING) for speech in trials.models])
-    return trials.keeping(itself[trials.model] != trials.test, "test the very speech that enrols")
+    trials = trials.keeping(itself[trials.model] != trials.test, "test the very speech that enrols")
+    return _checked_against_speakers(trials)
+
+
+def _checked_against_speakers(trials: TrialList) -> TrialList:
+    """The list outranks the corpus, whose folders may be sessions, but a difference is noted."""
+    claimed, speaking = trials.numbered("speaker")
+    is_same = claimed == speaking
+    if not (is_same.any() and (apart := np.sum(trials.is_target & ~is_same))):
+        return trials
+    note = (
+        f"The corpus gives different speakers to the two sides of {apart:,} of the list's "
+        f"{trials.is_target.sum():,} target trials. The list is believed."
+    )
+    return replace(trials, notes=(*trials.notes, note))
 
 
 def _name_of(speech: Sequence[Utterance]) -> str:
@@ -224,7 +249,7 @@ def _file_rows(path: Path) -> Iterator[Row]:
     """The rows, split by whichever separator sets a label apart in most of the first ones."""
     lines = (
         (number, line.rstrip("\n"))
-        for number, line in enumerate(read_lines(path), start=1)
+        for number, line in enumerate(_uncommented_header(read_lines(path)), start=1)
         if line.strip(' \t\n,;|"') and not line.lstrip().startswith("#")
     )
     opening = list(islice(lines, _SAMPLED_ROWS))
@@ -235,6 +260,14 @@ def _file_rows(path: Path) -> Iterator[Row]:
 
     separator = max(("\t", ",", ";", "|", None), key=labelled)
     return ((number, _cells(line, separator)) for number, line in chain(opening, lines))
+
+
+def _uncommented_header(lines: Iterator[str]) -> Iterator[str]:
+    """numpy's `savetxt` writes the header as a comment."""
+    first = next(lines, "")
+    words = [heading(word) for word in re.findall(r"\w+", first)]
+    is_header = all(_SIDE_HEADING.fullmatch(one) or _LABEL_HEADING.fullmatch(one) for one in words)
+    return chain([first.lstrip("# ") if is_header and len(words) > 2 else first], lines)
 
 
 def _cells(line: str, separator: str | None) -> Sequence[str]:
@@ -310,12 +343,24 @@ def _columns(rows: Sequence[Sequence[str]], finder: "_Finder") -> tuple[int, int
                 break
             header = [heading(cell) for cell in row]
 
+    def says_target(at: int) -> bool:
+        return columns[at][-1].lower() in _TARGETS + _NON_TARGETS
+
     def likelihood(at: int) -> tuple[bool, ...]:
-        """Numbered speakers or sides, and `f` for the sex, can look like labels. Words cannot."""
+        """Numbered speakers or sides, `f` for the sex, and other flags can look like labels."""
         last = columns[at][-1]
         varies = {_LABELS.get(cell.lower()) for cell in columns[at][1:]} >= {True, False}
         is_word, is_letter = len(last) > 1 and last[0].isalpha(), last.isalpha() and len(last) == 1
-        return header[at].startswith(_LABEL_HEADINGS), is_word, varies, varies or not is_letter
+        # A sorted list may come to its other kind of trial only after the sample.
+        may_vary = varies or (len(rows) == _SAMPLED_ROWS and not is_letter)
+        # With three columns there is no other flag, so a word is surer than a number.
+        is_sure = says_target(at) or (is_word and len(columns) == 3)
+        return (
+            bool(_LABEL_HEADING.fullmatch(header[at])),
+            is_sure,
+            may_vary,
+            not is_letter or varies,
+        )
 
     best = max(map(likelihood, labels))
     label, *others = (at for at in labels if likelihood(at) == best)
@@ -323,6 +368,8 @@ def _columns(rows: Sequence[Sequence[str]], finder: "_Finder") -> tuple[int, int
         raise HandsetlabError(
             f"columns {label + 1} and {others[0] + 1} could both be the labels. Head one `label`."
         )
+    if _OPPOSITE_HEADING.fullmatch(header[label]) and not says_target(label):
+        raise HandsetlabError(f"its column `{header[label]}` marks the non-targets. {_FORMS}")
     places = [at for at in range(len(columns)) if at != label]
     if len(places) > 2:
         places = sorted(sorted(places, key=lambda at: -finder.count(columns[at][:100]))[:2])
@@ -367,7 +414,8 @@ class _Finder:
         for at, spoken in enumerate(self.corpus.utterances):
             names = [spoken.key] if spoken.is_segment else [spoken.key, spoken.path.as_posix()]
             for parts in map(_parts, names):
-                starts = {0, *(place for place, part in enumerate(parts) if part == spoken.speaker)}
+                folders = enumerate(parts[:-1])
+                starts = {0, *(place for place, part in folders if part == spoken.speaker)}
                 for start in {*starts, *range(max(0, len(parts) - _DEPTH), len(parts))}:
                     spelt = _flat(parts[start:])
                     for index in (ends, wholes) if start in starts else (ends,):

@@ -72,6 +72,18 @@ KALDI = ("nontarget", "target")
         ",label,path_1,path_2\n" + rows("{n},{label},{a},{b}", ("0.0", "1.0")),
         "test, enrolment, same\n" + rows("{b}, {a}, {label}", ("no", "yes")),
         "modelid\tsegmentid\tside\ttargettype\n" + rows("{a}\t{b}\t1\t{label}", KALDI),
+        "#test,enrol,label\n" + rows("{b},{a},{label}"),
+        "# test list of May\n" + VOXCELEB,
+        VOXCELEB.replace("\n", "\n\ufeff"),
+        *(
+            f"enrol,test,{header}\n"
+            + rows("{a},{b},{label},?").replace("?", "False", 1).replace("?", "True")
+            for header in (
+                "label,same_gender",
+                "same_speaker,same_gender",
+                "ground_truth,sex_match",
+            )
+        ),
         "".join(f"label enrol test\n{line}\n" for line in VOXCELEB.splitlines()),
     ],
 )
@@ -122,12 +134,35 @@ def test_missing_speech_is_named_and_never_taken_for_another_speakers(tmp_path):
         (VOXCELEB + f"0 {KEYS[0]}.wav {KEYS[2]}", "both as a target and as a non-target"),
         (rows("1 {a} {b}"), "there are 4 and 0"),
         (rows("{label} {a} {b} {label}"), "columns 1 and 4 could both be the labels"),
+        (rows("{a} {b} {label} ?").replace("?", "no", 2).replace("?", "yes"), "columns 3 and 4"),
+        (
+            f"{KEYS[0]} {KEYS[4]} 0 0\n{KEYS[0]} {KEYS[5]} 0 1\n" * 1000
+            + rows("{a} {b} {label} 1"),
+            "columns 3 and 4",
+        ),
+        ("enrol test is_impostor\n" + rows("{a} {b} {label}", "10"), "marks the non-targets"),
         (rows("{label} {a}x {b}x"), "names such as 'id10001/v_A/00001'"),
     ],
+    ids=lambda value: value[-40:],
 )
 def test_a_wrong_list_is_refused_with_the_cause(tmp_path, text, message):
     with pytest.raises(HandsetlabError, match=message):
         read(tmp_path, text)
+
+
+def test_a_missing_numbered_file_is_not_taken_for_that_of_the_speaker_with_its_number(tmp_path):
+    keys = ["2/0", "2/1", "5/0", "5/5"]
+    spoken = tuple(Utterance(Path(f"/data/{key}.wav"), key, key[0], key) for key in keys)
+    text = "1 2/0.wav 2/1.wav\n0 2/0.wav 5/5.wav\n1 2/1.wav 2/5.wav\n"
+    trials = read(tmp_path, text, Corpus(Path("/data"), "folders", spoken))
+    assert len(trials) == 2
+    assert "'2/5.wav' is not in the corpus" in trials.left_out[0]
+
+
+def test_targets_that_the_corpus_keeps_apart_are_believed_and_counted(tmp_path):
+    trials = read(tmp_path, VOXCELEB + f"1 {KEYS[1]} {KEYS[8]}")
+    assert trials.is_target.sum() == 3
+    assert "1 of the list's 3 target trials" in trials.notes[0]
 
 
 @pytest.mark.parametrize("speaker", [lambda key: key[:7], lambda key: "one", str.lower])

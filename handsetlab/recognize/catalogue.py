@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from handsetlab.audio.signal import Audio
-from handsetlab.recognize.interface import Recognizer
+from handsetlab.recognize.interface import Judge, Recognizer, SpeakerRecognizer
 from handsetlab.recognize.mixtures import FAMILIES, MixtureOptions
-from handsetlab.runtime.errors import concerning
+from handsetlab.runtime.errors import UsageError, concerning
 
 BUILT_IN = {
     "gmm": "mixtures:GmmRecognizer",
@@ -63,7 +63,7 @@ def open_recognizer(
     if options := mixture_options(given):
         return options.over(front_end)
     if isinstance(given, Recognizer):
-        return given
+        return _complete(given)
     from handsetlab.recognize.plug_ins import adapted
     from handsetlab.recognize.user_code import Reference
 
@@ -72,4 +72,18 @@ def open_recognizer(
             if found := built_in(given):
                 return found[0](*found[1])
             given = Reference.parse(given, run, known=list(BUILT_IN))
-    return adapted(given, speech)
+    return _complete(adapted(given, speech))
+
+
+def _complete(recognizer: Recognizer[Any]) -> Recognizer[Any]:
+    """Refuse a user's subclass that lacks what Python's abstract classes cannot ask for."""
+    with concerning(f"--recognizer {recognizer.name}"):
+        if not isinstance(recognizer, SpeakerRecognizer | Judge):
+            raise UsageError("subclass hl.SpeakerRecognizer or hl.Judge.")
+        if isinstance(recognizer, Judge) and not hasattr(recognizer, "measure"):
+            raise UsageError('give its class a `measure`, such as measure = "loudness".')
+        try:
+            hash(recognizer)
+        except TypeError:
+            raise UsageError("it must be hashable. Declare it with @dataclass(eq=False).") from None
+    return recognizer

@@ -99,7 +99,8 @@ class SpeakerRecognizer(Recognizer[F], Generic[F, M]):
         """The recogniser with its background learnt, from a sample of the training speech.
 
         The sample has several utterances of each of as many speakers as it can. `features` must
-        give the same afterwards as before.
+        give the same afterwards as before. It is called on a copy, which it may change and return,
+        unless the recogniser `is_large`: then it must return a new one.
         """
         return self
 

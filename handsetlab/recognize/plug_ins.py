@@ -4,7 +4,7 @@ import multiprocessing
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -171,7 +171,7 @@ def adapted(given: Any, speech: Callable[[], Sequence[Audio]] | None) -> Recogni
     with naming:
         target = code.load()
         if isinstance(target, Recognizer):
-            return target
+            return _subclass_tried_out(target, speech() if speech else ())
         plug_in: PlugIn
         if _enrol_method(target) and hasattr(target, "score"):
             plug_in = SpeakerPlugIn(code)
@@ -184,6 +184,14 @@ def adapted(given: Any, speech: Callable[[], Sequence[Audio]] | None) -> Recogni
     audios = speech()
     with naming, reporting_faults("trying it out"):
         return tried_out(plug_in, audios)
+
+
+def _subclass_tried_out(recognizer: Recognizer[Any], audios: Sequence[Audio]) -> Recognizer[Any]:
+    # It may refuse an utterance, which a study then names and leaves out.
+    with reporting_faults("features(audios)"), suppress(HandsetlabError):
+        for audio in audios:
+            recognizer.features([audio])
+    return recognizer
 
 
 def _user_object(given: Any) -> UserObject:

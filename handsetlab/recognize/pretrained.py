@@ -290,14 +290,19 @@ def _loading(place: str) -> Iterator[Any]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Without the library's advice to programmers, which would come once for every batch."""
+    """Without the library's advice to programmers, which would come once for every batch.
+
+    Some models draw random numbers even in evaluation, so the caller's generator is put back.
+    """
+    import torch
     from transformers.utils import logging
 
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        yield
+        with torch.random.fork_rng(devices=[]):
+            yield
     finally:
         logging.set_verbosity(verbosity)
         if had_bars:

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from handsetlab.recognize.weight_files import OpenedFiles, weights_at
+from handsetlab.recognize.weight_files import OpenedFiles, imported_by_plug_ins, weights_at
 from handsetlab.runtime.errors import HandsetlabError, UsageError, unknown
 from handsetlab.runtime.hashing import file_hash
 from handsetlab.runtime.user_modules import forget, user_modules
@@ -25,6 +25,7 @@ ENTRY_POINT_GROUP = "handsetlab.recognizers"
 
 _loading = threading.RLock()
 _folders: set[Path] = set()
+_packages: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,14 @@ class Reference:
         with _loading:
             loaded = _loaded_in(self.run)
             if self not in loaded:
+                for other in loaded:
+                    _refuse_late_namesakes(self, other)
                 # Two folders may each have a module of one name, such as two checkpoints' model.py.
+                _folders.add(self.folder)
+                _packages.add(self.module.partition(".")[0])
                 if not loaded or next(reversed(loaded)).folder != self.folder:
-                    _forget_earlier_imports(self)
+                    _forget_plug_ins_imports()
+                _forget_callers_imports(self)
                 with (own := OpenedFiles()).watching():
                     target = _load(self)
                 hashes = {file: file_hash(file) for file in _source_files(self.module)}
@@ -139,13 +145,52 @@ def _source_files(module: str) -> list[Path]:
             continue
         for file in (file for place in places for file in sorted(place.rglob("*.py")) or [place]):
             files.append(file)
-            packages += sorted(_imported_by(file).difference(packages))
+            packages += sorted(_imported_by(_nodes(file)).difference(packages))
     return files
 
 
-def _imported_by(file: Path) -> set[str]:
+def _files_of(package: str, folder: Path) -> list[Path]:
+    return [*folder.glob(f"{package}.py"), *(folder / package).rglob("*.py")]
+
+
+def _reached_from(reference: Reference) -> list[str]:
+    """The plug-in's package, and all that it imports, itself or through modules beside it."""
+    packages = [reference.module.partition(".")[0]]
+    for package in packages:
+        for file in _files_of(package, reference.folder):
+            packages += sorted(_imported_by(_nodes(file)).difference(packages))
+    return packages
+
+
+def _imported_late(reference: Reference) -> set[str]:
+    """The packages that the plug-in imports inside functions."""
+    late = set()
+    for package in _reached_from(reference):
+        for file in _files_of(package, reference.folder):
+            functions = (node for node in _nodes(file) if isinstance(node, ast.FunctionDef))
+            nodes = [node for function in functions for node in ast.walk(function)]
+            late |= _imported_by(nodes)
+            if any(isinstance(node, ast.ImportFrom) and node.level for node in nodes):
+                late.add(package)
+    return late
+
+
+def _refuse_late_namesakes(first: Reference, second: Reference) -> None:
+    """Python holds one module of each name, so a late import could get the other folder's."""
+    if first.folder.resolve() == second.folder.resolve():
+        return
+    for package in sorted(_imported_late(first) | _imported_late(second)):
+        if _files_of(package, first.folder) and _files_of(package, second.folder):
+            raise UsageError(
+                f"{first.folder} and {second.folder} each have a module named {package}, which is "
+                "imported inside a function, so one recogniser would run the other's code. Import "
+                "it at the top of the file, or rename one."
+            )
+
+
+def _imported_by(nodes: Iterable[ast.AST]) -> set[str]:
     names = []
-    for node in _nodes(file):
+    for node in nodes:
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
@@ -169,14 +214,27 @@ def _nodes(file: Path) -> Iterable[ast.AST]:
     return ()
 
 
-def _forget_earlier_imports(reference: Reference) -> None:
-    """Of the plug-in's package, and of the modules that lie beside it or beside an earlier one."""
-    _folders.add(reference.folder)
-    package = reference.module.partition(".")[0]
+def _forget_plug_ins_imports() -> None:
+    """Of the modules beside plug-ins, and of the plug-ins' own packages wherever they lie."""
     forget(
         name
         for name, module in user_modules().items()
-        if name.partition(".")[0] == package or module.root in _folders
+        if module.file in imported_by_plug_ins
+        and (module.root in _folders or name.partition(".")[0] in _packages)
+    )
+
+
+def _forget_callers_imports(reference: Reference) -> None:
+    """Only of what this plug-in uses, which may have been edited since. The rest stay theirs."""
+    package, *reached = _reached_from(reference)
+    forget(
+        name
+        for name, module in user_modules().items()
+        if module.file not in imported_by_plug_ins
+        and (
+            (top := name.partition(".")[0]) == package
+            or (top in reached and module.root in _folders)
+        )
     )
     beside = reference.folder / f"{package}.py"
     if package in sys.modules and beside.is_file():

@@ -24,6 +24,7 @@ _NOT_THE_USERS = re.compile(r"^/(proc|sys|dev)/|[/\\](site|dist)-packages[/\\]")
 _OURS = str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib") + os.sep
 _BYTECODE = re.compile(r"__pycache__[/\\]([^./\\]+)\.[^/\\]+$")
 _watching: list["OpenedFiles"] = []
+imported_by_plug_ins: set[Path] = set()
 
 
 @dataclass(eq=False)
@@ -79,8 +80,11 @@ def _note_open(event: str, arguments: tuple[Any, ...]) -> None:
     name = str(Path(os.fsdecode(path)).absolute())
     if _NOT_THE_USERS.search(name) or name.startswith(_OURS):
         return
+    source = Path(_BYTECODE.sub(r"\1.py", name))
+    if source.suffix == ".py":
+        imported_by_plug_ins.add(source)
     for files in _watching:
         if flags & (os.O_WRONLY | os.O_RDWR):
             files.wrote.add(Path(name))
         else:
-            files.add([Path(_BYTECODE.sub(r"\1.py", name))])
+            files.add([source])

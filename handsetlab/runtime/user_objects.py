@@ -1,6 +1,8 @@
 """Telling whether a user's object, such as a step or a recogniser, is still the one that it was."""
 
 import dataclasses
+import io
+import pickle
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -136,9 +138,23 @@ def _state(value: object) -> dict[str, Any]:
 
 def _pickled(value: object) -> str:
     """A library's object by its content, where it can say that."""
-    import pickle
-
+    stream = io.BytesIO()
     try:
-        return xxhash.xxh3_64_hexdigest(pickle.dumps(value))
+        _ContentPickler(stream).dump(value)
     except Exception:  # Any class may refuse in its own way, as locks and open files do.
         return ""
+    return xxhash.xxh3_64_hexdigest(stream.getbuffer())
+
+
+class _ContentPickler(pickle.Pickler):
+    """A torch tensor's pickle holds its address, and a set's order differs between processes."""
+
+    def persistent_id(self, value: Any) -> str | None:
+        if isinstance(value, set | frozenset) and all(isinstance(one, _PLAIN) for one in value):
+            return ascii(sorted(map(ascii, value)))
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.Tensor):
+            # A view of the bytes serves the types that numpy lacks, such as bfloat16.
+            content = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+            return f"{value.dtype}{value.shape}{xxhash.xxh3_64_hexdigest(content)}"
+        return None

@@ -77,6 +77,14 @@ def test_audio_too_short_for_the_model_is_one_files_problem(xvector, length_s):
     assert not isinstance(caught.value, UsageError)
 
 
+def test_loading_and_running_a_model_leave_torchs_generator_alone(own_copy):
+    import torch
+
+    before = torch.get_rng_state()
+    load_model(str(own_copy)).features([hiss(1)])
+    assert torch.equal(torch.get_rng_state(), before)
+
+
 def test_new_weights_in_the_same_folder_are_another_model(own_copy, xvector):
     before = load_model(str(own_copy))
     assert before.fingerprint() == load_model(str(xvector)).fingerprint()

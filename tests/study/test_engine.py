@@ -1,10 +1,12 @@
 """Large models, several recognisers at once, resuming, and every recogniser in every command."""
 
+import importlib
 import json
 import os
 import signal
 import subprocess
 import sys
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +18,7 @@ from handsetlab.corpus.split import Sentence
 from handsetlab.recognize.catalogue import built_in
 from handsetlab.report.pages import page_of
 from handsetlab.runtime.errors import UsageError
+from handsetlab.runtime.user_objects import spelt_out
 from handsetlab.study.core import engine as engine_module
 from handsetlab.study.core.cache import MISSING, Shelf
 from handsetlab.study.core.engine import Engine, Experiment
@@ -503,6 +506,92 @@ def test_modules_of_one_name_in_two_folders_stay_apart(whistlers, calls, tmp_pat
     names = ["a/model.py:f", "b/model.py:f", "a/model.py:g"]
     systems = open_recognizers(names, hl.open_corpus(whistlers))
     assert [system.target(None) for system in systems] == list("aba")
+
+
+@pytest.mark.parametrize("late", ["import helper", "from . import helper"])
+def test_a_late_import_that_could_get_the_other_folders_module_is_refused(
+    whistlers, calls, tmp_path, late
+):
+    for folder in "ab":
+        (package := tmp_path / folder / "system").mkdir(parents=True)
+        (package / "__init__.py").write_text(f"def f(audio):\n  {late}\n  return helper.WORD")
+        for place in (package, package.parent):
+            (place / "helper.py").write_text(f"WORD = {folder!r}")
+        (package.parent / f"use_{folder}.py").write_text("from system import f")
+    with pytest.raises(UsageError, match="would run the other's code"):
+        open_recognizers(["a/use_a.py:f", "b/use_b.py:f"], hl.open_corpus(whistlers))
+
+
+def test_only_the_callers_modules_that_a_plug_in_uses_are_imported_afresh(
+    whistlers, calls, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("bystander", "wording"):
+        (tmp_path / f"{name}.py").write_text("WORD = 'old'")
+    (tmp_path / "speaks.py").write_text("import wording\nf = lambda audio: wording.WORD")
+    bystander, _ = map(importlib.import_module, ("bystander", "wording"))
+    for word in ("new", "newer"):
+        (tmp_path / "wording.py").write_text(f"WORD = {word!r}")
+        _, system = open_recognizers(["mine:embed", "speaks:f"], hl.open_corpus(whistlers))
+        assert system.target(None) == word
+    assert sys.modules["bystander"] is bystander
+
+
+class Centred(hl.SpeakerRecognizer):
+    """Its `fit` changes it, as scikit-learn's does. Its scores are the pitch that it learnt."""
+
+    background_utterances = 8
+
+    def features(self, audios):
+        return [spectrum(audio).argmax() for audio in audios]
+
+    def fit(self, speakers, seed):
+        self.centre = np.mean(list(speakers.values()))
+        return self
+
+    def enrol(self, speaker, features, seed):
+        return 0
+
+    def score(self, models, tests):
+        return np.full((len(tests), len(models)), self.centre)
+
+
+def test_a_fit_that_changes_the_recogniser_is_not_shared_among_conditions(whistlers):
+    options = {"conditions": ["clean", "up"], "jobs": 1}
+    scores = hl.study_steps(whistlers, CHAIN, recognizer=Centred(), **options).run.scores
+    # The notes average 900 Hz, or 200 Hz more, and a bin is 10 Hz wide.
+    assert [set(one.ravel()) for one in scores[:2]] == [{90}, {110}]
+    large = type("Large", (Centred,), {"is_large": True})()
+    with pytest.raises(UsageError, match="must return a new recogniser"):
+        hl.study_steps(whistlers, CHAIN, recognizer=large, **options)
+
+
+@pytest.mark.parametrize(
+    ("opening", "features", "message"),
+    [
+        ("class Own(hl.Judge):", "audios", "give its class a `measure`"),
+        ("@dataclass\nclass Own(hl.Judge):\n  measure = 'x'", "audios", "must be hashable"),
+        ("class Own(hl.Judge):", "1 / 0", r"raised ZeroDivisionError.*own\.py, line 4"),
+    ],
+)
+def test_a_faulty_subclass_is_refused_with_the_cause(
+    whistlers, calls, tmp_path, opening, features, message
+):
+    (tmp_path / "own.py").write_text(
+        f"import handsetlab as hl\nfrom dataclasses import dataclass\n{opening}\n"
+        f"  def features(self, audios): return {features}\n  def mark(self, *given): return 1, 1"
+    )
+    with pytest.raises(hl.HandsetlabError, match=message):
+        hl.study_steps(whistlers, hl.Chain([]), recognizer="own:Own", jobs=1)
+
+
+def test_a_torch_model_passed_from_python_is_known_by_its_weights():
+    torch = pytest.importorskip("torch")
+    first = torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.BatchNorm1d(2)).bfloat16()
+    second = deepcopy(first)
+    assert list(spelt_out(first)) == list(spelt_out(second))
+    second[0].weight.data[0, 0] += 1
+    assert list(spelt_out(first)) != list(spelt_out(second))
 
 
 def test_models_refuse_a_plug_in_whose_weights_have_changed(whistlers, calls, tmp_path):

@@ -6,6 +6,7 @@ that their trials stay paired.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 from handsetlab.recognize.interface import Embedder, Judge, SpeakerRecognizer
 from handsetlab.recognize.normalisation import Indices, t_norm
 from handsetlab.runtime.cluster import Cluster
-from handsetlab.runtime.errors import HandsetlabError, because, concerning, noting
+from handsetlab.runtime.errors import HandsetlabError, UsageError, because, concerning, noting
 from handsetlab.runtime.sequences import spread, tapering
 from handsetlab.runtime.workers import Jobs, one_blas_thread, worker_count
 from handsetlab.runtime.writing import StrPath
@@ -119,7 +120,7 @@ class Engine:
         A recogniser that learns a background learns it from each set alone, or from `background`.
         """
         views, speakers = list(dict.fromkeys(views)), _speakers_of(sets)
-        fitted = {view: [self._remembering(view)] * len(sets) for view in views}
+        fitted = {view: [self._remembering(view.recognizer)] * len(sets) for view in views}
         passes: list[tuple[list[View], list[_Enrolled]]] = []
         if direct := [view for view in views if not view.recognizer.background_utterances]:
             enrolled = self._enrol(direct, [fitted[view] for view in direct], speakers)
@@ -229,8 +230,8 @@ class Engine:
                 marks[at][row], heard[at][row] = mark, text
         return marks, list(heard)
 
-    def _remembering(self, view: View) -> Any:
-        return Remembering.around(view.recognizer, self.cache if self.keeps_models else None)
+    def _remembering(self, recognizer: SpeakerRecognizer[Any, Any]) -> Any:
+        return Remembering.around(recognizer, self.cache if self.keeps_models else None)
 
     def _map(
         self,
@@ -364,8 +365,15 @@ def _fit_and_enrol(
         }
         if not speech:
             raise because("no training sentence can be used.", engine.remarks.problems)
+        # A `fit` in scikit-learn's manner changes the recogniser, which all conditions share.
+        own = recognizer if recognizer.is_large else deepcopy(recognizer)
         with one_blas_thread():
-            fitted.append(engine._remembering(view).fit(speech, engine.seed))
+            fitted.append(engine._remembering(own).fit(speech, engine.seed))
+        if getattr(fitted[-1], "inner", fitted[-1]) is recognizer:
+            raise UsageError(
+                f"--recognizer {recognizer.name} is too large to copy for each condition, so its "
+                "fit(speakers, seed) must return a new recogniser, not itself."
+            )
 
     # What the sample holds whole need not be heard again.
     speakers = [

@@ -15,6 +15,7 @@ from handsetlab.audio.signal import TELEPHONE_BAND_HZ, Audio, Samples
 from handsetlab.audio.spectra import FRAME_S, frames, power_spectra
 from handsetlab.corpus.model import Utterance
 from handsetlab.runtime.randomness import derive_seed
+from handsetlab.runtime.sequences import distinct
 
 PauseSpectrum = NDArray[np.float32]
 """The power of the pauses in dB, in 16 bands of the telephone band."""
@@ -183,10 +184,8 @@ def _features(spectra_db: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _means_of_other_groups(speaker: _Speaker, features: NDArray[np.float64]) -> NDArray[np.float64]:
-    numbers: dict[object, int] = {}
-    groups = np.array([numbers.setdefault(group, len(numbers)) for group, _ in speaker])
-    if len(numbers) == 1:
-        groups = np.arange(len(speaker))
+    names, numbers = distinct(group for group, _ in speaker)
+    groups = np.array(numbers) if len(names) > 1 else np.arange(len(speaker))
     sums = np.zeros_like(features)
     np.add.at(sums, groups, features)
     others = len(groups) - np.bincount(groups)[groups]

@@ -25,6 +25,7 @@ from handsetlab.corpus.list_files import heading, plain_path, read_lines
 from handsetlab.corpus.model import Corpus, Utterance, key_of, speaker_named
 from handsetlab.runtime import limits
 from handsetlab.runtime.errors import HandsetlabError, because, concerning
+from handsetlab.runtime.sequences import distinct
 from handsetlab.runtime.writing import StrPath
 
 TrialsLike = StrPath | Sequence[Sequence[StrPath | int | bool | float]]
@@ -142,11 +143,9 @@ class TrialList:
 
     def numbered(self, field: str) -> tuple[Indices, Indices]:
         """For the two sides of each trial, a number that stands for this field of the utterance."""
-        numbers: dict[str, int] = {}
-        of_models, of_tests = (
-            np.array([numbers.setdefault(getattr(spoken, field), len(numbers)) for spoken in side])
-            for side in ([model[0] for model in self.models], self.tests)
-        )
+        speech = chain((model[0] for model in self.models), self.tests)
+        _, numbers = distinct(getattr(spoken, field) for spoken in speech)
+        of_models, of_tests = np.split(np.array(numbers), [len(self.models)])
         return of_models[self.model], of_tests[self.test]
 
     def _joined(self, field: str) -> tuple[Indices, Indices]:
@@ -154,10 +153,8 @@ class TrialList:
         from scipy.sparse.csgraph import connected_components
 
         first, second = self.numbered(field)
-        links, count = (
-            (first[self.is_target], second[self.is_target]),
-            max(first.max(), second.max()) + 1,
-        )
+        links = first[self.is_target], second[self.is_target]
+        count = max(first.max(), second.max()) + 1
         graph = coo_array((np.ones(len(links[0])), links), shape=(count, count))
         group = connected_components(graph, directed=False)[1].astype(np.intp)
         return group[first], group[second]

@@ -17,6 +17,7 @@ from handsetlab.runtime import limits
 from handsetlab.runtime.arguments import checked
 from handsetlab.runtime.errors import UsageError, concerning
 from handsetlab.runtime.randomness import generator, settled_seed
+from handsetlab.runtime.tensors import is_tensor
 
 
 class Augment:
@@ -206,18 +207,13 @@ def _checked_lengths(lengths: Any, frames: list[int]) -> list[int]:
     return [int(length) for length in given]
 
 
-def _is_tensor(value: object) -> bool:
-    # Whoever has a tensor has imported torch.
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
 def _plain(value: Any) -> Any:
     """A number as Python's own, since a loader makes tensors of rates and indices."""
     return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _as_numpy(samples: Any) -> NDArray[Any]:
-    if _is_tensor(samples):
+    if is_tensor(samples):
         has_no_numpy_type = samples.dtype == sys.modules["torch"].bfloat16
         array: NDArray[Any] = (samples.float() if has_no_numpy_type else samples).numpy(force=True)
         return array
@@ -228,6 +224,6 @@ def _as_numpy(samples: Any) -> NDArray[Any]:
 
 
 def _like(given: Any, array: NDArray[Any]) -> Any:
-    if _is_tensor(given):
+    if is_tensor(given):
         return sys.modules["torch"].from_numpy(array).to(given.device, given.dtype)
     return array

@@ -64,6 +64,10 @@ class Reference:
             raise UsageError(f"there is no file {file}.")
         return cls(text, file.parent, file.stem, name, run)
 
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
     def load(self) -> Any:
         """The object; for a class, its one instance in this process."""
         return self._loaded().target
@@ -86,15 +90,15 @@ class Reference:
             if self not in loaded:
                 for other in loaded:
                     _refuse_late_namesakes(self, other)
-                # Two folders may each have a module of one name, such as two checkpoints' model.py.
                 _folders.add(self.folder)
-                _packages.add(self.module.partition(".")[0])
+                _packages.add(self.package)
+                # Two folders may each have a module of one name, such as two checkpoints' model.py.
                 if not loaded or next(reversed(loaded)).folder != self.folder:
                     _forget_plug_ins_imports()
                 _forget_callers_imports(self)
                 with (own := OpenedFiles()).watching():
                     target = _load(self)
-                hashes = {file: file_hash(file) for file in _source_files(self.module)}
+                hashes = {file: file_hash(file) for file in _source_files(self.package)}
                 own.add(_named_weights(hashes, sys.modules[self.module], self.folder))
                 related = (one for one in loaded.values() if one.source_hashes.keys() & hashes)
                 opened = next((one.opened for one in related), OpenedFiles())
@@ -130,11 +134,11 @@ def _loaded_in(run: str) -> dict[Reference, _Loaded]:
     return {}
 
 
-def _source_files(module: str) -> list[Path]:
-    """The module's file or whole package, and the user's others that those import."""
+def _source_files(own: str) -> list[Path]:
+    """Those of the plug-in's `own` module or package, and the user's others that those import."""
     roots = {found.root for found in user_modules().values()}
     files: list[Path] = []
-    packages = [module.partition(".")[0]]
+    packages = [own]
     for package in packages:
         # One that is imported inside a function has not been loaded yet, so it is looked for.
         spec = None if package in sys.stdlib_module_names else importlib.util.find_spec(package)
@@ -155,7 +159,7 @@ def _files_of(package: str, folder: Path) -> list[Path]:
 
 def _reached_from(reference: Reference) -> list[str]:
     """The plug-in's package, and all that it imports, itself or through modules beside it."""
-    packages = [reference.module.partition(".")[0]]
+    packages = [reference.package]
     for package in packages:
         for file in _files_of(package, reference.folder):
             packages += sorted(_imported_by(_nodes(file)).difference(packages))

@@ -1,6 +1,6 @@
-"""Taking items evenly, and in batches."""
+"""Taking items once each, evenly, and in batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Protocol, TypeVar
 
@@ -14,6 +14,13 @@ class Counted(Protocol[T_co]):
     def __len__(self) -> int: ...
 
     def __iter__(self) -> Iterator[T_co]: ...
+
+
+def distinct(values: Iterable[T]) -> tuple[list[T], list[int]]:
+    """The different values, and the position of each given one among them."""
+    places: dict[T, int] = {}
+    positions = [places.setdefault(value, len(places)) for value in values]
+    return list(places), positions
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:

@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from handsetlab.runtime.tensors import is_tensor
+
 _PLAIN = (str, bytes, int, float, complex, range, Path, np.generic, type(None))
 
 
@@ -152,9 +154,9 @@ class _ContentPickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> str | None:
         if isinstance(value, set | frozenset) and all(isinstance(one, _PLAIN) for one in value):
             return ascii(sorted(map(ascii, value)))
-        torch = sys.modules.get("torch")
-        if torch and isinstance(value, torch.Tensor):
+        if is_tensor(value):
             # A view of the bytes serves the types that numpy lacks, such as bfloat16.
-            content = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+            flat = value.detach().cpu().contiguous().reshape(-1)
+            content = flat.view(sys.modules["torch"].uint8).numpy()
             return f"{value.dtype}{value.shape}{xxhash.xxh3_64_hexdigest(content)}"
         return None

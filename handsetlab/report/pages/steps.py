@@ -112,12 +112,14 @@ def _costliest(conditions: list[Condition], scale: Scale) -> list[str]:
     if len(additions) < 2:
         return []
     loss, before, after = max(additions, key=itemgetter(0))
+    if loss <= 0:
+        return []
     (impairment,) = _parts(after) - _parts(before)
     text = f"The largest single loss, {scale.amount(loss)}, comes from adding {impairment} to "
     text += before.name
     if after.band_hz and after.band_hz != before.band_hz:
         text += ", which also narrows the analysed band to {:.0f}-{:.0f} Hz".format(*after.band_hz)
-    return [f"{text}."] if loss > 0 else []
+    return [f"{text}."]
 
 
 def _chart(result: StepsResult, scale: Scale) -> Chart:

@@ -20,11 +20,11 @@ from handsetlab.recognize.interface import Embedder, Judge, SpeakerRecognizer
 from handsetlab.recognize.normalisation import Indices, t_norm
 from handsetlab.runtime.cluster import Cluster
 from handsetlab.runtime.errors import HandsetlabError, UsageError, because, concerning, noting
-from handsetlab.runtime.sequences import spread, tapering
+from handsetlab.runtime.sequences import distinct, spread, tapering
 from handsetlab.runtime.workers import Jobs, one_blas_thread, worker_count
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.cache import Remembering
-from handsetlab.study.core.features import Extraction, Found, Hear, R, U, View, distinct, stays_here
+from handsetlab.study.core.features import Extraction, Found, Hear, R, U, View, stays_here
 from handsetlab.study.core.sources import CLEAN, Remarks, Source, T, hear
 
 Array = NDArray[np.float32]

@@ -14,6 +14,7 @@ from handsetlab.recognize.interface import Recognizer, SpeakerRecognizer
 from handsetlab.recognize.mixtures import MixtureRecognizer
 from handsetlab.runtime.cluster import Cluster
 from handsetlab.runtime.errors import HandsetlabError, UsageError, WriteError, noting
+from handsetlab.runtime.sequences import distinct
 from handsetlab.runtime.workers import Jobs, worker_count
 from handsetlab.runtime.writing import StrPath
 from handsetlab.study.core.cache import MISSING, Shelf, audio_key, key_of
@@ -183,13 +184,6 @@ class Extraction:
             shelf.put(key, features)
             known[key] = features
         return [known[key] for key in keys]
-
-
-def distinct(values: Iterable[R]) -> tuple[list[R], list[int]]:
-    """The different values, and the position of each given one among them."""
-    places: dict[R, int] = {}
-    positions = [places.setdefault(value, len(places)) for value in values]
-    return list(places), positions
 
 
 def stays_here(recognizers: Iterable[Recognizer[Any]], jobs: Jobs) -> bool:

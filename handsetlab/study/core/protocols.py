@@ -10,9 +10,10 @@ from handsetlab.corpus.model import Corpus, Utterance
 from handsetlab.corpus.split import TESTS_PER_FOLD, Sentence, SpeakerSplit
 from handsetlab.corpus.trials import TrialList
 from handsetlab.runtime.errors import HandsetlabError, because
+from handsetlab.runtime.sequences import distinct
 from handsetlab.study.core.detection import Design
 from handsetlab.study.core.engine import Engine, Experiment
-from handsetlab.study.core.features import View, distinct
+from handsetlab.study.core.features import View
 from handsetlab.study.core.scores import Claims, Marks, Run, Trial
 
 Plan = Mapping[str, Experiment]
